@@ -1,0 +1,7 @@
+//! The inside of the `gpudog` binary.
+//!
+//! This library exists for that binary and its tests, and may change in any release. The stable
+//! interface is the command line and its formats.
+
+pub mod model;
+pub mod sources;

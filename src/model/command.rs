@@ -1,0 +1,122 @@
+//! What a front end asks of a feed.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LaunchSpec, Pid, ProcessId, StressSpec, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Command(Command),
+    /// Read these processes' threads at every sample, because they are on show.
+    ShowThreads(ThreadFocus),
+    /// Look for OpenCL devices, which watching alone does only where there is no NVIDIA GPU.
+    FindDevices,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ThreadFocus {
+    #[default]
+    None,
+    Of(Pid),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandId(pub u64);
+
+/// An action, which gets exactly one `Outcome`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub id: CommandId,
+    pub action: Action,
+    /// The user has accepted whatever `Outcome::NeedsConsent` would say.
+    pub confirmed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Launch(LaunchSpec),
+    Stress(StressSpec),
+    Abort(JobId),
+    Signal { process: ProcessId, signal: Signal },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Started(JobId),
+    Done(Text),
+    /// Nothing was done. The same command, confirmed, goes ahead.
+    NeedsConsent(Vec<Text>),
+    Refused(Text),
+}
+
+impl Outcome {
+    pub fn refused(reason: impl Into<Text>) -> Self {
+        Self::Refused(reason.into())
+    }
+}
+
+/// A launch or stress run, named so that any gpudog on the node can find its owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId {
+    pub collector: Pid,
+    pub serial: u32,
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.collector, self.serial)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = text.trim().split_once('-').and_then(|(collector, serial)| {
+            Some(Self { collector: Pid(collector.parse().ok()?), serial: serial.parse().ok()? })
+        });
+        id.ok_or_else(|| {
+            format!("{text:?} is not a kernel id, like 4242-1; `gpudog snapshot` lists them")
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Signal {
+    Term,
+    Int,
+    Kill,
+    Hup,
+    Stop,
+    Cont,
+    Usr1,
+    Usr2,
+}
+
+impl Signal {
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Term, "ask it to end"),
+        (Self::Int, "interrupt it, as Ctrl-C does"),
+        (Self::Kill, "end it at once"),
+        (Self::Hup, "hang up"),
+        (Self::Stop, "freeze it; it keeps its GPU memory"),
+        (Self::Cont, "let a frozen process go on"),
+        (Self::Usr1, "defined by the program"),
+        (Self::Usr2, "defined by the program"),
+    ];
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("SIG{self:?}").to_ascii_uppercase())
+    }
+}

@@ -1,0 +1,191 @@
+//! The ways to name a device, and the device that a name leads to.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuId, GpuInfo, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
+pub enum Api {
+    Cuda,
+    OpenCl,
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cuda => "CUDA",
+            Self::OpenCl => "OpenCL",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenClAddress {
+    pub platform: u32,
+    pub device: u32,
+}
+
+impl fmt::Display for OpenClAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "opencl:{}.{}", self.platform, self.device)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenClDevice {
+    pub address: OpenClAddress,
+    pub name: Text,
+    pub platform_name: Text,
+    pub is_cpu: bool,
+    pub compute_units: u32,
+    /// Set for NVIDIA's, whose UUID is NVML's.
+    pub gpu: Option<GpuId>,
+}
+
+/// A device as a user types it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Selector {
+    Index(u32),
+    /// In lower case, without `GPU-`.
+    UuidPrefix(String),
+    /// Domain, bus and device.
+    Pci([u32; 3]),
+    Cuda(u32),
+    OpenCl(OpenClAddress),
+}
+
+impl Selector {
+    /// Whether NVML's facts alone show that this names `gpu`.
+    pub fn names(&self, gpu: &GpuInfo) -> bool {
+        match self {
+            Self::Index(index) => gpu.index == *index,
+            Self::UuidPrefix(prefix) => {
+                gpu.id.uuid().is_some_and(|uuid| bare_uuid(uuid).starts_with(prefix))
+            }
+            Self::Pci(address) => gpu.pci_address.as_deref().ok().and_then(pci) == Some(*address),
+            Self::Cuda(_) | Self::OpenCl(_) => false,
+        }
+    }
+}
+
+fn bare_uuid(uuid: &str) -> String {
+    let lower = uuid.to_ascii_lowercase();
+    lower.strip_prefix("gpu-").unwrap_or(&lower).to_owned()
+}
+
+/// Reads `[domain:]bus:device[.function]`.
+fn pci(address: &str) -> Option<[u32; 3]> {
+    let numbers =
+        address.split('.').next()?.split(':').map(|hex| u32::from_str_radix(hex, 16).ok());
+    match numbers.collect::<Option<Vec<_>>>()?[..] {
+        [bus, device] => Some([0, bus, device]),
+        [domain, bus, device] => Some([domain, bus, device]),
+        _ => None,
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_ascii_lowercase();
+        let selector = if let Some(ordinal) = lower.strip_prefix("cuda:") {
+            ordinal.parse().ok().map(Self::Cuda)
+        } else if let Some(address) = lower.strip_prefix("opencl:") {
+            address.split_once('.').and_then(|(platform, device)| {
+                let (platform, device) = (platform.parse().ok()?, device.parse().ok()?);
+                Some(Self::OpenCl(OpenClAddress { platform, device }))
+            })
+        } else if lower.contains(':') {
+            pci(&lower).map(Self::Pci)
+        } else if let (Ok(index), ..=3) = (lower.parse(), lower.len()) {
+            Some(Self::Index(index))
+        } else {
+            let prefix = bare_uuid(&lower);
+            let is_hex = prefix.chars().all(|digit| digit.is_ascii_hexdigit() || digit == '-');
+            (is_hex && !prefix.is_empty()).then_some(Self::UuidPrefix(prefix))
+        };
+        selector.ok_or_else(|| {
+            format!(
+                "{text:?} names no device; give an NVML index, a UUID or its beginning, a PCI \
+                 address, cuda:N or opencl:P.D"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::UuidPrefix(prefix) => write!(f, "GPU-{prefix}"),
+            Self::Pci([domain, bus, device]) => write!(f, "{domain:04x}:{bus:02x}:{device:02x}"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+            Self::OpenCl(address) => address.fmt(f),
+        }
+    }
+}
+
+/// The GPUs that a value of `CUDA_VISIBLE_DEVICES` allows, read as CUDA reads it: an entry that
+/// names nothing ends the list, and a repeated one empties it. Indexes are taken in NVML's order,
+/// which is also CUDA's unless the GPUs are of different models.
+pub fn visible_gpus<'a>(list: &str, gpus: &'a [GpuInfo]) -> Vec<&'a GpuInfo> {
+    let mut visible: Vec<&GpuInfo> = Vec::new();
+    for entry in list.split(',').map(str::trim) {
+        let digits = entry.split(|digit: char| !digit.is_ascii_digit()).next().unwrap_or("");
+        let selector = match digits.parse() {
+            Ok(index) => Selector::Index(index),
+            Err(_) if entry.starts_with("GPU-") => Selector::UuidPrefix(bare_uuid(entry)),
+            Err(_) => break,
+        };
+        let mut named = gpus.iter().filter(|gpu| selector.names(gpu));
+        match (named.next(), named.next()) {
+            (Some(gpu), None) if visible.contains(&gpu) => return Vec::new(),
+            (Some(gpu), None) => visible.push(gpu),
+            _ => break,
+        }
+    }
+    visible
+}
+
+/// Where a job's work goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub api: Api,
+    pub place: Place,
+    /// "GPU 0" or "opencl:0.0".
+    pub label: Text,
+    pub name: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    Gpu(GpuId),
+    /// A device that NVML does not cover.
+    OpenCl {
+        address: OpenClAddress,
+        is_cpu: bool,
+    },
+}
+
+impl Target {
+    pub fn gpu(&self) -> Option<&GpuId> {
+        match &self.place {
+            Place::Gpu(id) => Some(id),
+            Place::OpenCl { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}, {})", self.label, self.name, self.api)
+    }
+}

@@ -1,0 +1,58 @@
+//! Things that happen at a moment.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    CommandId, GpuId, JobId, LaunchSpec, Outcome, Pid, StressPhase, StressResult, StressSpec,
+    StressStep, Target, Text, Timestamp, Trial,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Timestamp,
+    pub what: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Happening {
+    Outcome(CommandId, Outcome),
+    Launch(JobId, LaunchNews),
+    Stress(JobId, StressNews),
+    Xid {
+        gpu: GpuId,
+        code: u64,
+    },
+    /// Trouble in gpudog itself, or a warning about what it is doing.
+    Notice(Text),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LaunchNews {
+    Began(LaunchSpec, Target),
+    TrialStarted(Pid),
+    TrialEnded(Trial),
+    /// What a user's kernel printed, and left in its buffers.
+    Output(Vec<Text>),
+    Ended(LaunchEnd),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LaunchEnd {
+    Finished,
+    Aborted,
+    /// It could not be done: the reason, with any compiler's output after it.
+    Impossible(Vec<Text>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StressNews {
+    Began(StressSpec, Vec<Target>),
+    Phase(StressPhase),
+    Step(StressStep),
+    /// The error says why the run could not be done.
+    Ended(Result<StressResult, Text>),
+}

@@ -1,0 +1,271 @@
+//! A GPU: what it is, and what it is doing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Absent, Bytes, Limit, Pid, Reading, Room, Text, Timestamp};
+
+/// A GPU's UUID. One that fails before telling it is known by its index, until it does.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GpuId(Text);
+
+const UNIDENTIFIED: &str = "index-";
+
+impl GpuId {
+    pub fn new(uuid: &str) -> Self {
+        Self(uuid.into())
+    }
+
+    /// From the 16 bytes that CUDA and OpenCL give, in NVML's spelling.
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+        let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
+        Self::new(&format!("GPU-{}", groups.join("-")))
+    }
+
+    pub fn unidentified(index: u32) -> Self {
+        Self::new(&format!("{UNIDENTIFIED}{index}"))
+    }
+
+    pub fn uuid(&self) -> Option<&str> {
+        Some(&*self.0).filter(|id| !id.starts_with(UNIDENTIFIED))
+    }
+}
+
+impl fmt::Display for GpuId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuInfo {
+    pub id: GpuId,
+    pub index: u32,
+    pub name: Reading<Text>,
+    pub pci_address: Reading<Text>,
+    /// The `M` of `/dev/nvidiaM`, which need not equal the index.
+    pub minor: Reading<u32>,
+}
+
+impl GpuInfo {
+    pub fn unidentified(index: u32, reason: Absent) -> Self {
+        Self {
+            id: GpuId::unidentified(index),
+            index,
+            name: Err(reason),
+            pci_address: Err(reason),
+            minor: Err(reason),
+        }
+    }
+
+    /// The name without the words that every NVIDIA GPU's has.
+    pub fn short_name(&self) -> Reading<&str> {
+        let name = self.name.as_deref().map_err(|reason| *reason)?;
+        Ok(name.trim_start_matches("NVIDIA ").trim_start_matches("GeForce "))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GpuState {
+    Ok,
+    Lost,
+    Unresponsive,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuSample {
+    pub id: GpuId,
+    pub state: GpuState,
+    /// When the driver last answered for this GPU, or else was first asked.
+    pub read_at: Timestamp,
+    pub utilisation_percent: Reading<u32>,
+    pub memory: Reading<GpuMemory>,
+    pub temperature_celsius: Reading<u32>,
+    pub power_milliwatts: Reading<u32>,
+    pub power_limit_milliwatts: Reading<u32>,
+    pub sm_clock_mhz: Reading<u32>,
+    pub memory_clock_mhz: Reading<u32>,
+    pub throttle: Reading<Throttle>,
+    pub compute_mode: Reading<ComputeMode>,
+    pub display_active: Reading<bool>,
+    pub clients: Reading<Vec<Client>>,
+}
+
+impl GpuSample {
+    pub fn absent(id: GpuId, state: GpuState, read_at: Timestamp, reason: Absent) -> Self {
+        Self {
+            id,
+            state,
+            read_at,
+            utilisation_percent: Err(reason),
+            memory: Err(reason),
+            temperature_celsius: Err(reason),
+            power_milliwatts: Err(reason),
+            power_limit_milliwatts: Err(reason),
+            sm_clock_mhz: Err(reason),
+            memory_clock_mhz: Err(reason),
+            throttle: Err(reason),
+            compute_mode: Err(reason),
+            display_active: Err(reason),
+            clients: Err(reason),
+        }
+    }
+
+    /// The processes that the driver lists; none where it cannot list them.
+    pub fn listed(&self) -> &[Client] {
+        self.clients.as_deref().unwrap_or_default()
+    }
+
+    pub fn client(&self, pid: Pid) -> Option<&Client> {
+        self.listed().iter().find(|client| client.pid == pid)
+    }
+
+    /// Memory in use beyond what the listed processes hold.
+    pub fn unowned_memory(&self) -> Reading<Bytes> {
+        let clients = self.clients.as_ref().map_err(|reason| *reason)?;
+        let owned: Reading<Bytes> = clients.iter().map(|client| client.memory).sum();
+        Ok(self.memory?.used - owned?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuMemory {
+    pub used: Bytes,
+    /// Less than total minus used: the driver reserves some.
+    pub free: Bytes,
+    pub total: Bytes,
+}
+
+impl GpuMemory {
+    pub fn room(self) -> Room {
+        Room { limit: Limit::GpuMemory, left: self.free.0, total: self.total.0 }
+    }
+}
+
+/// One process's presence on one GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: Pid,
+    pub kind: ClientKind,
+    pub memory: Reading<Bytes>,
+    pub utilisation_percent: Reading<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClientKind {
+    Compute,
+    /// Draws and does not compute.
+    Graphics,
+    Mps,
+}
+
+impl ClientKind {
+    pub fn computes(self) -> bool {
+        self != Self::Graphics
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ComputeMode {
+    Default,
+    Exclusive,
+    Prohibited,
+}
+
+impl ComputeMode {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Exclusive => "exclusive",
+            Self::Prohibited => "prohibited",
+        }
+    }
+}
+
+/// NVML's bit mask of reasons for lowered clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Throttle(pub u64);
+
+impl Throttle {
+    pub const POWER_CAP: Self = Self(0x4);
+    pub const THERMAL: Self = Self(0x20 | 0x40);
+
+    /// Idling (0x1) lowers the clocks too, but holds nothing back.
+    const NAMES: [(Self, &str); 7] = [
+        (Self::THERMAL, "thermal"),
+        (Self(0x8), "hardware-slowdown"),
+        (Self(0x80), "power-brake"),
+        (Self::POWER_CAP, "power-cap"),
+        (Self(0x2), "clock-setting"),
+        (Self(0x10), "sync-boost"),
+        (Self(0x100), "display-clock"),
+    ];
+
+    pub fn includes(self, reason: Self) -> bool {
+        self.0 & reason.0 != 0
+    }
+
+    pub fn reasons(self) -> Vec<&'static str> {
+        Self::NAMES.iter().filter(|(bits, _)| self.includes(*bits)).map(|&(_, name)| name).collect()
+    }
+}
+
+impl fmt::Display for Throttle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reasons = self.reasons();
+        if reasons.is_empty() { f.write_str("none") } else { f.write_str(&reasons.join(", ")) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    #[default]
+    Starting,
+    Ready(Reading<Text>),
+    Missing,
+    NotLoaded,
+    Mismatch,
+    NoPermission,
+    Unresponsive,
+    Failed(Text),
+}
+
+impl Driver {
+    /// What is wrong and what to do, unless the driver works or may yet.
+    pub fn trouble(&self) -> Option<(String, &'static str)> {
+        let (problem, remedy) = match self {
+            Self::Starting | Self::Ready(_) => return None,
+            Self::Missing => (
+                "No NVIDIA driver: libnvidia-ml.so.1 was not found.",
+                "Install the driver or, in a container, pass the GPUs in.",
+            ),
+            Self::NotLoaded => (
+                "NVIDIA's libraries are installed, but its kernel module is not loaded.",
+                "Run `sudo modprobe nvidia`, and read `dmesg` if that fails.",
+            ),
+            Self::Mismatch => (
+                "NVIDIA's libraries and kernel module are of different versions.",
+                "The driver was upgraded and not reloaded: reboot, or reload the nvidia modules.",
+            ),
+            Self::NoPermission => (
+                "This user may not talk to the NVIDIA driver.",
+                "Check the permissions of /dev/nvidia*.",
+            ),
+            Self::Unresponsive => (
+                "The NVIDIA driver does not answer.",
+                "Look for NVRM lines in `dmesg`; the node may need a reboot.",
+            ),
+            Self::Failed(error) => {
+                let problem = format!("The NVIDIA driver could not be opened: {error}.");
+                return Some((problem, "Look for NVRM lines in `dmesg`."));
+            }
+        };
+        Some((problem.to_owned(), remedy))
+    }
+}

@@ -1,0 +1,128 @@
+//! Processes and threads, as raw readings.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Absent, Bytes, CpuSet, Reading, Room, Text, Traces};
+
+/// A process or thread number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pid(pub u32);
+
+impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Pids are reused; a pid and a start time are not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: Pid,
+    /// Clock ticks after boot. None for a process that only the driver can see.
+    pub started: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessSample {
+    pub id: ProcessId,
+    /// Whether it is this gpudog's collector or one of its workers.
+    pub ours: bool,
+    pub status: Reading<ProcessStatus>,
+    pub inspection: Reading<Inspection>,
+    /// Present in the samples for which the threads were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<Vec<ThreadSample>>,
+}
+
+impl ProcessSample {
+    pub fn unseen(pid: Pid, reason: Absent) -> Self {
+        Self {
+            id: ProcessId { pid, started: None },
+            ours: false,
+            status: Err(reason),
+            inspection: Err(reason),
+            threads: None,
+        }
+    }
+
+    pub fn status(&self) -> Reading<&ProcessStatus> {
+        self.status.as_ref().map_err(|reason| *reason)
+    }
+
+    pub fn inspection(&self) -> Reading<&Inspection> {
+        self.inspection.as_ref().map_err(|reason| *reason)
+    }
+
+    /// "sim (pid 7312)".
+    pub fn label(&self) -> String {
+        match &self.status {
+            Ok(status) => format!("{} (pid {})", status.name, self.id.pid),
+            Err(_) => format!("pid {}", self.id.pid),
+        }
+    }
+}
+
+/// The facts that are cheap to read and never block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub name: Text,
+    pub user: Text,
+    pub state: RunState,
+    pub cpu_ms: u64,
+    pub resident: Bytes,
+    pub thread_count: u32,
+    /// The main thread's.
+    pub allowed_cpus: CpuSet,
+}
+
+/// The facts that are dear to read, or can block on a stuck process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inspection {
+    pub command: Reading<Text>,
+    pub traces: Traces,
+    /// What is left under each limit of the host. Absent when a limit could not be read.
+    pub rooms: Reading<Vec<Room>>,
+    /// Its `CUDA_VISIBLE_DEVICES`, if set.
+    pub visible_devices: Reading<Option<Text>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadSample {
+    pub tid: Pid,
+    pub name: Text,
+    pub state: RunState,
+    pub cpu_ms: u64,
+    pub allowed_cpus: CpuSet,
+    pub last_cpu: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunState {
+    Running,
+    Sleeping,
+    /// In an uninterruptible wait, as for a disk or a driver.
+    Blocked,
+    Stopped,
+    Zombie,
+}
+
+impl RunState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Sleeping => "sleeping",
+            Self::Blocked => "blocked",
+            Self::Stopped => "stopped",
+            Self::Zombie => "zombie",
+        }
+    }
+}

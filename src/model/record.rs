@@ -1,0 +1,119 @@
+//! The three kinds of record that a feed carries.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel, OpenClDevice,
+    Pid, ProcessSample, Reading, Text, Timestamp, census,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Record {
+    Inventory(Inventory),
+    Sample(Sample),
+    Event(Event),
+}
+
+/// What rarely changes. A feed sends it first, and again when it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub host: Text,
+    pub demo: bool,
+    pub interval: Duration,
+    /// How long a display's watchdog is assumed to let a kernel run. No driver tells.
+    pub display_watchdog: Duration,
+    /// Whether the driver's pids are ours, and /proc hides no process.
+    pub sees_all_processes: bool,
+    pub driver: Driver,
+    pub gpus: Vec<GpuInfo>,
+    /// None until they have been looked for. The error says what is missing.
+    pub opencl: Option<Result<Vec<OpenClDevice>, Text>>,
+}
+
+impl Inventory {
+    pub fn gpu(&self, id: &GpuId) -> Option<&GpuInfo> {
+        self.gpus.iter().find(|gpu| gpu.id == *id)
+    }
+
+    pub fn gpu_label(&self, id: &GpuId) -> String {
+        self.gpu(id).map_or_else(|| id.to_string(), |gpu| format!("GPU {}", gpu.index))
+    }
+
+    /// The OpenCL devices that are not among the GPUs.
+    pub fn other_devices(&self) -> impl Iterator<Item = &OpenClDevice> {
+        let devices = self.opencl.iter().flatten().flatten();
+        devices.filter(|device| device.gpu.as_ref().is_none_or(|id| self.gpu(id).is_none()))
+    }
+}
+
+/// Raw readings and counters. Rates are derived from two of these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: Timestamp,
+    pub host: HostSample,
+    pub gpus: Vec<GpuSample>,
+    pub processes: Vec<ProcessSample>,
+    /// The launches of other gpudogs on this node.
+    pub peer_kernels: Vec<LiveKernel>,
+}
+
+impl Sample {
+    pub fn gpu(&self, id: &GpuId) -> Option<&GpuSample> {
+        self.gpus.iter().find(|gpu| gpu.id == *id)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&ProcessSample> {
+        self.processes.iter().find(|process| process.id.pid == pid)
+    }
+
+    /// A process's contexts on the GPUs where it computes, in their order.
+    pub fn census(&self, process: &ProcessSample, inventory: &Inventory) -> Census {
+        let computes = |gpu: &&GpuSample| {
+            gpu.client(process.id.pid).is_some_and(|client| client.kind.computes())
+        };
+        let minor = |gpu: &GpuSample| {
+            inventory.gpu(&gpu.id).ok_or(super::Absent::Pending).and_then(|info| info.minor)
+        };
+        let minors: Vec<_> = self.gpus.iter().filter(computes).map(minor).collect();
+        census(process.inspection().map(|inspection| &inspection.traces), &minors)
+    }
+
+    pub fn uses_mps(&self, gpu: &GpuSample) -> bool {
+        // The kernel cuts names at 15 bytes.
+        let is_server = |pid| {
+            let status = self.process(pid).and_then(|process| process.status.as_ref().ok());
+            status.is_some_and(|status| status.name.starts_with("nvidia-cuda-mps"))
+        };
+        gpu.listed().iter().any(|client| client.kind == ClientKind::Mps || is_server(client.pid))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostSample {
+    /// The online CPUs.
+    pub cpus: Vec<CpuTimes>,
+    pub memory: Reading<HostMemory>,
+}
+
+/// In clock ticks since boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuTimes {
+    pub cpu: u32,
+    pub busy: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostMemory {
+    pub available: Bytes,
+    pub total: Bytes,
+}
+
+impl HostMemory {
+    pub fn used(self) -> Bytes {
+        self.total - self.available
+    }
+}

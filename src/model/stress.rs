@@ -1,0 +1,194 @@
+//! A context-stress run: what was asked for, each step, and what it found.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Api, Bytes, ContextCount, Fault, Headroom, Limit, Pid, Reading, Room, Selector, Text, Usage,
+};
+
+pub const DEFAULT_CAP: u32 = 64;
+pub const HIGHEST_CAP: u32 = 4096;
+pub const MOST_WORKERS: u32 = 256;
+pub const MOST_CHURN: u32 = 10_000;
+
+/// How much GPU and host memory a run leaves free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reserve {
+    Tenth,
+    Amount(Bytes),
+    Nothing,
+}
+
+impl Reserve {
+    /// Whether one more context of this cost would eat into the reserve.
+    pub fn forbids(self, room: &Room, cost: &Usage) -> bool {
+        let kept = match self {
+            Self::Tenth => room.total / 10,
+            Self::Amount(bytes) => bytes.0,
+            Self::Nothing => return false,
+        };
+        matches!(room.limit, Limit::GpuMemory | Limit::NodeMemory | Limit::CgroupMemory)
+            && room.left < kept.saturating_add(room.limit.part_of(cost).unwrap_or(0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StressSpec {
+    /// Contexts go to each in turn. Empty for the default device.
+    pub devices: Vec<Selector>,
+    pub api: Option<Api>,
+    pub max: u32,
+    pub processes: u32,
+    pub memory_per_context: Bytes,
+    pub hold: Duration,
+    /// How often to replace the oldest context once the climb is over.
+    pub churn: u32,
+    /// The GPUs that workers can see. Empty for those that gpudog can.
+    pub visible: Vec<Selector>,
+    pub reserve: Reserve,
+    pub experiments: bool,
+    /// End with SIGKILL, to see whether the driver cleans up.
+    pub kill: bool,
+}
+
+/// The measurements after one context was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StressStep {
+    /// How many the run holds, over all its workers.
+    pub contexts: u32,
+    /// How many the traces in /proc say that it holds.
+    pub counted: Reading<ContextCount>,
+    pub worker: Pid,
+    pub creation: Duration,
+    /// Summed over all workers.
+    pub usage: Usage,
+    /// It replaced another context.
+    pub churn: bool,
+}
+
+impl StressStep {
+    /// Whether /proc gave the true count, where it gave one.
+    pub fn count_agrees(&self) -> Reading<bool> {
+        self.counted.map(|counted| counted == ContextCount::exact(self.contexts))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StressPhase {
+    Climbing,
+    Churning,
+    Holding,
+    Experimenting,
+    Releasing,
+}
+
+impl StressPhase {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Climbing => "climbing",
+            Self::Churning => "churning",
+            Self::Holding => "holding",
+            Self::Experimenting => "experimenting",
+            Self::Releasing => "releasing",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StoppedBy {
+    Max,
+    Reserve(Room),
+    Exhausted(Room),
+    ComputeMode,
+    Mps,
+    Driver,
+    Crash,
+    User,
+}
+
+impl StoppedBy {
+    /// The name that scripts see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Max => "max",
+            Self::Reserve(_) => "memory-reserve",
+            Self::Exhausted(room) => room.limit.resource(),
+            Self::ComputeMode => "compute-mode",
+            Self::Mps => "mps",
+            Self::Driver => "driver",
+            Self::Crash => "crash",
+            Self::User => "user",
+        }
+    }
+
+    pub fn is_ceiling(self) -> bool {
+        !matches!(self, Self::Max | Self::Reserve(_) | Self::User)
+    }
+
+    pub fn limit(self) -> Option<Limit> {
+        match self {
+            Self::Reserve(room) | Self::Exhausted(room) => Some(room.limit),
+            _ => None,
+        }
+    }
+}
+
+/// What a ceiling belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CeilingScope {
+    PerProcess,
+    PerGpu,
+    PerVisibleGpu,
+    /// Shared by all processes and GPUs.
+    PerNode,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Experiments {
+    /// None where the experiments could not settle it.
+    pub scope: Option<CeilingScope>,
+    /// What was tried, and what happened.
+    pub notes: Vec<Text>,
+}
+
+/// What was still held once everything should have been freed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leaks {
+    pub workers_killed: bool,
+    /// GPU memory above its level before the run, other processes' set aside.
+    pub gpu_memory: Reading<Bytes>,
+    /// Contexts still traced in workers that destroyed theirs, or in workers that would not die.
+    pub contexts: u32,
+    pub workers: u32,
+}
+
+impl Leaks {
+    /// The driver's own bookkeeping moves by a few MiB.
+    const NOISE: Bytes = Bytes::mib(32);
+
+    pub fn found(&self) -> bool {
+        self.contexts > 0 || self.workers > 0 || self.gpu_memory.is_ok_and(|b| b > Self::NOISE)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StressResult {
+    /// The most that were held at once.
+    pub contexts: u32,
+    pub stopped_by: StoppedBy,
+    pub fault: Option<Fault>,
+    /// What one more context takes. None before a worker has made its second.
+    pub cost: Option<Usage>,
+    /// What was left under each limit at the end of the climb.
+    pub rooms: Vec<Room>,
+    /// Where a run that met no ceiling would meet one, counted from zero.
+    pub predicted: Option<Headroom>,
+    pub experiments: Option<Experiments>,
+    pub leaks: Leaks,
+}

@@ -1,0 +1,16 @@
+//! The time that records carry.
+
+use std::sync::LazyLock;
+use std::time::{Instant, SystemTime};
+
+use crate::model::Timestamp;
+
+/// The wall clock as it was at first use, carried forward steadily: a step of the system's clock
+/// must not make a kernel overdue or a rate negative.
+pub fn now() -> Timestamp {
+    static ORIGIN: LazyLock<(Timestamp, Instant)> = LazyLock::new(|| {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (Timestamp(0) + wall, Instant::now())
+    });
+    ORIGIN.0 + ORIGIN.1.elapsed()
+}

@@ -1,0 +1,74 @@
+//! The dear facts about a process: its command, its context traces and its limits.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use super::root::{self, Root};
+use super::{limits, threads};
+use crate::model::{Absent, Inspection, Mappings, Pid, Reading, Text, Traces};
+
+const LONGEST_COMMAND: u64 = 1024;
+
+/// Blocks for as long as the process holds its memory map's lock, as one stuck in the driver does.
+pub(super) fn inspect(root: &Root, pid: Pid) -> Reading<Inspection> {
+    let folder = root.process(pid);
+    Ok(Inspection {
+        traces: Traces {
+            handler_threads: threads::count_handlers(&folder)?,
+            mappings: mappings(&folder).map_err(Absent::from),
+        },
+        command: command(&folder).map_err(Absent::from),
+        rooms: limits::host_rooms(root, pid).map_err(Absent::from),
+        visible_devices: visible_devices(&folder).map_err(Absent::from),
+    })
+}
+
+/// What can still be told of a process whose inspection has blocked.
+pub(super) fn inspect_stuck(root: &Root, pid: Pid) -> Reading<Inspection> {
+    let handler_threads = threads::count_handlers(&root.process(pid))?;
+    Ok(Inspection {
+        traces: Traces { handler_threads, mappings: Err(Absent::Stale) },
+        command: Err(Absent::Stale),
+        rooms: Err(Absent::Stale),
+        visible_devices: Err(Absent::Stale),
+    })
+}
+
+fn mappings(process: &Path) -> io::Result<Mappings> {
+    let mut found = Mappings::default();
+    let mut devices = BTreeMap::new();
+    for line in BufReader::new(File::open(process.join("maps"))?).split(b'\n') {
+        let line = line?;
+        let Some((folder, file)) = str::from_utf8(&line).ok().and_then(|l| l.rsplit_once('/'))
+        else {
+            continue;
+        };
+        match file.trim_end_matches(" (deleted)").strip_prefix("nvidia") {
+            Some("-uvm") if folder.ends_with("/dev") => found.unified_memory += 1,
+            Some(minor) if folder.ends_with("/dev") => {
+                if let Ok(minor) = minor.parse::<u32>() {
+                    *devices.entry(minor).or_default() += 1;
+                }
+            }
+            _ => found.opencl_loader |= file.starts_with("libOpenCL"),
+        }
+    }
+    Ok(Mappings { devices: devices.into_iter().collect(), ..found })
+}
+
+fn command(process: &Path) -> io::Result<Text> {
+    let mut bytes = Vec::new();
+    File::open(process.join("cmdline"))?.take(LONGEST_COMMAND).read_to_end(&mut bytes)?;
+    let ellipsis = if bytes.len() as u64 == LONGEST_COMMAND { "…" } else { "" };
+    let words = String::from_utf8_lossy(&bytes).replace('\0', " ");
+    Ok(format!("{}{ellipsis}", words.trim_end()).into())
+}
+
+/// The environment holds secrets, so nothing else of it leaves this function.
+fn visible_devices(process: &Path) -> io::Result<Option<Text>> {
+    let environment = root::read(process.join("environ"))?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    Ok(entries.find_map(|entry| entry.strip_prefix(b"CUDA_VISIBLE_DEVICES=")).map(Text::from_bytes))
+}

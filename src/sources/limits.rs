@@ -1,0 +1,60 @@
+//! What a process holds on the host, and what each of its limits leaves it.
+
+use std::io;
+use std::path::Path;
+
+use super::root::{self, Root};
+use super::stat::{Stat, Status, value_of};
+use super::{cgroup, host};
+use crate::model::{Limit, Pid, Room, Usage};
+
+/// With more threads than this to spare even if every thread on the node were the user's, the
+/// limit is not worth a walk over all processes.
+const AMPLE_THREADS: u64 = 2048;
+
+pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
+    let folder = root.process(pid);
+    let stat = Stat::read(&folder)?;
+    Ok(Usage {
+        gpu_memory: None,
+        descriptors: std::fs::read_dir(folder.join("fd"))?.count() as u64,
+        threads: stat.thread_count.into(),
+        host_memory: stat.resident,
+        address_space: stat.address_space,
+    })
+}
+
+pub fn host_rooms(root: &Root, pid: Pid) -> io::Result<Vec<Room>> {
+    let folder = root.process(pid);
+    let usage = host_usage(root, pid)?;
+    let limits = root::read_text(folder.join("limits"))?;
+    let soft_limit = |name| value_of(&limits, name)?.split(' ').next()?.parse::<u64>().ok();
+    let room = |limit, total: u64, used| Room { limit, left: total.saturating_sub(used), total };
+
+    let rooms = [
+        soft_limit("Max open files").map(|total| room(Limit::OpenFiles, total, usage.descriptors)),
+        soft_limit("Max address space")
+            .map(|total| room(Limit::AddressSpace, total, usage.address_space.0)),
+        soft_limit("Max processes").and_then(|total| {
+            Some(room(Limit::UserThreads, total, threads_of_owner(root, &folder, total)?))
+        }),
+        host::memory().ok().map(|memory| room(Limit::NodeMemory, memory.total.0, memory.used().0)),
+    ];
+    Ok(rooms.into_iter().flatten().chain(cgroup::rooms(root, &folder)).collect())
+}
+
+/// None where `limit` does not bind: for root, or far from it.
+fn threads_of_owner(root: &Root, process: &Path, limit: u64) -> Option<u64> {
+    let owner = Status::read(process).ok()?.uid;
+    let load = root::read_text(root.path("proc/loadavg")).ok()?;
+    let on_node: u64 = load.split(['/', ' ']).nth(4)?.parse().ok()?;
+    if owner == 0 || limit > on_node + AMPLE_THREADS {
+        return None;
+    }
+    let counts = root::numbered(root.path("proc")).ok()?.into_iter().filter_map(|pid| {
+        let folder = root.process(pid);
+        Status::read(&folder).ok().filter(|status| status.uid == owner)?;
+        Some(u64::from(Stat::read(&folder).ok()?.thread_count))
+    });
+    Some(counts.sum())
+}

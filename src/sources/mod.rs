@@ -1,0 +1,20 @@
+//! Reads the machine and returns plain values. Nothing else names NVML, `/proc` or `/sys`.
+
+mod cgroup;
+pub mod clock;
+mod errands;
+mod host;
+mod inspection;
+mod limits;
+mod node;
+mod nvml;
+mod processes;
+mod root;
+pub mod stat;
+mod threads;
+
+pub use errands::Errands;
+pub use limits::{host_rooms, host_usage};
+pub use node::Node;
+pub use processes::{Interest, start_time};
+pub use root::{OWN_BINARY, Root};

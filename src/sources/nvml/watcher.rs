@@ -1,0 +1,141 @@
+//! One GPU's long-lived thread, and the latest that it has said.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::enums::event::XidError;
+use nvml_wrapper::{Device, EventSet, Nvml};
+
+use super::{PATIENCE, queries};
+use crate::model::{Absent, Client, GpuInfo, GpuSample, GpuState, Happening};
+use crate::sources::clock;
+
+const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(2);
+/// A failing GPU can log Xids faster than they are worth reading.
+const MOST_XIDS_A_SAMPLE: usize = 64;
+
+struct Answer {
+    info: GpuInfo,
+    sample: GpuSample,
+    xids: Vec<u64>,
+}
+
+pub(super) struct Watcher {
+    pub info: GpuInfo,
+    sample: GpuSample,
+    /// Who was on it when it last could tell. That matters most once it has failed.
+    last_clients: Option<Vec<Client>>,
+    xids: Vec<u64>,
+    questions: Sender<()>,
+    answers: Receiver<Answer>,
+    /// Set while a question is unanswered. No second one is asked, so nothing piles up.
+    asked_at: Option<Instant>,
+}
+
+impl Watcher {
+    pub fn start(nvml: &Arc<Nvml>, index: u32) -> Self {
+        let (questions, question_end) = channel();
+        let (answer_end, answers) = channel();
+        let nvml = Arc::clone(nvml);
+        std::thread::spawn(move || serve(&nvml, index, &question_end, &answer_end));
+        let info = GpuInfo::unidentified(index, Absent::Pending);
+        Self {
+            sample: GpuSample::absent(info.id.clone(), GpuState::Ok, clock::now(), Absent::Pending),
+            info,
+            last_clients: None,
+            xids: Vec::new(),
+            questions,
+            answers,
+            asked_at: None,
+        }
+    }
+
+    pub fn ask(&mut self) {
+        self.receive(Duration::ZERO);
+        if self.asked_at.is_none() {
+            self.asked_at = Some(Instant::now());
+            self.questions.send(()).ok();
+        }
+    }
+
+    pub fn latest(&mut self) -> GpuSample {
+        let waited = |watcher: &Self| watcher.asked_at.map_or(Duration::ZERO, |at| at.elapsed());
+        self.receive(PATIENCE.saturating_sub(waited(self)));
+        let (state, reason) = match self.sample.state {
+            GpuState::Lost => (GpuState::Lost, Absent::Lost),
+            _ if waited(self) >= UNRESPONSIVE_AFTER => (GpuState::Unresponsive, Absent::Stale),
+            _ => return self.sample.clone(),
+        };
+        if self.info.name == Err(Absent::Pending) {
+            self.info = GpuInfo::unidentified(self.info.index, reason);
+        }
+        let forget_readings = |client: &Client| Client {
+            memory: Err(reason),
+            utilisation_percent: Err(reason),
+            ..*client
+        };
+        let clients = self.last_clients.as_ref().ok_or(reason);
+        GpuSample {
+            clients: clients.map(|clients| clients.iter().map(forget_readings).collect()),
+            ..GpuSample::absent(self.info.id.clone(), state, self.sample.read_at, reason)
+        }
+    }
+
+    pub fn take_xids(&mut self) -> impl Iterator<Item = Happening> {
+        self.xids.drain(..).map(|code| Happening::Xid { gpu: self.info.id.clone(), code })
+    }
+
+    fn receive(&mut self, patience: Duration) {
+        let Ok(Answer { info, mut sample, xids }) = self.answers.recv_timeout(patience) else {
+            return;
+        };
+        if sample.state == GpuState::Lost {
+            sample.read_at = self.sample.read_at;
+        }
+        if let Ok(clients) = &sample.clients {
+            self.last_clients = Some(clients.clone());
+        }
+        (self.info, self.sample, self.asked_at) = (info, sample, None);
+        self.xids.extend(xids);
+    }
+}
+
+fn serve(nvml: &Nvml, index: u32, questions: &Receiver<()>, answers: &Sender<Answer>) {
+    let mut info = GpuInfo::unidentified(index, Absent::Pending);
+    let mut subscribed = None;
+    for () in questions {
+        let device = queries::handle(nvml, index);
+        if info.id.uuid().is_none() {
+            info = match &device {
+                Ok(device) => queries::identify(device, index),
+                Err(reason) => GpuInfo::unidentified(index, *reason),
+            };
+        }
+        let sample = queries::sample(device.as_ref().map_err(|reason| *reason), &info.id);
+        let xids = subscribed.iter().flatten().flat_map(pending_xids).collect();
+        if answers.send(Answer { info: info.clone(), sample, xids }).is_err() {
+            return;
+        }
+        // After the first answer, which should not wait for it.
+        if let (None, Ok(device)) = (&subscribed, &device) {
+            subscribed = Some(subscribe(device));
+        }
+    }
+}
+
+fn subscribe<'nvml>(device: &Device<'nvml>) -> Option<EventSet<'nvml>> {
+    let set = device.nvml().create_event_set().ok()?;
+    device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok()
+}
+
+fn pending_xids(events: &EventSet) -> Vec<u64> {
+    let pending = std::iter::from_fn(|| events.wait(0).ok()).take(MOST_XIDS_A_SAMPLE);
+    pending
+        .filter_map(|event| match event.event_data? {
+            XidError::Value(code) => Some(code),
+            XidError::Unknown => None,
+        })
+        .collect()
+}

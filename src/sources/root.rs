@@ -1,0 +1,61 @@
+//! The folder under which `/proc` and `/sys` are read.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::model::{Absent, Pid};
+
+/// Leads to the running binary even after an upgrade has replaced its file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
+#[derive(Clone, Debug)]
+pub struct Root(PathBuf);
+
+impl Root {
+    pub fn real() -> Self {
+        Self("/".into())
+    }
+
+    /// The real one, unless `GPUDOG_ROOT` names another.
+    pub fn configured() -> Self {
+        std::env::var_os("GPUDOG_ROOT").map_or_else(Self::real, |path| Self(path.into()))
+    }
+
+    pub(super) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    pub(super) fn process(&self, pid: Pid) -> PathBuf {
+        self.path(format!("proc/{pid}"))
+    }
+}
+
+/// Files in /proc claim to be empty, so `fs::read` would ask their size and then creep up on it.
+pub(super) fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(super) fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read(path)?).into_owned())
+}
+
+/// The entries of a folder that are named by a number, in order.
+pub(super) fn numbered(folder: impl AsRef<Path>) -> io::Result<Vec<Pid>> {
+    let names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
+    let mut numbers: Vec<Pid> =
+        names.filter_map(|name| name.to_str()?.parse().ok().map(Pid)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+impl From<io::Error> for Absent {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::PermissionDenied => Self::NoPermission,
+            _ => Self::Failed,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The `stat` and `status` files of a process or thread.
+
+use std::io;
+use std::path::Path;
+
+use super::root;
+use crate::model::{Bytes, CpuSet, RunState, Text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stat {
+    pub name: Text,
+    pub state: RunState,
+    pub cpu_ms: u64,
+    pub thread_count: u32,
+    pub started: u64,
+    pub address_space: Bytes,
+    pub resident: Bytes,
+    pub last_cpu: u32,
+}
+
+impl Stat {
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        // The name may hold anything, ") (" included, but nothing after it holds a bracket.
+        let open = line.iter().position(|&byte| byte == b'(')?;
+        let close = line.iter().rposition(|&byte| byte == b')')?;
+        let name = line.get(open + 1..close)?;
+        let fields: Vec<&str> =
+            str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace().collect();
+        // Numbered as in proc(5), where the state is field 3.
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let ticks = field(14)?.saturating_add(field(15)?);
+        Some(Self {
+            name: Text::from_bytes(name),
+            state: match *fields.first()? {
+                "R" => RunState::Running,
+                "D" => RunState::Blocked,
+                "T" | "t" => RunState::Stopped,
+                "Z" | "X" => RunState::Zombie,
+                _ => RunState::Sleeping,
+            },
+            cpu_ms: ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second(),
+            thread_count: field(20)? as u32,
+            started: field(22)?,
+            address_space: Bytes(field(23)?),
+            resident: Bytes(field(24)?.saturating_mul(rustix::param::page_size() as u64)),
+            last_cpu: field(39)? as u32,
+        })
+    }
+
+    pub(super) fn read(folder: &Path) -> io::Result<Self> {
+        Self::parse(&root::read(folder.join("stat"))?).ok_or(io::ErrorKind::InvalidData.into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Status {
+    pub uid: u32,
+    pub allowed_cpus: CpuSet,
+}
+
+impl Status {
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self {
+            uid: value_of(text, "Uid:")?.split_ascii_whitespace().next()?.parse().ok()?,
+            allowed_cpus: value_of(text, "Cpus_allowed_list:")?.parse().ok()?,
+        })
+    }
+
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        Self::parse(&root::read_text(folder.join("status"))?)
+            .ok_or(io::ErrorKind::InvalidData.into())
+    }
+}
+
+/// The rest of the line that starts with `key`.
+pub(super) fn value_of<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
