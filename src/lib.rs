@@ -3,5 +3,8 @@
 //! This library exists for that binary and its tests, and may change in any release. The stable
 //! interface is the command line and its formats.
 
+pub mod actions;
+pub mod feed;
 pub mod model;
+pub mod runner;
 pub mod sources;

@@ -10,7 +10,7 @@ use super::{LaunchSpec, Pid, ProcessId, StressSpec, Text};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
-    Command(Command),
+    Command(Box<Command>),
     /// Read these processes' threads at every sample, because they are on show.
     ShowThreads(ThreadFocus),
     /// Look for OpenCL devices, which watching alone does only where there is no NVIDIA GPU.

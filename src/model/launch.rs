@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Absent, Api, Argument, Bytes, Expectation, Extent, GpuId, GpuSample, JobId, Pid, Reading,
-    Selector, Text, Throttle, Timestamp,
+    LaunchNews, Selector, Target, Text, Throttle, Timestamp,
 };
 
 /// Every trial is kept for the percentiles, so their number is bounded.
@@ -321,6 +321,28 @@ impl Urgency {
 }
 
 impl LiveKernel {
+    pub fn new(id: JobId, spec: &LaunchSpec, target: &Target) -> Self {
+        Self {
+            id,
+            pid: id.collector,
+            name: spec.kernel.name(),
+            gpu: target.gpu().cloned(),
+            device: target.label.clone(),
+            timeout: spec.timeout,
+            running_since: None,
+        }
+    }
+
+    pub fn follow(&mut self, news: &LaunchNews, at: Timestamp) {
+        self.running_since = match *news {
+            LaunchNews::TrialStarted(pid) => {
+                self.pid = pid;
+                Some(at)
+            }
+            _ => None,
+        };
+    }
+
     pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
         self.running_since.map(|start| now.since(start))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel, OpenClDevice,
+    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel, OpenClDevice,
     Pid, ProcessSample, Reading, Text, Timestamp, census,
 };
 
@@ -65,6 +65,12 @@ impl Sample {
         self.gpus.iter().find(|gpu| gpu.id == *id)
     }
 
+    /// Whether the driver and every GPU have answered, or been given up on.
+    pub fn is_settled(&self, inventory: &Inventory) -> bool {
+        let awaited = |gpu: &GpuSample| gpu.clients == Err(Absent::Pending);
+        inventory.driver != Driver::Starting && !self.gpus.iter().any(awaited)
+    }
+
     pub fn process(&self, pid: Pid) -> Option<&ProcessSample> {
         self.processes.iter().find(|process| process.id.pid == pid)
     }
@@ -75,7 +81,7 @@ impl Sample {
             gpu.client(process.id.pid).is_some_and(|client| client.kind.computes())
         };
         let minor = |gpu: &GpuSample| {
-            inventory.gpu(&gpu.id).ok_or(super::Absent::Pending).and_then(|info| info.minor)
+            inventory.gpu(&gpu.id).ok_or(Absent::Pending).and_then(|info| info.minor)
         };
         let minors: Vec<_> = self.gpus.iter().filter(computes).map(minor).collect();
         census(process.inspection().map(|inspection| &inspection.traces), &minors)

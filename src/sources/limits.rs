@@ -17,11 +17,19 @@ pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
     let stat = Stat::read(&folder)?;
     Ok(Usage {
         gpu_memory: None,
-        descriptors: std::fs::read_dir(folder.join("fd"))?.count() as u64,
+        descriptors: count_descriptors(&folder.join("fd"))?,
         threads: stat.thread_count.into(),
         host_memory: stat.resident,
         address_space: stat.address_space,
     })
+}
+
+fn count_descriptors(folder: &Path) -> io::Result<u64> {
+    match std::fs::read_dir(folder) {
+        Ok(entries) => Ok(entries.count() as u64),
+        // Since Linux 6.2 anyone may learn their number, as the size of the folder.
+        Err(denied) => Some(folder.metadata()?.len()).filter(|&count| count > 0).ok_or(denied),
+    }
 }
 
 pub fn host_rooms(root: &Root, pid: Pid) -> io::Result<Vec<Room>> {

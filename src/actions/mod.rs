@@ -1,0 +1,8 @@
+//! What stands between a command and its effect: finding the device, the guards, and signals.
+
+mod guard;
+pub mod signal;
+mod target;
+
+pub use guard::{Approved, review};
+pub use target::Devices;

@@ -1,0 +1,50 @@
+//! Signals, sent through a pidfd so that a reused pid never gets one.
+
+use rustix::io::Errno;
+use rustix::process::{self, PidfdFlags};
+
+use crate::model::{Outcome, ProcessId, Signal};
+use crate::sources::{Root, start_time};
+
+pub fn send(target: ProcessId, signal: Signal) -> Outcome {
+    let pid = target.pid;
+    let Some(started) = target.started else {
+        return Outcome::refused(format!(
+            "Only the driver can see pid {pid}: here that number may mean another process. Send \
+             the signal from the host, as its owner."
+        ));
+    };
+    let sent = i32::try_from(pid.0).ok().and_then(process::Pid::from_raw).ok_or(Errno::SRCH);
+    let sent =
+        sent.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())).and_then(|handle| {
+            // Checked after opening: from then on the handle can't come to mean another process.
+            if start_time(&Root::real(), pid).ok() != Some(started) {
+                return Err(Errno::SRCH);
+            }
+            process::pidfd_send_signal(handle, raw_signal(signal))
+        });
+    match sent {
+        Ok(()) => Outcome::Done(format!("Sent {signal} to pid {pid}.").into()),
+        Err(Errno::SRCH) => Outcome::refused(format!("Process {pid} has ended; nothing was sent.")),
+        Err(Errno::PERM) => Outcome::refused(format!(
+            "No permission to signal pid {pid}. Run gpudog as its owner or as root."
+        )),
+        Err(Errno::NOSYS) => Outcome::refused(format!(
+            "This kernel has no pidfd, which came with Linux 5.3. Use `kill -s {signal} {pid}`."
+        )),
+        Err(error) => Outcome::refused(format!("Could not signal pid {pid}: {error}.")),
+    }
+}
+
+fn raw_signal(signal: Signal) -> process::Signal {
+    match signal {
+        Signal::Term => process::Signal::TERM,
+        Signal::Int => process::Signal::INT,
+        Signal::Kill => process::Signal::KILL,
+        Signal::Hup => process::Signal::HUP,
+        Signal::Stop => process::Signal::STOP,
+        Signal::Cont => process::Signal::CONT,
+        Signal::Usr1 => process::Signal::USR1,
+        Signal::Usr2 => process::Signal::USR2,
+    }
+}

@@ -1,0 +1,261 @@
+//! The CUDA back end, on the driver's API alone.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{null, null_mut};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as JitOption};
+
+use super::{Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Value, nvrtc, ptx};
+use crate::model::{Fault, GpuId, Language, Text};
+use crate::runner::RunError;
+
+const BUILT_INS: &str = include_str!("../../../kernels/builtin.ptx");
+
+const INVALID_VALUE: i32 = 1;
+const NO_DEVICE: i32 = 100;
+const NO_BINARY_FOR_GPU: i32 = 209;
+const INVALID_PTX: i32 = 218;
+const UNSUPPORTED_PTX_VERSION: i32 = 222;
+const INVALID_IMAGE: i32 = 200;
+const NOT_READY: i32 = 600;
+const LAUNCH_OUT_OF_RESOURCES: i32 = 701;
+
+/// Makes a driver call, and names it if it fails.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        // SAFETY: `initialise` has found the library. Each use in this file passes handles that the
+        // driver gave and that are still live, and pointers to values that outlive the call.
+        let code = unsafe { sys::$function($($argument),*) };
+        check(stringify!($function), code)
+    }};
+}
+
+fn check(function: &str, result: sys::CUresult) -> Result<(), Fault> {
+    let code = result as i32;
+    if code == 0 {
+        return Ok(());
+    }
+    let mut name = null();
+    // SAFETY: the driver either leaves `name` null or points it at a static string.
+    let name = unsafe {
+        sys::cuGetErrorName(result, &raw mut name);
+        if name.is_null() { c"unnamed" } else { CStr::from_ptr(name) }
+    };
+    let call = function.trim_end_matches("_v2").into();
+    Err(Fault::Driver { call, code, name: Text::from_bytes(name.to_bytes()) })
+}
+
+fn initialise() -> Result<(), RunError> {
+    // SAFETY: this only tries to load the driver's library.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(RunError::unusable(
+            "CUDA is not available: libcuda.so.1 was not found. It comes with NVIDIA's driver.",
+        ));
+    }
+    Ok(call!(cuInit(0))?)
+}
+
+fn handles() -> Result<Vec<(sys::CUdevice, GpuId)>, RunError> {
+    match initialise() {
+        Err(RunError::Fault(fault)) if fault.code() == Some(NO_DEVICE) => return Ok(Vec::new()),
+        other => other?,
+    }
+    let mut count = 0;
+    call!(cuDeviceGetCount(&raw mut count))?;
+    let handle = |ordinal| {
+        let (mut device, mut uuid) = (0, sys::CUuuid { bytes: [0; 16] });
+        call!(cuDeviceGet(&raw mut device, ordinal))?;
+        call!(cuDeviceGetUuid(&raw mut uuid, device))?;
+        Ok((device, GpuId::from_bytes(bytemuck::cast(uuid.bytes))))
+    };
+    (0..count).map(handle).collect()
+}
+
+/// In CUDA's order.
+pub fn devices() -> Result<Vec<GpuId>, RunError> {
+    Ok(handles()?.into_iter().map(|(_, id)| id).collect())
+}
+
+pub struct Cuda {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    compute_units: u32,
+    module: sys::CUmodule,
+    buffers: Vec<sys::CUdeviceptr>,
+    /// A word of mapped host memory, by its address on each side.
+    flags: Option<(*mut u32, sys::CUdeviceptr)>,
+}
+
+impl Cuda {
+    pub fn open(gpu: &GpuId) -> Result<Self, RunError> {
+        let Some((device, _)) = handles()?.into_iter().find(|(_, id)| id == gpu) else {
+            return Err(RunError::unusable(format!(
+                "CUDA does not list {gpu}. Check that CUDA_VISIBLE_DEVICES allows it."
+            )));
+        };
+        let compute_units = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let mut context = null_mut();
+        call!(cuCtxCreate_v2(&raw mut context, sys::CUctx_flags::CU_CTX_MAP_HOST as u32, device))?;
+        let (module, buffers) = (null_mut(), Vec::new());
+        Ok(Self { device, context, compute_units, module, buffers, flags: None })
+    }
+
+    fn enter(&self) -> Result<(), Fault> {
+        call!(cuCtxSetCurrent(self.context))
+    }
+
+    fn load_ptx(&mut self, ptx: &str) -> Result<(), RunError> {
+        let image =
+            CString::new(ptx).map_err(|_| RunError::unusable("the PTX holds a NUL byte"))?;
+        let mut log = vec![0u8; 1 << 16];
+        let mut options =
+            [JitOption::CU_JIT_ERROR_LOG_BUFFER, JitOption::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len())];
+        self.enter()?;
+        let loaded = call!(cuModuleLoadDataEx(
+            &raw mut self.module,
+            image.as_ptr().cast(),
+            options.len() as u32,
+            options.as_mut_ptr(),
+            values.as_mut_ptr(),
+        ));
+        loaded.map_err(|fault| {
+            let advice = match fault.code() {
+                Some(UNSUPPORTED_PTX_VERSION) => {
+                    "The PTX is newer than the driver: compile with an older toolkit, or upgrade \
+                     the driver."
+                }
+                Some(NO_BINARY_FOR_GPU) => "It was made for another GPU: lower its .target.",
+                Some(INVALID_PTX | INVALID_IMAGE) => "It is not valid PTX for this GPU.",
+                _ => return fault.into(),
+            };
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            RunError::with_log(format!("{fault}. {advice}"), &log)
+        })
+    }
+
+    fn flags(&mut self) -> Result<(*mut u32, sys::CUdeviceptr), Fault> {
+        if let Some(flags) = self.flags {
+            return Ok(flags);
+        }
+        let (mut on_host, mut on_device) = (null_mut(), 0);
+        self.enter()?;
+        call!(cuMemHostAlloc(&raw mut on_host, size_of::<u32>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+        call!(cuMemHostGetDevicePointer_v2(&raw mut on_device, on_host, 0))?;
+        Ok(*self.flags.insert((on_host.cast(), on_device)))
+    }
+}
+
+fn attribute(device: sys::CUdevice, which: Attribute) -> Result<u32, Fault> {
+    let mut value = 0;
+    call!(cuDeviceGetAttribute(&raw mut value, which, device))?;
+    Ok(value as u32)
+}
+
+impl Backend for Cuda {
+    fn hardware(&self) -> Hardware {
+        Hardware { compute_units: self.compute_units, is_cpu: false, has_clock: true }
+    }
+
+    fn load_built_ins(&mut self) -> Result<(), RunError> {
+        self.load_ptx(BUILT_INS)
+    }
+
+    fn load(&mut self, source: &Source) -> Result<Vec<Signature>, RunError> {
+        let ptx = if source.language == Language::Cuda {
+            let major =
+                attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor =
+                attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            &nvrtc::compile(source, 10 * major + minor)?
+        } else {
+            source.text
+        };
+        self.load_ptx(ptx)?;
+        Ok(ptx::signatures(ptx))
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault> {
+        let mut address = 0;
+        self.enter()?;
+        call!(cuMemAlloc_v2(&raw mut address, bytes))?;
+        call!(cuMemsetD8_v2(address, 0, bytes))?;
+        call!(cuCtxSynchronize())?;
+        self.buffers.push(address);
+        Ok(BufferId(self.buffers.len() - 1))
+    }
+
+    fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Fault> {
+        self.enter()?;
+        call!(cuMemcpyHtoD_v2(self.buffers[buffer.0], bytes.as_ptr().cast(), bytes.len()))?;
+        // The copy may still be under way, and must not count as the next kernel's time.
+        call!(cuCtxSynchronize())
+    }
+
+    fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Fault> {
+        self.enter()?;
+        call!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), self.buffers[buffer.0], bytes.len()))
+    }
+
+    fn set_flags(&mut self, bits: u32) -> Result<(), Fault> {
+        let (on_host, _) = self.flags()?;
+        // SAFETY: the word lives as long as the context does.
+        unsafe { on_host.write_volatile(bits) };
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), RunError> {
+        let entry = CString::new(launch.entry.as_str()).expect("it was read from loaded PTX");
+        let mut function = null_mut();
+        self.enter()?;
+        call!(cuModuleGetFunction(&raw mut function, self.module, entry.as_ptr()))?;
+
+        let mut values = Vec::new();
+        for value in &launch.values {
+            values.push(match value {
+                Value::Scalar(bytes) => bytes.clone(),
+                Value::Buffer(buffer) => self.buffers[buffer.0].to_ne_bytes().to_vec(),
+                Value::Flags => self.flags()?.1.to_ne_bytes().to_vec(),
+                Value::Local(_) => unreachable!("no PTX parameter accepts local memory"),
+            });
+        }
+        let mut pointers: Vec<*mut c_void> =
+            values.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
+        let (grid, block) = (launch.grid.0, launch.block.0);
+        let shared = u32::try_from(launch.shared_memory.0).unwrap_or(u32::MAX);
+        let launched = call!(cuLaunchKernel(
+            function,
+            grid[0],
+            grid[1],
+            grid[2],
+            block[0],
+            block[1],
+            block[2],
+            shared,
+            null_mut(),
+            pointers.as_mut_ptr(),
+            null_mut(),
+        ));
+        launched.map_err(|fault| match fault.code() {
+            Some(INVALID_VALUE | LAUNCH_OUT_OF_RESOURCES) => launch.refused(&fault),
+            _ => fault.into(),
+        })
+    }
+
+    fn progress(&mut self) -> Result<Progress, Fault> {
+        match call!(cuStreamQuery(null_mut())) {
+            Ok(()) => Ok(Progress::Done),
+            Err(fault) if fault.code() == Some(NOT_READY) => Ok(Progress::Running),
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // This frees the module and all memory. If it fails there is nothing more to try.
+        call!(cuCtxDestroy_v2(self.context)).ok();
+    }
+}

@@ -1,0 +1,358 @@
+//! The OpenCL back end, for NVIDIA's GPUs, PoCL's CPU device and any other.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use opencl3::command_queue::CommandQueue;
+use opencl3::context::Context;
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, Device};
+use opencl3::error_codes::{self as codes, ClError};
+use opencl3::event::{CL_COMPLETE, CL_RUNNING, Event};
+use opencl3::kernel::{self, Kernel, create_program_kernels};
+use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
+use opencl3::platform::get_platforms;
+use opencl3::program::Program;
+use opencl3::types::CL_BLOCKING;
+
+use super::{
+    Backend, BufferId, Hardware, Launch, Parameter, Progress, Signature, Source, Takes, Value,
+};
+use crate::model::{Fault, GpuId, NumberClass, NumberType, OpenClAddress, OpenClDevice, Place};
+use crate::runner::RunError;
+
+const BUILT_INS: &str = include_str!("../../../kernels/builtin.cl");
+const NVIDIA: u32 = 0x10de;
+
+trait Named<T> {
+    /// Says which call it was, if it failed.
+    fn of(self, call: &str) -> Result<T, Fault>;
+}
+
+impl<T> Named<T> for Result<T, ClError> {
+    fn of(self, call: &str) -> Result<T, Fault> {
+        self.map_err(|ClError(code)| {
+            let name = if code == -9999 { "NVIDIA's catch-all" } else { codes::error_text(code) };
+            Fault::Driver { call: call.into(), code, name: name.into() }
+        })
+    }
+}
+
+fn handles() -> Result<Vec<(Device, OpenClDevice)>, RunError> {
+    let platforms = match get_platforms() {
+        Err(ClError(codes::DLOPEN_RUNTIME_LOAD_FAILED)) => {
+            return Err(RunError::unusable("the OpenCL loader, libOpenCL.so.1, was not found"));
+        }
+        Err(ClError(codes::CL_PLATFORM_NOT_FOUND_KHR)) => Vec::new(),
+        other => other.of("clGetPlatformIDs")?,
+    };
+    let mut found = Vec::new();
+    for (platform, platform_index) in platforms.iter().zip(0..) {
+        // One platform without devices must not hide the others.
+        let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        for (device, index) in ids.into_iter().map(Device::new).zip(0..) {
+            let is_nvidia = device.vendor_id().is_ok_and(|vendor| vendor == NVIDIA);
+            let description = OpenClDevice {
+                address: OpenClAddress { platform: platform_index, device: index },
+                name: device.name().of("clGetDeviceInfo")?.into(),
+                platform_name: platform.name().of("clGetPlatformInfo")?.into(),
+                is_cpu: device.dev_type().of("clGetDeviceInfo")? & CL_DEVICE_TYPE_CPU != 0,
+                compute_units: device.max_compute_units().of("clGetDeviceInfo")?,
+                gpu: device.uuid_khr().ok().filter(|_| is_nvidia).map(GpuId::from_bytes),
+            };
+            found.push((device, description));
+        }
+    }
+    Ok(found)
+}
+
+pub fn devices() -> Result<Vec<OpenClDevice>, RunError> {
+    Ok(handles()?.into_iter().map(|(_, description)| description).collect())
+}
+
+/// The word that kernels poll. Each kind of device sees only one way of changing it.
+struct Flags {
+    buffer: Buffer<u32>,
+    route: FlagRoute,
+}
+
+enum FlagRoute {
+    /// On a CPU the buffer is this memory. A second queue would wait for a free worker thread.
+    Direct(Box<AlignedWord>),
+    /// NVIDIA's kernels do not see a mapped buffer change.
+    SecondQueue(CommandQueue),
+}
+
+/// A runtime may copy host memory that is not aligned as its own buffers are.
+#[repr(align(4096))]
+struct AlignedWord(AtomicU32);
+
+pub struct OpenCl {
+    device: Device,
+    hardware: Hardware,
+    /// The context and its queue. None only while dropping.
+    session: Option<(Context, CommandQueue)>,
+    kernels: Vec<(String, Kernel)>,
+    buffers: Vec<Buffer<u8>>,
+    flags: Option<Flags>,
+    latest: Option<Event>,
+}
+
+impl OpenCl {
+    pub fn open(place: &Place) -> Result<Self, RunError> {
+        let (wanted, hint) = match place {
+            Place::Gpu(id) => (
+                id.to_string(),
+                "Check CUDA_VISIBLE_DEVICES, and that /etc/OpenCL/vendors has nvidia.icd.",
+            ),
+            Place::OpenCl { address, .. } => (address.to_string(), "`clinfo -l` shows its list."),
+        };
+        let found = handles()?.into_iter().find(|(_, device)| match place {
+            Place::Gpu(id) => device.gpu.as_ref() == Some(id),
+            Place::OpenCl { address, .. } => device.address == *address,
+        });
+        let Some((device, OpenClDevice { is_cpu, compute_units, gpu, .. })) = found else {
+            return Err(RunError::unusable(format!("OpenCL does not list {wanted}. {hint}")));
+        };
+        let context = Context::from_device(&device).of("clCreateContext")?;
+        let queue = CommandQueue::create_default(&context, 0).of("clCreateCommandQueue")?;
+        Ok(Self {
+            device,
+            hardware: Hardware { compute_units, is_cpu, has_clock: gpu.is_some() },
+            session: Some((context, queue)),
+            kernels: Vec::new(),
+            buffers: Vec::new(),
+            flags: None,
+            latest: None,
+        })
+    }
+
+    fn build(&mut self, name: &str, text: &str, options: &str) -> Result<(), RunError> {
+        let (context, _) = open_session(self.session.as_ref());
+        let mut program =
+            Program::create_from_source(context, text).of("clCreateProgramWithSource")?;
+        match program.build(&[self.device.id()], options) {
+            Err(ClError(codes::CL_BUILD_PROGRAM_FAILURE)) => {
+                let log = program.get_build_log(self.device.id()).unwrap_or_default();
+                return Err(RunError::with_log(format!("{name} does not compile:"), &log));
+            }
+            other => other.of("clBuildProgram")?,
+        }
+        if program.kernel_names().is_empty() {
+            return Ok(());
+        }
+        for kernel in create_program_kernels(&program).of("clCreateKernelsInProgram")? {
+            self.kernels.push((kernel.function_name().of("clGetKernelInfo")?, kernel));
+        }
+        Ok(())
+    }
+
+    fn flags(&mut self) -> Result<&mut Flags, Fault> {
+        if let Some(flags) = self.flags.take() {
+            return Ok(self.flags.insert(flags));
+        }
+        let (context, _) = open_session(self.session.as_ref());
+        let (route, placement, memory) = if self.hardware.is_cpu {
+            let word = Box::new(AlignedWord(AtomicU32::new(0)));
+            let address = word.0.as_ptr().cast();
+            (FlagRoute::Direct(word), CL_MEM_USE_HOST_PTR, address)
+        } else {
+            let queue = CommandQueue::create_default(context, 0).of("clCreateCommandQueue")?;
+            (FlagRoute::SecondQueue(queue), 0, null_mut())
+        };
+        // SAFETY: the boxed word, if there is one, is dropped after the buffer.
+        let buffer = unsafe { Buffer::create(context, CL_MEM_READ_WRITE | placement, 1, memory) };
+        Ok(self.flags.insert(Flags { buffer: buffer.of("clCreateBuffer")?, route }))
+    }
+
+    fn enqueue(&mut self, launch: &Launch) -> Result<Event, Fault> {
+        let wants_flags = launch.values.iter().any(|value| matches!(value, Value::Flags));
+        let flags = if wants_flags { self.flags()?.buffer.get() } else { null_mut() };
+        let (_, queue) = open_session(self.session.as_ref());
+        let found = self.kernels.iter().find(|(name, _)| *name == launch.entry);
+        let (_, kernel) = found.expect("only a loaded kernel is launched");
+        for (value, index) in launch.values.iter().zip(0..) {
+            // SAFETY: each value is read only during the call, for the size given, and was matched
+            // to its parameter's kind beforehand.
+            let set = unsafe {
+                match value {
+                    Value::Scalar(bytes) => {
+                        let (size, start) = (bytes.len(), bytes.as_ptr().cast());
+                        kernel::set_kernel_arg(kernel.get(), index, size, start).map_err(ClError)
+                    }
+                    Value::Buffer(buffer) => kernel.set_arg(index, &self.buffers[buffer.0].get()),
+                    Value::Flags => kernel.set_arg(index, &flags),
+                    Value::Local(size) => kernel.set_arg_local_buffer(index, size.0 as usize),
+                }
+            };
+            set.of("clSetKernelArg")?;
+        }
+        let local = launch.block.0.map(|count| count as usize);
+        let global = [0, 1, 2].map(|axis| local[axis] * launch.grid.0[axis] as usize);
+        let axes = global.iter().rposition(|&count| count > 1).unwrap_or(0) as u32 + 1;
+        // SAFETY: both arrays have three entries, and every argument is set.
+        let event = unsafe {
+            let (global, local) = (global.as_ptr(), local.as_ptr());
+            queue.enqueue_nd_range_kernel(kernel.get(), axes, null(), global, local, &[])
+        };
+        let event = event.of("clEnqueueNDRangeKernel")?;
+        queue.flush().of("clFlush")?;
+        Ok(event)
+    }
+}
+
+fn open_session(session: Option<&(Context, CommandQueue)>) -> &(Context, CommandQueue) {
+    session.expect("it is taken only by `drop`")
+}
+
+fn parameter(kernel: &Kernel, index: u32) -> Result<Parameter, ClError> {
+    let declared = kernel.get_arg_type_name(index)?;
+    let number = number_type(declared.trim_end_matches(['*', ' ']));
+    let takes = match (kernel.get_arg_address_qualifier(index)?, number) {
+        (kernel::CL_KERNEL_ARG_ADDRESS_LOCAL, _) => Takes::LocalPointer,
+        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, None) => Takes::AnyScalar,
+        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, Some(NumberType { class, bytes })) => {
+            if class == NumberClass::Float { Takes::Float(bytes) } else { Takes::Integer(bytes) }
+        }
+        _ => Takes::Pointer(number),
+    };
+    let space = if takes == Takes::LocalPointer { "local " } else { "" };
+    Ok(Parameter { declared: format!("{space}{declared}"), takes })
+}
+
+fn number_type(name: &str) -> Option<NumberType> {
+    let (integers, bare) = match name.strip_prefix("unsigned ").or(name.strip_prefix('u')) {
+        Some(bare) => (NumberClass::Unsigned, bare),
+        None => (NumberClass::Signed, name),
+    };
+    Some(match bare {
+        "char" => NumberType::new(integers, 1),
+        "short" => NumberType::new(integers, 2),
+        "int" => NumberType::new(integers, 4),
+        "long" => NumberType::new(integers, 8),
+        "float" => NumberType::new(NumberClass::Float, 4),
+        "double" => NumberType::new(NumberClass::Float, 8),
+        _ => return None,
+    })
+}
+
+impl Backend for OpenCl {
+    fn hardware(&self) -> Hardware {
+        self.hardware
+    }
+
+    fn load_built_ins(&mut self) -> Result<(), RunError> {
+        let options = if self.hardware.has_clock { "-DHAS_CLOCK" } else { "" };
+        self.build("builtin.cl", BUILT_INS, options)
+    }
+
+    fn load(&mut self, source: &Source) -> Result<Vec<Signature>, RunError> {
+        // Runtimes disagree on how to quote a folder among the options, so includes are found by
+        // working beside the file. Only a worker loads a user's file.
+        let here = std::env::current_dir();
+        std::env::set_current_dir(Path::new(".").join(source.path).with_file_name("")).ok();
+        let name = source.path.display().to_string();
+        // So that the compiler's messages name the user's file, and not a temporary one.
+        let text = format!("#line 1 \"{}\"\n{}", name.escape_default(), source.text);
+        let built = self.build(&name, &text, "-cl-kernel-arg-info -I.");
+        here.and_then(std::env::set_current_dir).ok();
+        built?;
+
+        let signature = |(name, kernel): &(String, Kernel)| {
+            let parameters = (0..kernel.num_args()?).map(|index| parameter(kernel, index));
+            Ok(Signature { name: name.clone(), parameters: parameters.collect::<Result<_, _>>()? })
+        };
+        let signatures: Result<_, ClError> = self.kernels.iter().map(signature).collect();
+        Ok(signatures.of("clGetKernelArgInfo")?)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault> {
+        let (context, queue) = open_session(self.session.as_ref());
+        // SAFETY: no host memory is involved, and the fill stays within the buffer.
+        let buffer = unsafe {
+            let mut buffer = Buffer::create(context, CL_MEM_READ_WRITE, bytes, null_mut())
+                .of("clCreateBuffer")?;
+            // A buffer takes no memory until it is first used.
+            let filled = queue.enqueue_fill_buffer(&mut buffer, &[0u8], 0, bytes, &[]);
+            filled.and_then(|event| event.wait()).of("clEnqueueFillBuffer")?;
+            buffer
+        };
+        self.buffers.push(buffer);
+        Ok(BufferId(self.buffers.len() - 1))
+    }
+
+    fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Fault> {
+        let ((_, queue), buffer) =
+            (open_session(self.session.as_ref()), &mut self.buffers[buffer.0]);
+        // SAFETY: the call blocks, so `bytes` outlives it.
+        let written = unsafe { queue.enqueue_write_buffer(buffer, CL_BLOCKING, 0, bytes, &[]) };
+        written.and_then(|event| event.wait()).of("clEnqueueWriteBuffer")
+    }
+
+    fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Fault> {
+        let ((_, queue), buffer) = (open_session(self.session.as_ref()), &self.buffers[buffer.0]);
+        // SAFETY: the call blocks, so `bytes` outlives it.
+        let read = unsafe { queue.enqueue_read_buffer(buffer, CL_BLOCKING, 0, bytes, &[]) };
+        read.map(drop).of("clEnqueueReadBuffer")
+    }
+
+    fn set_flags(&mut self, bits: u32) -> Result<(), Fault> {
+        let Flags { buffer, route } = self.flags()?;
+        match route {
+            FlagRoute::Direct(word) => word.0.store(bits, Ordering::SeqCst),
+            FlagRoute::SecondQueue(queue) => {
+                // SAFETY: the call blocks, so the word outlives it.
+                unsafe { queue.enqueue_write_buffer(buffer, CL_BLOCKING, 0, &[bits], &[]) }
+                    .of("clEnqueueWriteBuffer")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<(), RunError> {
+        let misfits = codes::CL_INVALID_WORK_ITEM_SIZE..=codes::CL_INVALID_ARG_INDEX;
+        match self.enqueue(launch) {
+            Ok(event) => self.latest = Some(event),
+            Err(fault) if fault.code().is_some_and(|code| misfits.contains(&code)) => {
+                return Err(launch.refused(&fault));
+            }
+            Err(fault) => return Err(fault.into()),
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<Progress, Fault> {
+        let Some(event) = &self.latest else { return Ok(Progress::Done) };
+        match event.command_execution_status().of("clGetEventInfo")?.0 {
+            CL_COMPLETE => Ok(Progress::Done),
+            code @ ..0 => Err(ClError(code)).of("clEnqueueNDRangeKernel"),
+            // PoCL compiles between "submitted" and "running". NVIDIA never says "running".
+            status if status == CL_RUNNING || !self.hardware.is_cpu => Ok(Progress::Running),
+            _ => Ok(Progress::Waiting),
+        }
+    }
+}
+
+impl Drop for OpenCl {
+    /// opencl3 panics when a release fails, as all of them do after a fault.
+    fn drop(&mut self) {
+        fn release<T>(objects: impl IntoIterator<Item = T>) {
+            for object in objects {
+                catch_unwind(AssertUnwindSafe(|| drop(object))).ok();
+            }
+        }
+        let (context, queue) = self.session.take().unzip();
+        let (flag_buffer, route) =
+            self.flags.take().map(|flags| (flags.buffer, flags.route)).unzip();
+        release(self.latest.take());
+        release(self.kernels.drain(..));
+        release(self.buffers.drain(..));
+        release(flag_buffer);
+        release(route);
+        release(queue);
+        release(context);
+    }
+}

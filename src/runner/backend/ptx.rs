@@ -1,0 +1,57 @@
+//! The kernels that a PTX file declares. The driver reads as many bytes for each parameter as the
+//! file says, so arguments must be checked against this before a launch.
+
+use super::{Parameter, Signature, Takes};
+
+pub fn signatures(ptx: &str) -> Vec<Signature> {
+    without_comments(ptx).split(".entry").skip(1).filter_map(signature).collect()
+}
+
+fn without_comments(ptx: &str) -> String {
+    let mut code = String::new();
+    let mut rest = ptx;
+    while let Some((before, after)) = rest.split_once('/') {
+        code += before;
+        code.push(' ');
+        let past = |end| after[1..].split_once(end).map_or("", |(_, rest)| rest);
+        rest = match after.as_bytes().first() {
+            Some(b'/') => past("\n"),
+            Some(b'*') => past("*/"),
+            _ => after,
+        };
+    }
+    code + rest
+}
+
+fn signature(entry: &str) -> Option<Signature> {
+    let head = entry.strip_prefix(char::is_whitespace)?.split('{').next()?;
+    let (name, list) = head.split_once('(').unwrap_or((head, ""));
+    let declarations = list.split(')').next()?.split(',').filter(|text| !text.trim().is_empty());
+    Some(Signature {
+        name: name.split_whitespace().next()?.to_owned(),
+        parameters: declarations.map(parameter).collect::<Option<_>>()?,
+    })
+}
+
+/// Reads `.param .u64 .ptr .align 8 name` or `.param .align 8 .b8 name[16]`.
+fn parameter(declaration: &str) -> Option<Parameter> {
+    let words = || declaration.split('.').filter_map(|part| part.split_whitespace().next());
+    let (class, bits) = words().find_map(|word| {
+        let (class, bits) = word.split_at_checked(1)?;
+        Some((class, bits.parse::<usize>().ok().filter(|_| "usfb".contains(class))?))
+    })?;
+    let bytes = bits / 8;
+    if let Some((_, length)) = declaration.split_once('[') {
+        let bytes = bytes.checked_mul(length.split(']').next()?.trim().parse().ok()?)?;
+        let declared = format!("a structure of {bytes} bytes");
+        return Some(Parameter { declared, takes: Takes::Bits(bytes) });
+    }
+    let (declared, takes) = match (class, bytes) {
+        _ if words().any(|word| word == "ptr") => ("a pointer".to_owned(), Takes::Pointer(None)),
+        ("f", _) => (format!("f{bits}"), Takes::Float(bytes)),
+        ("b", _) => (format!("{bits} bits"), Takes::Bits(bytes)),
+        (_, 8) => ("a pointer or 64-bit integer".to_owned(), Takes::IntegerOrPointer),
+        _ => (format!("i{bits} or u{bits}"), Takes::Integer(bytes)),
+    };
+    Some(Parameter { declared, takes })
+}

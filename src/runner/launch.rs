@@ -1,0 +1,217 @@
+//! A launch from its first trial to its last, in this process or in a worker.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::watchdog::{Milestone, Watchdog};
+use super::worker::{Heard, Order, Reply, Worker};
+use super::workload::{self, Prepared};
+use super::{Job, RunError};
+use crate::model::{
+    Conditions, Fault, Happening, LaunchEnd, LaunchNews, LaunchSpec, MOST_TRIALS, Pid, Place,
+    Repeat, Stop, Target, Text, Trial, TrialStatus,
+};
+
+/// How long a worker's kernel that has the flag gets to honour it.
+const FLAG_GRACE: Duration = Duration::from_millis(50);
+const DEATH_PATIENCE: Duration = Duration::from_secs(3);
+/// How old the readings beside a trial may be, unless it failed.
+const CONDITIONS_AGE: Duration = Duration::from_millis(500);
+
+/// After a fault the driver may refuse this process for good, so workers take over.
+static POISONED: AtomicBool = AtomicBool::new(false);
+
+struct Launcher<'a> {
+    job: &'a Job<'a>,
+    spec: &'a LaunchSpec,
+    target: &'a Target,
+    in_process: Option<Prepared>,
+    worker: Option<Worker>,
+    buffers: Vec<Text>,
+    printed: Vec<Text>,
+}
+
+pub fn run(job: &Job, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
+    let (buffers, printed) = (Vec::new(), Vec::new());
+    let mut launcher =
+        Launcher { job, spec, target, in_process: None, worker: None, buffers, printed };
+    let end = launcher.run_trials();
+    launcher.retire_worker();
+    let mut output = std::mem::take(&mut launcher.printed);
+    output.append(&mut launcher.buffers);
+    if !output.is_empty() && !matches!(end, LaunchEnd::Impossible(_)) {
+        launcher.announce(LaunchNews::Output(output));
+    }
+    end
+}
+
+impl Launcher<'_> {
+    fn announce(&self, news: LaunchNews) {
+        self.job.station.announce(Happening::Launch(self.job.id, news));
+    }
+
+    fn run_trials(&mut self) -> LaunchEnd {
+        let mut began = None;
+        for done in 1.. {
+            let attempt = if self.may_run_in_process() { self.here() } else { self.in_worker() };
+            let mut trial = match attempt {
+                Ok(trial) => trial,
+                Err(RunError::Fault(fault)) => Trial::failed(fault, Duration::ZERO),
+                Err(RunError::Unusable(reason)) => return LaunchEnd::Impossible(reason),
+            };
+            // So that compiling does not use up the time that was asked for.
+            let began = *began.get_or_insert_with(|| Instant::now().checked_sub(trial.elapsed));
+            let (status, stop) = (trial.status, trial.stop);
+            trial.conditions = self.conditions(status);
+            self.announce(LaunchNews::TrialEnded(trial));
+            if status == TrialStatus::Failed {
+                self.retire_worker();
+            }
+
+            let enough = match self.spec.repeat {
+                Repeat::Times(times) => done >= times,
+                Repeat::For(span) => {
+                    done >= MOST_TRIALS || began.is_none_or(|at| at.elapsed() >= span)
+                }
+            };
+            if status == TrialStatus::Aborted || (self.job.is_aborted() && !enough) {
+                return LaunchEnd::Aborted;
+            }
+            // More work must not be piled on a kernel that would not stop.
+            if enough || stop == Some(Stop::Abandoned) {
+                break;
+            }
+        }
+        LaunchEnd::Finished
+    }
+
+    fn conditions(&self, status: TrialStatus) -> Conditions {
+        let Some(gpu) = self.target.gpu() else { return Conditions::of(None) };
+        let max_age = if status == TrialStatus::Failed { Duration::ZERO } else { CONDITIONS_AGE };
+        Conditions::of(self.job.station.observe(max_age).sample.gpu(gpu))
+    }
+
+    fn may_run_in_process(&self) -> bool {
+        // The flag is known to reach running kernels on these devices, and on no others.
+        let flag_arrives =
+            matches!(self.target.place, Place::Gpu(_) | Place::OpenCl { is_cpu: true, .. });
+        self.spec.kernel.is_harmless() && flag_arrives && !POISONED.load(Ordering::Relaxed)
+    }
+
+    fn here(&mut self) -> Result<Trial, RunError> {
+        let job = self.job;
+        job.station.claim(job.id, vec![Pid::own()]);
+        let prepared = match self.in_process.take() {
+            Some(prepared) => Ok(prepared),
+            None => workload::prepare(self.spec, self.target),
+        };
+        let mut prepared = prepared.inspect_err(|error| {
+            POISONED.fetch_or(matches!(error, RunError::Fault(_)), Ordering::Relaxed);
+        })?;
+        let mut watchdog = Watchdog {
+            deadline: self.spec.deadline(),
+            is_aborted: &|| job.is_aborted(),
+            on_milestone: &mut |milestone| {
+                if milestone == Milestone::Started {
+                    self.announce(LaunchNews::TrialStarted(Pid::own()));
+                }
+            },
+        };
+        let trial = watchdog.trial(&mut *prepared.backend, &mut *prepared.workload)?;
+        let is_stuck = trial.stop == Some(Stop::Abandoned);
+        if is_stuck || trial.status == TrialStatus::Failed {
+            POISONED.store(true, Ordering::Relaxed);
+            if is_stuck {
+                // Destroying its context would wait for the kernel.
+                std::mem::forget(prepared);
+            }
+        } else {
+            self.in_process = Some(prepared);
+        }
+        Ok(trial)
+    }
+
+    fn in_worker(&mut self) -> Result<Trial, RunError> {
+        let job = self.job;
+        if self.worker.is_none() {
+            let worker = self.worker.insert(Worker::start(None)?);
+            job.station.claim(job.id, vec![worker.pid()]);
+            let order = Order::Prepare(Box::new(self.spec.clone()), self.target.clone());
+            if worker.ask(&order, &|| job.is_aborted())?.is_none() {
+                return Ok(self.stop_worker(TrialStatus::Aborted, None));
+            }
+        }
+        self.supervise()
+    }
+
+    /// Follows one trial in the worker, and ends the worker if the kernel will not end.
+    fn supervise(&mut self) -> Result<Trial, RunError> {
+        let (job, spec) = (self.job, self.spec);
+        let worker = self.worker.as_mut().expect("`in_worker` has started one");
+        let grace = if spec.kernel.honours_abort_flag() { FLAG_GRACE } else { Duration::ZERO };
+        let (mut started, mut due) = (None::<Instant>, None::<(Instant, TrialStatus)>);
+        let mut is_aborting = false;
+        worker.tell(&Order::RunTrial);
+        loop {
+            match worker.listen(due.map(|(at, _)| at)) {
+                Heard::Reply(Reply::Milestone(milestone)) => {
+                    if milestone == Milestone::Started {
+                        started = Some(Instant::now());
+                        let news = LaunchNews::TrialStarted(worker.pid());
+                        job.station.announce(Happening::Launch(job.id, news));
+                    }
+                    if !is_aborting {
+                        let limit = spec.deadline().filter(|_| milestone == Milestone::Started);
+                        due = limit.map(|at| (Instant::now() + at + grace, TrialStatus::TimedOut));
+                    }
+                }
+                Heard::Reply(Reply::Trial(trial, buffers)) => {
+                    self.buffers = buffers;
+                    return Ok(trial);
+                }
+                Heard::Reply(Reply::Error(error)) => return Err(error),
+                Heard::Reply(other) => unreachable!("{other:?} is no part of a trial"),
+                Heard::Died(fault) => return Ok(crashed(fault, started)),
+                Heard::Nothing => {}
+            }
+            if job.is_aborted() && !std::mem::replace(&mut is_aborting, true) {
+                if !grace.is_zero() {
+                    worker.tell(&Order::Abort);
+                }
+                due = Some((Instant::now() + grace, TrialStatus::Aborted));
+            }
+            if let Some((_, status)) = due.filter(|&(at, _)| Instant::now() >= at) {
+                return Ok(self.stop_worker(status, started));
+            }
+        }
+    }
+
+    fn stop_worker(&mut self, status: TrialStatus, started: Option<Instant>) -> Trial {
+        let stop = if self.retire_worker() { Stop::WorkerEnded } else { Stop::Abandoned };
+        let elapsed = started.map_or(Duration::ZERO, |start| start.elapsed());
+        Trial { stop: Some(stop), ..Trial::new(status, elapsed) }
+    }
+
+    /// Kills the worker, if there is one, and tells whether it is gone.
+    fn retire_worker(&mut self) -> bool {
+        let Some(mut worker) = self.worker.take() else { return true };
+        worker.kill();
+        if worker.wait_until(Instant::now() + DEATH_PATIENCE).is_some() {
+            self.printed = worker.printed();
+            return true;
+        }
+        let notice = format!(
+            "Worker {} is still there {} s after SIGKILL: the driver will not let it go. gpudog \
+             is not waiting for it, and {} may need a reset.",
+            worker.pid(),
+            DEATH_PATIENCE.as_secs(),
+            self.target.label,
+        );
+        self.job.station.announce(Happening::Notice(notice.into()));
+        false
+    }
+}
+
+fn crashed(fault: Fault, started: Option<Instant>) -> Trial {
+    Trial::failed(fault, started.map_or(Duration::ZERO, |start| start.elapsed()))
+}

@@ -1,0 +1,78 @@
+//! Puts work on devices: kernels under a watchdog, and context stress.
+
+mod backend;
+pub mod launch;
+pub mod offspring;
+pub mod stress;
+mod watchdog;
+pub mod worker;
+mod workload;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Fault, Happening, Inventory, JobId, Pid, Sample, Text};
+pub use backend::ptx;
+
+/// What a running job needs of the collector.
+pub trait Station {
+    /// Never blocks, so a watchdog may call it.
+    fn announce(&self, what: Happening);
+    /// Says which processes hold this job's contexts.
+    fn claim(&self, job: JobId, processes: Vec<Pid>);
+    /// The node as it was at most `max_age` ago.
+    fn observe(&self, max_age: Duration) -> Arc<Observation>;
+}
+
+pub struct Observation {
+    pub inventory: Inventory,
+    pub sample: Sample,
+}
+
+pub struct Job<'a> {
+    pub id: JobId,
+    pub station: &'a dyn Station,
+    pub abort: &'a AtomicBool,
+}
+
+impl Job<'_> {
+    fn is_aborted(&self) -> bool {
+        self.abort.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RunError {
+    /// The device failed, which is a result.
+    Fault(Fault),
+    /// The request can't work, however often it is tried. Further lines are a compiler's.
+    Unusable(Vec<Text>),
+}
+
+impl RunError {
+    fn unusable(reason: impl Into<Text>) -> Self {
+        Self::Unusable(vec![reason.into()])
+    }
+
+    fn with_log(reason: impl Into<Text>, log: &str) -> Self {
+        const MOST_LINES: usize = 500;
+        let log = Text::lines_of(log).into_iter().take(MOST_LINES);
+        Self::Unusable(std::iter::once(reason.into()).chain(log).collect())
+    }
+
+    fn summary(&self) -> Text {
+        match self {
+            Self::Fault(fault) => fault.to_string().into(),
+            Self::Unusable(lines) => lines.first().cloned().unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Fault> for RunError {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}

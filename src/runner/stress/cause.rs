@@ -1,0 +1,58 @@
+//! Names what stopped a run, from evidence. The driver's error alone says almost nothing.
+
+use super::Plan;
+use crate::model::{ComputeMode, Fault, GpuSample, Headroom, Limit, Pid, Room, StoppedBy, Usage};
+
+/// From "cannot connect to the server" to "too many connections".
+const MPS_ERRORS: std::ops::RangeInclusive<i32> = 805..=809;
+/// Making a context takes more for a moment than the context keeps.
+const EXHAUSTED_BELOW: f64 = 1.5;
+
+pub struct Evidence<'a> {
+    pub fault: &'a Fault,
+    pub rooms: &'a [Room],
+    pub cost: &'a Usage,
+    pub gpu: Option<&'a GpuSample>,
+    pub uses_mps: bool,
+    pub worker: Option<Pid>,
+}
+
+pub fn name(evidence: &Evidence) -> StoppedBy {
+    let Evidence { fault, rooms, cost, gpu, uses_mps, worker } = *evidence;
+    if fault.code().is_some_and(|code| MPS_ERRORS.contains(&code)) {
+        return StoppedBy::Mps;
+    }
+    let mode_forbids = gpu.is_some_and(|gpu| match gpu.compute_mode {
+        Ok(ComputeMode::Prohibited) => true,
+        Ok(ComputeMode::Exclusive) if !uses_mps => {
+            gpu.listed().iter().any(|client| client.kind.computes() && Some(client.pid) != worker)
+        }
+        _ => false,
+    });
+    if mode_forbids {
+        return StoppedBy::ComputeMode;
+    }
+    let contexts_left =
+        |room: &Room| Some((*room, room.left as f64 / room.limit.part_of(cost)?.max(1) as f64));
+    match rooms.iter().filter_map(contexts_left).min_by(|a, b| a.1.total_cmp(&b.1)) {
+        Some((room, left)) if left < EXHAUSTED_BELOW => StoppedBy::Exhausted(room),
+        _ if matches!(fault, Fault::Crash(_)) => StoppedBy::Crash,
+        _ if uses_mps => StoppedBy::Mps,
+        _ => StoppedBy::Driver,
+    }
+}
+
+/// Where this run would have met a ceiling, had it gone on from `held` contexts.
+pub fn predict(plan: &Plan, held: u32, rooms: &[Room], cost: &Usage) -> Option<Headroom> {
+    let ceilings = rooms.iter().filter_map(|room| {
+        // Contexts go round the workers and the GPUs, and each has a limit of this kind to itself.
+        let copies = match room.limit {
+            Limit::OpenFiles | Limit::AddressSpace => u64::from(plan.spec.processes),
+            Limit::GpuMemory => plan.targets.len() as u64,
+            _ => 1,
+        };
+        let more = room.fits(cost)?.saturating_mul(copies);
+        Some(Headroom { contexts: more.saturating_add(held.into()), limited_by: room.limit })
+    });
+    ceilings.min_by_key(|ceiling| ceiling.contexts)
+}

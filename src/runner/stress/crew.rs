@@ -1,0 +1,239 @@
+//! The workers of a stress run, and the measurements taken after each context.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cause::{self, Evidence};
+use super::{Halt, Plan, Stopped};
+use crate::model::{
+    Absent, Bytes, ContextCount, Fault, GpuSample, Pid, Place, Reading, Room, StoppedBy,
+    StressStep, Target, Text, Usage,
+};
+use crate::runner::worker::{Order, Reply, Worker};
+use crate::runner::{Job, Observation, RunError};
+use crate::sources::{Root, host_rooms, host_usage};
+
+pub struct Member {
+    pub worker: Worker,
+    usage: Usage,
+    /// As of its last context: a worker that has crashed can't be asked.
+    rooms: Vec<Room>,
+}
+
+/// Which worker holds a context, and on which target.
+#[derive(Clone, Copy)]
+struct Seat {
+    member: usize,
+    target: usize,
+}
+
+pub struct Crew<'a> {
+    pub job: &'a Job<'a>,
+    pub plan: &'a Plan,
+    pub members: Vec<Member>,
+    /// Oldest first.
+    seats: VecDeque<Seat>,
+    seen: Arc<Observation>,
+    /// What each step added, and whether it started a worker as well.
+    growth: Vec<(Usage, bool)>,
+}
+
+impl<'a> Crew<'a> {
+    pub fn new(job: &'a Job<'a>, plan: &'a Plan) -> Self {
+        let seen = job.station.observe(Duration::from_millis(100));
+        Self { job, plan, members: Vec::new(), seats: VecDeque::new(), seen, growth: Vec::new() }
+    }
+
+    pub fn held(&self) -> u32 {
+        self.seats.len() as u32
+    }
+
+    fn next_seat(&self) -> Seat {
+        let held = self.seats.len();
+        let member = held % self.plan.spec.processes as usize;
+        Seat { member, target: held % self.plan.targets.len() }
+    }
+
+    pub fn next_target(&self) -> &Target {
+        &self.plan.targets[self.next_seat().target]
+    }
+
+    /// The mean cost of a context. Starting a worker costs more, so such steps count only where
+    /// there are no others.
+    pub fn cost(&self) -> Option<Usage> {
+        let only_starts = self.growth.iter().all(|&(_, started)| started);
+        let steps = self.growth.iter().skip(1).filter(|&&(_, started)| only_starts || !started);
+        let count = steps.clone().count() as u64;
+        let sum = steps.map(|&(usage, _)| usage).reduce(|a, b| a.zip(&b, u64::saturating_add))?;
+        Some(sum.zip(&sum, |total, _| (total + count / 2) / count))
+    }
+
+    /// The measured cost, or until there is one, a likely one.
+    fn expected_cost(&self, target: &Target) -> Usage {
+        self.cost().unwrap_or_else(|| {
+            let (mut cost, extra) =
+                (Usage::of_bare_context(target.api), self.plan.spec.memory_per_context);
+            if matches!(target.place, Place::OpenCl { is_cpu: true, .. }) {
+                cost.host_memory = cost.host_memory + extra;
+                cost.address_space = cost.address_space + extra;
+            }
+            Usage { gpu_memory: cost.gpu_memory.map(|bare| bare + extra), ..cost }
+        })
+    }
+
+    pub fn climb(&mut self, on_step: &mut dyn FnMut(StressStep)) -> Result<Halt, Text> {
+        loop {
+            let seat = self.next_seat();
+            if self.held() >= self.plan.spec.max {
+                return Ok(self.halt(StoppedBy::Max, seat));
+            }
+            let (before, starts_worker) = (self.usage(), seat.member == self.members.len());
+            match self.fill(seat, false) {
+                Ok(step) => {
+                    self.growth.push((step.usage.zip(&before, u64::saturating_sub), starts_worker));
+                    on_step(step);
+                }
+                Err(Stopped::Halt(halt)) => return Ok(halt),
+                Err(Stopped::Unusable(reason)) => return Err(reason),
+            }
+        }
+    }
+
+    pub fn replace_oldest(&mut self) -> Result<StressStep, Stopped> {
+        let seat = self.seats[0];
+        self.destroy_oldest()?;
+        self.measure(seat.member);
+        self.fill(seat, true)
+    }
+
+    pub fn destroy_oldest(&mut self) -> Result<(), Stopped> {
+        let Some(seat) = self.seats.pop_front() else { return Ok(()) };
+        self.order(seat, &Order::DestroyOldestContext).map(drop)
+    }
+
+    fn fill(&mut self, seat: Seat, churn: bool) -> Result<StressStep, Stopped> {
+        let (plan, target) = (self.plan, &self.plan.targets[seat.target]);
+        let cost = self.expected_cost(target);
+        let rooms = self.rooms(seat);
+        if let Some(room) = rooms.iter().find(|room| plan.spec.reserve.forbids(room, &cost)) {
+            return Err(Stopped::Halt(self.halt(StoppedBy::Reserve(*room), seat)));
+        }
+        if seat.member == self.members.len() {
+            let worker =
+                Worker::start(plan.visible.as_deref()).map_err(|f| self.diagnose(f, seat))?;
+            self.members.push(Member { worker, usage: Usage::default(), rooms });
+            self.job.station.claim(self.job.id, self.pids());
+        }
+        let order = Order::CreateContext(target.clone(), plan.spec.memory_per_context);
+        let Reply::Created(creation) = self.order(seat, &order)? else {
+            unreachable!("a worker answers this order in one way");
+        };
+        self.seats.push_back(seat);
+        self.measure(seat.member);
+        Ok(StressStep {
+            contexts: self.held(),
+            counted: self.counted(),
+            worker: self.members[seat.member].worker.pid(),
+            creation,
+            usage: self.usage(),
+            churn,
+        })
+    }
+
+    fn order(&mut self, seat: Seat, order: &Order) -> Result<Reply, Stopped> {
+        let job = self.job;
+        let answer = if job.is_aborted() {
+            Ok(None)
+        } else {
+            self.members[seat.member].worker.ask(order, &|| job.is_aborted())
+        };
+        match answer {
+            Ok(Some(reply)) => Ok(reply),
+            Ok(None) => Err(Stopped::Halt(self.halt(StoppedBy::User, seat))),
+            Err(RunError::Fault(fault)) => Err(self.diagnose(fault, seat)),
+            // What worked for the contexts before can only have failed for want of something.
+            Err(unusable) if self.held() > 0 => {
+                let fault = Fault::Crash(format!("gave up: {}", unusable.summary()).into());
+                Err(self.diagnose(fault, seat))
+            }
+            Err(unusable) => Err(unusable.into()),
+        }
+    }
+
+    fn diagnose(&mut self, fault: Fault, seat: Seat) -> Stopped {
+        self.measure(seat.member);
+        let (target, rooms) = (&self.plan.targets[seat.target], self.rooms(seat));
+        let gpu = self.gpu(target);
+        let stopped_by = cause::name(&Evidence {
+            fault: &fault,
+            rooms: &rooms,
+            cost: &self.expected_cost(target),
+            gpu,
+            uses_mps: gpu.is_some_and(|gpu| self.seen.sample.uses_mps(gpu)),
+            worker: self.members.get(seat.member).map(|member| member.worker.pid()),
+        });
+        Stopped::Halt(Halt { stopped_by, fault: Some(fault), rooms })
+    }
+
+    fn halt(&self, stopped_by: StoppedBy, seat: Seat) -> Halt {
+        Halt { stopped_by, fault: None, rooms: self.rooms(seat) }
+    }
+
+    pub fn look(&mut self) {
+        self.seen = self.job.station.observe(Duration::ZERO);
+    }
+
+    fn measure(&mut self, member: usize) {
+        self.look();
+        let Some(member) = self.members.get_mut(member) else { return };
+        let (root, pid) = (Root::real(), member.worker.pid());
+        if let (Ok(usage), Ok(rooms)) = (host_usage(&root, pid), host_rooms(&root, pid)) {
+            (member.usage, member.rooms) = (usage, rooms);
+        }
+    }
+
+    fn gpu(&self, target: &Target) -> Option<&GpuSample> {
+        self.seen.sample.gpu(target.gpu()?)
+    }
+
+    /// What the limits leave for a context in this seat.
+    fn rooms(&self, seat: Seat) -> Vec<Room> {
+        let root = Root::real();
+        let mut rooms = match self.members.get(seat.member) {
+            Some(member) => host_rooms(&root, member.worker.pid()).unwrap_or(member.rooms.clone()),
+            // A new worker inherits the collector's limits.
+            None => host_rooms(&root, Pid::own()).unwrap_or_default(),
+        };
+        let memory = self.gpu(&self.plan.targets[seat.target]).and_then(|gpu| gpu.memory.ok());
+        rooms.extend(memory.map(crate::model::GpuMemory::room));
+        rooms
+    }
+
+    pub fn pids(&self) -> Vec<Pid> {
+        self.members.iter().map(|member| member.worker.pid()).collect()
+    }
+
+    /// What /proc says that the workers hold, counted as for any other process.
+    pub fn counted(&self) -> Reading<ContextCount> {
+        let Observation { inventory, sample } = &*self.seen;
+        let count =
+            |pid| sample.census(sample.process(pid).ok_or(Absent::Failed)?, inventory).total;
+        self.pids().into_iter().map(count).sum()
+    }
+
+    fn usage(&self) -> Usage {
+        let pids = self.pids();
+        let clients = self.seen.sample.gpus.iter().flat_map(GpuSample::listed);
+        let ours: Vec<_> = clients.filter(|client| pids.contains(&client.pid)).collect();
+        let gpu_memory: Reading<Bytes> = ours.iter().map(|client| client.memory).sum();
+        // Workers that hold contexts and are not listed have pids that the driver spells otherwise.
+        let known = self.plan.targets.iter().all(|target| self.gpu(target).is_some())
+            && ours.is_empty() == self.seats.is_empty();
+        let on_host = self.members.iter().map(|member| member.usage);
+        Usage {
+            gpu_memory: gpu_memory.ok().filter(|_| known),
+            ..on_host.fold(Usage::default(), |sum, usage| sum.zip(&usage, u64::saturating_add))
+        }
+    }
+}

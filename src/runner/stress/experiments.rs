@@ -1,0 +1,97 @@
+//! Experiments that tell whether a ceiling is per process, per GPU or per visible GPU.
+
+use std::time::Duration;
+
+use super::crew::Crew;
+use super::{Halt, Plan, leaks};
+use crate::model::{
+    CeilingScope, Experiments, GpuId, GpuState, Limit, Place, StoppedBy, StressSpec, Target, Text,
+    counted,
+};
+use crate::runner::{Job, worker};
+
+/// Runs a fresh worker up to `max` contexts on one target, and frees them again.
+fn attempt(job: &Job, plan: &Plan, target: Target, max: u32) -> Option<(u32, StoppedBy)> {
+    let spec = StressSpec { max, processes: 1, kill: true, ..plan.spec.clone() };
+    let plan = Plan { spec, targets: vec![target], visible: plan.visible.clone() };
+    let before = job.station.observe(Duration::ZERO);
+    let mut crew = Crew::new(job, &plan);
+    let (halt, held) = (crew.climb(&mut drop), crew.held());
+    leaks::release_and_check(crew, &before.sample);
+    let Halt { stopped_by, .. } = halt.ok()?;
+    // Being held back by the reserve or the user shows nothing.
+    (stopped_by == StoppedBy::Max || stopped_by.is_ceiling()).then_some((held, stopped_by))
+}
+
+fn visible_gpus(plan: &Plan) -> Vec<GpuId> {
+    plan.visible.clone().unwrap_or_else(|| worker::cuda_devices().unwrap_or_default())
+}
+
+/// While the run still holds its contexts: can another process make one?
+pub fn beside(crew: &Crew, stopped_by: StoppedBy) -> Experiments {
+    let (job, plan, full) = (crew.job, crew.plan, crew.next_target());
+    let mut notes: Vec<Text> = Vec::new();
+    let mut newcomer_succeeds = |target: &Target| {
+        let succeeded = attempt(job, plan, target.clone(), 1).map(|(held, _)| held == 1);
+        let outcome = match succeeded {
+            Some(true) => "could still make a context",
+            Some(false) => "could not make a context",
+            None => "was stopped before it could try",
+        };
+        notes.push(format!("At the ceiling, a new process {outcome} on {}.", target.label).into());
+        succeeded
+    };
+    let is_node_wide = stopped_by.limit().is_some_and(|limit| limit != Limit::GpuMemory);
+    let scope = newcomer_succeeds(full).and_then(|succeeded| match (succeeded, is_node_wide) {
+        (true, _) => Some(CeilingScope::PerProcess),
+        (false, true) => Some(CeilingScope::PerNode),
+        (false, false) => match idle_neighbour(job, plan, full) {
+            Some(other) if !newcomer_succeeds(&other)? => Some(CeilingScope::PerNode),
+            _ => Some(CeilingScope::PerGpu),
+        },
+    });
+    job.station.claim(job.id, crew.pids());
+    Experiments { scope, notes }
+}
+
+/// Consent was given for the run's own GPUs, so any other must be one that nobody uses.
+fn idle_neighbour(job: &Job, plan: &Plan, full: &Target) -> Option<Target> {
+    let seen = job.station.observe(Duration::ZERO);
+    let is_idle = |id: &GpuId| {
+        let gpu = seen.sample.gpu(id).filter(|gpu| gpu.state == GpuState::Ok);
+        gpu.is_some_and(|gpu| gpu.clients.as_ref().is_ok_and(Vec::is_empty))
+    };
+    let own = full.gpu()?;
+    let id = visible_gpus(plan).into_iter().find(|id| id != own && is_idle(id))?;
+    let label = seen.inventory.gpu_label(&id).into();
+    Some(Target { place: Place::Gpu(id), label, ..full.clone() })
+}
+
+/// Once the run has let go: does hiding the GPUs that it did not use lower the ceiling?
+pub fn with_one_gpu_visible(
+    job: &Job,
+    plan: &Plan,
+    target: Target,
+    ceiling: u32,
+    experiments: &mut Experiments,
+) {
+    let Some(gpu) = target.gpu().cloned() else { return };
+    let visible = visible_gpus(plan).len();
+    let note = if visible < 2 {
+        "One GPU is visible, so a ceiling per visible GPU would look the same.".to_owned()
+    } else if plan.targets.len() > 1 || plan.spec.processes > 1 {
+        "To test for a ceiling per visible GPU, use one device and one process.".to_owned()
+    } else {
+        let alone = Plan { visible: Some(vec![gpu]), ..plan.clone() };
+        let Some((held, stopped_by)) = attempt(job, &alone, target, ceiling) else { return };
+        // With two or more GPUs such a ceiling at least halves; a little less is only noise.
+        if stopped_by.is_ceiling() && 4 * held <= 3 * ceiling {
+            experiments.scope = Some(CeilingScope::PerVisibleGpu);
+        }
+        format!(
+            "With 1 GPU visible in place of {visible}, a run made {}.",
+            counted(held, "context")
+        )
+    };
+    experiments.notes.push(note.into());
+}

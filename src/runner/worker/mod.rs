@@ -1,0 +1,65 @@
+//! Workers: child processes for whatever may hang, fault or exhaust a limit.
+
+mod handle;
+mod serve;
+
+use serde::{Deserialize, Serialize};
+
+use super::RunError;
+use super::watchdog::Milestone;
+use crate::model::{Bytes, GpuId, LaunchSpec, OpenClDevice, Target, Text, Trial};
+pub(super) use handle::{Heard, Worker};
+pub use serve::serve;
+
+/// The hidden subcommand.
+pub const ROLE: &str = "worker";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    ListCuda,
+    ListOpenCl,
+    Prepare(Box<LaunchSpec>, Target),
+    RunTrial,
+    /// Raises the flag of the trial in hand.
+    Abort,
+    CreateContext(Target, Bytes),
+    DestroyOldestContext,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Cuda(Vec<GpuId>),
+    OpenCl(Vec<OpenClDevice>),
+    Milestone(Milestone),
+    /// With a summary of the buffers.
+    Trial(Trial, Vec<Text>),
+    /// How long the driver took over the context itself.
+    Created(std::time::Duration),
+    Done,
+    Error(RunError),
+}
+
+/// The GPUs in CUDA's order. Asking initialises CUDA, so a worker does it.
+pub fn cuda_devices() -> Result<Vec<GpuId>, Text> {
+    match enquire(&Order::ListCuda)? {
+        Reply::Cuda(gpus) => Ok(gpus),
+        other => unreachable!("{other:?} is no list of GPUs"),
+    }
+}
+
+pub fn opencl_devices() -> Result<Vec<OpenClDevice>, Text> {
+    match enquire(&Order::ListOpenCl)? {
+        Reply::OpenCl(devices) => Ok(devices),
+        other => unreachable!("{other:?} is no list of devices"),
+    }
+}
+
+fn enquire(order: &Order) -> Result<Reply, Text> {
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+    let asked = std::time::Instant::now();
+    let answer = Worker::start(None)
+        .map_err(RunError::from)
+        .and_then(|mut worker| worker.ask(order, &|| asked.elapsed() >= PATIENCE));
+    let reply = answer.map_err(|error| error.summary())?;
+    reply.ok_or_else(|| "the driver did not list its devices within 20 s".into())
+}

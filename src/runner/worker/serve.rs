@@ -1,0 +1,86 @@
+//! The inside of a worker. It has no thread of its own, so that stress measures the driver's.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{Order, Reply};
+use crate::feed::codec;
+use crate::model::{Bytes, Target};
+use crate::runner::backend::{self, Backend, cuda, opencl};
+use crate::runner::watchdog::Watchdog;
+use crate::runner::workload::{self, Prepared};
+use crate::runner::{RunError, offspring};
+
+/// OpenCL devices may refuse one buffer of over a quarter of their memory.
+const LARGEST_ALLOCATION: u64 = Bytes::mib(256).0;
+
+struct State {
+    parent: File,
+    prepared: Option<(Prepared, Option<std::time::Duration>)>,
+    contexts: VecDeque<Box<dyn Backend>>,
+}
+
+pub fn serve() -> io::Result<()> {
+    let parent = offspring::settle_in()?;
+    let mut state = State { parent, prepared: None, contexts: VecDeque::new() };
+    while let Some(order) = codec::read(&mut io::stdin().lock())? {
+        let reply = state.obey(order).unwrap_or_else(Reply::Error);
+        offspring::flush_c_output();
+        codec::write(&mut state.parent, &reply)?;
+    }
+    Ok(())
+}
+
+/// During a trial the parent sends nothing but `Abort`, so there is no need to read it yet.
+fn order_is_waiting() -> bool {
+    let at_once = Timespec::default();
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&at_once)) == Ok(1)
+}
+
+impl State {
+    fn obey(&mut self, order: Order) -> Result<Reply, RunError> {
+        match order {
+            Order::ListCuda => return cuda::devices().map(Reply::Cuda),
+            Order::ListOpenCl => return opencl::devices().map(Reply::OpenCl),
+            Order::RunTrial => return self.run_trial(),
+            Order::CreateContext(target, memory) => return self.create_context(&target, memory),
+            Order::Prepare(spec, target) => {
+                let deadline = spec.deadline().filter(|_| spec.kernel.honours_abort_flag());
+                self.prepared = Some((workload::prepare(&spec, &target)?, deadline));
+            }
+            Order::DestroyOldestContext => drop(self.contexts.pop_front()),
+            Order::Abort => {}
+        }
+        Ok(Reply::Done)
+    }
+
+    fn run_trial(&mut self) -> Result<Reply, RunError> {
+        let (Prepared { backend, workload }, deadline) =
+            self.prepared.as_mut().expect("the parent prepares a trial before it runs one");
+        let mut watchdog = Watchdog {
+            deadline: *deadline,
+            is_aborted: &order_is_waiting,
+            on_milestone: &mut |milestone| {
+                codec::write(&mut self.parent, &Reply::Milestone(milestone)).ok();
+            },
+        };
+        let trial = watchdog.trial(&mut **backend, &mut **workload)?;
+        Ok(Reply::Trial(trial, workload.summary()))
+    }
+
+    fn create_context(&mut self, target: &Target, memory: Bytes) -> Result<Reply, RunError> {
+        let started = Instant::now();
+        let mut context = backend::open(target)?;
+        let creation = started.elapsed();
+        workload::prove(&mut *context)?;
+        for offset in (0..memory.0).step_by(LARGEST_ALLOCATION as usize) {
+            context.allocate((memory.0 - offset).min(LARGEST_ALLOCATION) as usize)?;
+        }
+        self.contexts.push_back(context);
+        Ok(Reply::Created(creation))
+    }
+}
