@@ -5,6 +5,9 @@
 
 pub mod actions;
 pub mod feed;
+pub mod findings;
+pub mod history;
 pub mod model;
 pub mod runner;
+pub mod session;
 pub mod sources;

@@ -2,18 +2,30 @@
 
 use super::target::{Devices, Finder};
 use crate::model::{
-    Action, Argument, BuiltIn, ComputeMode, Driver, GpuSample, GpuState, HIGHEST_CAP, Kernel,
-    Language, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS, Outcome, Repeat, Selector,
-    StressSpec, Target, Text, UserKernel, counted, joined, nominal,
+    Action, Argument, BuiltIn, ComputeMode, Driver, GpuSample, GpuState, HIGHEST_CAP, Happening,
+    JobId, Kernel, Language, LaunchNews, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS,
+    Outcome, Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted, joined,
+    nominal,
 };
 use crate::runner::Observation;
 use crate::runner::stress::Plan;
 
 const MOST_NAMED: usize = 3;
 
+#[derive(Clone)]
 pub enum Approved {
     Launch(LaunchSpec, Target),
     Stress(Plan),
+}
+
+impl Approved {
+    /// The event with which it begins.
+    pub fn announcement(&self, id: JobId) -> Happening {
+        match self.clone() {
+            Self::Launch(spec, target) => Happening::Launch(id, LaunchNews::Began(spec, target)),
+            Self::Stress(plan) => Happening::Stress(id, StressNews::Began(plan.spec, plan.targets)),
+        }
+    }
 }
 
 /// Reviews a launch or a stress run. The error is the outcome to answer with.

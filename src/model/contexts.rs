@@ -69,12 +69,11 @@ impl std::iter::Sum for ContextCount {
 
 impl fmt::Display for ContextCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mark = match self.accuracy {
-            Accuracy::Exact => "",
-            Accuracy::LowerBound => "≥",
-            Accuracy::Estimate => "~",
-        };
-        write!(f, "{mark}{}", self.count)
+        match self.accuracy {
+            Accuracy::Exact => write!(f, "{}", self.count),
+            Accuracy::LowerBound => write!(f, "{}+", self.count),
+            Accuracy::Estimate => write!(f, "~{}", self.count),
+        }
     }
 }
 

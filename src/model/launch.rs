@@ -7,12 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Api, Argument, Bytes, Expectation, Extent, GpuId, GpuSample, JobId, Pid, Reading,
-    LaunchNews, Selector, Target, Text, Throttle, Timestamp,
+    Absent, Api, Argument, Bytes, Expectation, Extent, GpuId, GpuSample, JobId, LaunchNews, Pid,
+    Reading, Selector, Target, Text, Throttle, Timestamp,
 };
 
 /// Every trial is kept for the percentiles, so their number is bounded.
 pub const MOST_TRIALS: u32 = 100_000;
+pub const FAULT_WARNING: &str = "Warning: `fault` logs an Xid, on which some sites drain a node.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel, OpenClDevice,
-    Pid, ProcessSample, Reading, Text, Timestamp, census,
+    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel,
+    OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, census,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

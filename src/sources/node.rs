@@ -4,7 +4,7 @@ use super::nvml::Gpus;
 use super::processes::{Interest, Processes};
 use super::root::Root;
 use super::{clock, host};
-use crate::model::{Happening, HostSample, Inventory, Sample};
+use crate::model::{CpuSet, Happening, HostSample, Inventory, ProcessSample, Sample};
 
 pub struct Node {
     root: Root,
@@ -33,7 +33,19 @@ impl Node {
         inventory.gpus = self.gpus.infos();
         let at = clock::now();
         let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
-        let processes = self.processes.sample(&gpus, interest, at);
+        let mut processes = self.processes.sample(&gpus, interest, at);
+        drop_offline_cpus(&mut processes, &host.cpus.iter().map(|times| times.cpu).collect());
         (Sample { at, host, gpus, processes, peer_kernels: Vec::new() }, happenings)
+    }
+}
+
+/// An affinity mask may name CPUs that are offline, or that only could be plugged in.
+fn drop_offline_cpus(processes: &mut [ProcessSample], online: &CpuSet) {
+    for process in processes.iter_mut().filter(|_| online.count() > 0) {
+        let main = process.status.iter_mut().map(|status| &mut status.allowed_cpus);
+        let threads = process.threads.iter_mut().flatten().map(|thread| &mut thread.allowed_cpus);
+        for allowed in main.chain(threads) {
+            *allowed = allowed.intersection(online);
+        }
     }
 }

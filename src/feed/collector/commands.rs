@@ -1,0 +1,87 @@
+//! Carries out commands, and gives each exactly one outcome.
+
+use std::time::Duration;
+
+use super::{Collector, peers};
+use crate::actions::{self, Approved, Devices, signal};
+use crate::model::{
+    Action, BuiltIn, FAULT_WARNING, Command, GpuId, Happening, LaunchNews, OpenClDevice, Outcome, Pid, StressNews, Text,
+};
+use crate::runner::{Job, Station, launch, stress, worker};
+
+struct AskWorkers;
+
+impl Devices for AskWorkers {
+    fn cuda(&self) -> Result<Vec<GpuId>, Text> {
+        worker::cuda_devices()
+    }
+
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {
+        worker::opencl_devices()
+    }
+
+    fn are_restricted(&self) -> bool {
+        std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()
+    }
+}
+
+/// Never waits, so that an abort is not held up by the command before it.
+pub fn dispatch(collector: &'static Collector, command: Command) {
+    let Command { id, action, confirmed } = command;
+    let answer = move |outcome| collector.announce(Happening::Outcome(id, outcome));
+    let ask = |question: String| answer(Outcome::NeedsConsent(vec![question.into()]));
+    let in_background = |work: Box<dyn FnOnce() + Send>| {
+        if let Err(error) = collector.spawn("job", work) {
+            answer(Outcome::refused(format!("Could not start a thread: {error}.")));
+        }
+    };
+    match action {
+        Action::Abort(job) if job.collector == Pid::own() => answer(collector.jobs.abort(job)),
+        Action::Abort(job) if confirmed => {
+            in_background(Box::new(move || answer(peers::abort(job))))
+        }
+        Action::Abort(job) => ask(format!("Kernel {job} was launched by another gpudog.")),
+        Action::Signal { process, signal } if confirmed => answer(signal::send(process, signal)),
+        Action::Signal { process, signal } => ask(format!("{signal} goes to pid {}.", process.pid)),
+        work => in_background(Box::new(move || {
+            if let Err(outcome) = run_job(collector, work, confirmed, &answer) {
+                answer(outcome);
+            }
+        })),
+    }
+}
+
+/// The error is the outcome of a job that did not start.
+fn run_job(
+    collector: &'static Collector,
+    action: Action,
+    confirmed: bool,
+    answer: &dyn Fn(Outcome),
+) -> Result<(), Outcome> {
+    let seen = collector.observe(Duration::ZERO);
+    let approved = actions::review(action, confirmed, &seen, &AskWorkers)?;
+    drop(seen);
+    let (id, abort) = collector.jobs.admit()?;
+    let job = Job { id, station: collector, abort: &abort };
+    if matches!(approved, Approved::Launch(..)) {
+        peers::listen(collector);
+    }
+    answer(Outcome::Started(id));
+    collector.announce(approved.announcement(id));
+    let ending = match approved {
+        Approved::Launch(spec, target) => {
+            if spec.kernel.is(BuiltIn::Fault) && target.gpu().is_some() {
+                collector.announce(Happening::Notice(FAULT_WARNING.into()));
+            }
+            Happening::Launch(id, LaunchNews::Ended(launch::run(&job, &spec, &target)))
+        }
+        Approved::Stress(plan) => {
+            Happening::Stress(id, StressNews::Ended(stress::run(&job, &plan)))
+        }
+    };
+    collector.jobs.dismiss(id);
+    // So that the screen shows the memory freed as it shows the job ended.
+    collector.observe(Duration::ZERO);
+    collector.announce(ending);
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The queue of records for the front end, which may be slow or suspended.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use crate::feed::codec;
+use crate::model::{Event, Happening, Record, Sample, Timestamp};
+
+/// Past this, samples are dropped and show as a gap. Events never are.
+const MOST_WAITING_SAMPLES: usize = 16;
+
+pub struct Outbox {
+    queue: Sender<Record>,
+    waiting_samples: AtomicUsize,
+}
+
+impl Outbox {
+    pub fn new() -> (Self, Receiver<Record>) {
+        let (queue, unsent) = channel();
+        (Self { queue, waiting_samples: AtomicUsize::new(0) }, unsent)
+    }
+
+    pub fn post(&self, record: Record) {
+        self.queue.send(record).ok();
+    }
+
+    pub fn post_event(&self, at: Timestamp, what: Happening) {
+        self.post(Record::Event(Event { at, what }));
+    }
+
+    pub fn post_sample(&self, sample: &Sample) {
+        if self.waiting_samples.load(Ordering::Relaxed) < MOST_WAITING_SAMPLES {
+            self.waiting_samples.fetch_add(1, Ordering::Relaxed);
+            self.post(Record::Sample(sample.clone()));
+        }
+    }
+
+    /// Returns when the front end has gone.
+    pub fn deliver(&self, unsent: &Receiver<Record>, output: &mut impl Write) -> io::Result<()> {
+        for record in unsent {
+            codec::write(output, &record)?;
+            if matches!(record, Record::Sample(_)) {
+                self.waiting_samples.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+        Ok(())
+    }
+}

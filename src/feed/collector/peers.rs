@@ -1,0 +1,163 @@
+//! How the gpudogs of one node see and abort each other's kernels.
+//!
+//! A collector that has launched one listens on a socket named by its pid. It answers only its own
+//! user and root, and what comes back is treated as a stranger's.
+
+use std::fs::{self, Permissions};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Once;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Collector;
+use crate::feed::codec;
+use crate::model::{Happening, JobId, LiveKernel, Outcome, Pid, Timestamp};
+use crate::runner::Station;
+use crate::sources::{Errands, clock};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_MESSAGE: u64 = 64 << 10;
+const MOST_PEERS: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Question {
+    Kernels,
+    Abort(JobId),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kernels {
+    /// On the peer's clock.
+    now: Timestamp,
+    kernels: Vec<LiveKernel>,
+}
+
+/// One folder for all users, so that root finds everyone's. A job's own /tmp would hide it.
+fn folder() -> PathBuf {
+    std::env::var_os("GPUDOG_RUNTIME_DIR").map_or("/dev/shm".into(), PathBuf::from)
+}
+
+fn socket(collector: Pid) -> PathBuf {
+    folder().join(format!("gpudog-{collector}.sock"))
+}
+
+fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let message = codec::read(&mut BufReader::new(stream.take(LONGEST_MESSAGE)))?;
+    message.ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+static LISTENING: Once = Once::new();
+
+pub fn listen(collector: &'static Collector) {
+    LISTENING.call_once(|| {
+        let path = socket(Pid::own());
+        fs::remove_file(&path).ok();
+        let started = UnixListener::bind(&path).and_then(|listener| {
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            collector.spawn("peers", move || {
+                for stream in listener.incoming().map_while(Result::ok) {
+                    answer(collector, &stream).ok();
+                }
+            })
+        });
+        if let Err(error) = started {
+            let notice = format!(
+                "`gpudog abort` can't reach this kernel: {}: {error}. Set GPUDOG_RUNTIME_DIR to a \
+                 folder that you can write.",
+                path.display()
+            );
+            collector.announce(Happening::Notice(notice.into()));
+        }
+    });
+}
+
+pub fn withdraw() {
+    if LISTENING.is_completed() {
+        fs::remove_file(socket(Pid::own())).ok();
+    }
+}
+
+fn answer(collector: &Collector, mut stream: &UnixStream) -> io::Result<()> {
+    let asker = rustix::net::sockopt::socket_peercred(stream)?.uid;
+    if !asker.is_root() && asker != rustix::process::geteuid() {
+        return Ok(());
+    }
+    match receive(stream)? {
+        Question::Abort(job) => codec::write(&mut stream, &collector.jobs.abort(job)),
+        Question::Kernels => {
+            let kernels = Kernels { now: clock::now(), kernels: collector.jobs.kernels() };
+            codec::write(&mut stream, &kernels)
+        }
+    }
+}
+
+fn ask<T: DeserializeOwned>(peer: Pid, question: &Question) -> io::Result<T> {
+    let path = socket(peer);
+    // Anyone can plant a link there, to make root talk to some other service.
+    if !fs::symlink_metadata(&path)?.file_type().is_socket() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let mut stream = UnixStream::connect(&path).inspect_err(|error| {
+        let pid = i32::try_from(peer.0).ok().and_then(rustix::process::Pid::from_raw);
+        let is_gone = pid.map(rustix::process::test_kill_process) == Some(Err(Errno::SRCH));
+        if is_gone && error.kind() == io::ErrorKind::ConnectionRefused {
+            // Left by a collector that was killed.
+            fs::remove_file(&path).ok();
+        }
+    })?;
+    codec::write(&mut stream, question)?;
+    receive(&stream)
+}
+
+pub fn abort(job: JobId) -> Outcome {
+    let error = match ask(job.collector, &Question::Abort(job)) {
+        Ok(outcome @ (Outcome::Done(_) | Outcome::Refused(_))) => return outcome,
+        Ok(_) => io::ErrorKind::InvalidData.into(),
+        Err(error) => error,
+    };
+    Outcome::refused(match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+            format!("Kernel {job} is not running. `gpudog snapshot` lists those that are.")
+        }
+        io::ErrorKind::PermissionDenied => {
+            format!("Kernel {job} is another user's. Abort it as that user or as root.")
+        }
+        _ => format!("The gpudog that runs {job} does not answer: {error}."),
+    })
+}
+
+#[derive(Default)]
+pub struct Peers(Errands<Pid, io::Result<Kernels>>);
+
+impl Peers {
+    pub fn kernels(&mut self) -> Vec<LiveKernel> {
+        let names = fs::read_dir(folder()).into_iter().flatten().flatten();
+        let pids = names.filter_map(|entry| {
+            let name = entry.file_name();
+            name.to_str()?.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)
+        });
+        for peer in pids.filter(|&peer| peer != Pid::own()).take(MOST_PEERS) {
+            self.0.start(peer, move || ask(peer, &Question::Kernels));
+        }
+        let mut all = Vec::new();
+        for (peer, answer) in self.0.gather() {
+            let Ok(Kernels { now, kernels }) = answer else { continue };
+            let own = kernels.into_iter().filter(|kernel| kernel.id.collector == peer);
+            all.extend(own.map(|kernel| LiveKernel {
+                running_since: kernel.elapsed(now).map(|elapsed| clock::now() - elapsed),
+                ..kernel
+            }));
+        }
+        all.sort_by_key(|kernel| kernel.id);
+        all
+    }
+}

@@ -1,0 +1,121 @@
+//! Samples the node at each interval, and whenever a job wants a fresh look.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::peers::Peers;
+use super::{Collector, lock};
+use crate::feed::Settings;
+use crate::model::{Driver, Inventory, OpenClDevice, Pid, Record, Text, ThreadFocus};
+use crate::runner::Observation;
+use crate::sources::{Interest, Node, Root};
+
+/// The gap between the first samples, which give the first rates.
+const MOMENT: Duration = Duration::from_millis(200);
+/// So that a held key can't make it sample without pause.
+const SHORTEST_GAP: Duration = Duration::from_millis(50);
+
+pub struct Sampler {
+    interval: Duration,
+    named: Vec<Pid>,
+    focus: Mutex<ThreadFocus>,
+    is_searching: AtomicBool,
+    opencl: OnceLock<Result<Vec<OpenClDevice>, Text>>,
+    thread: OnceLock<Thread>,
+    state: Mutex<State>,
+}
+
+struct State {
+    node: Node,
+    peers: Peers,
+    inventory: Inventory,
+    latest: Option<(Instant, Arc<Observation>)>,
+}
+
+impl Sampler {
+    pub fn new(settings: &Settings) -> Self {
+        let mut inventory = settings.blank_inventory();
+        let node = Node::open(Root::configured(), &mut inventory);
+        Self {
+            interval: settings.interval,
+            named: settings.pids.clone(),
+            focus: Mutex::new(settings.threads),
+            is_searching: AtomicBool::new(false),
+            opencl: OnceLock::new(),
+            thread: OnceLock::new(),
+            state: Mutex::new(State { node, peers: Peers::default(), inventory, latest: None }),
+        }
+    }
+
+    pub fn run(&self, collector: &'static Collector) {
+        self.thread.get_or_init(thread::current);
+        let mut due = Instant::now();
+        let mut was_settled = false;
+        loop {
+            let seen = self.observe(collector, Duration::ZERO);
+            let Observation { inventory, sample } = &*seen;
+            let driver_answered =
+                !matches!(inventory.driver, Driver::Starting | Driver::Unresponsive);
+            if driver_answered && inventory.gpus.is_empty() {
+                collector.find_devices();
+            }
+            let now = Instant::now();
+            while due <= now {
+                due += self.interval;
+            }
+            let pause = if was_settled { due - now } else { MOMENT.min(due - now) };
+            was_settled = sample.is_settled(inventory);
+            drop(seen);
+            thread::park_timeout(pause);
+            thread::sleep(SHORTEST_GAP.min(pause).saturating_sub(now.elapsed()));
+        }
+    }
+
+    fn wake(&self) {
+        self.thread.get().inspect(|thread| thread.unpark());
+    }
+
+    pub fn show_threads(&self, focus: ThreadFocus) {
+        *lock(&self.focus) = focus;
+        if focus != ThreadFocus::None {
+            self.wake();
+        }
+    }
+
+    /// True for the first caller only.
+    pub fn begin_opencl_search(&self) -> bool {
+        !self.is_searching.swap(true, Ordering::Relaxed)
+    }
+
+    pub fn found_opencl(&self, devices: Result<Vec<OpenClDevice>, Text>) {
+        self.opencl.get_or_init(|| devices);
+        self.wake();
+    }
+
+    /// Every new sample is also sent to the front end.
+    pub fn observe(&self, collector: &Collector, max_age: Duration) -> Arc<Observation> {
+        let state = &mut *lock(&self.state);
+        if let Some((_, latest)) = state.latest.as_ref().filter(|(at, _)| at.elapsed() < max_age) {
+            return Arc::clone(latest);
+        }
+        let threads = *lock(&self.focus);
+        let interest =
+            Interest { named: self.named.clone(), ours: collector.jobs.holders(), threads };
+        let (mut sample, happenings) = state.node.sample(&interest, &mut state.inventory);
+        sample.peer_kernels = state.peers.kernels();
+        state.inventory.opencl = self.opencl.get().cloned();
+
+        if state.latest.as_ref().is_none_or(|(_, earlier)| earlier.inventory != state.inventory) {
+            collector.outbox.post(Record::Inventory(state.inventory.clone()));
+        }
+        for what in happenings {
+            collector.outbox.post_event(sample.at, what);
+        }
+        collector.outbox.post_sample(&sample);
+        let seen = Arc::new(Observation { inventory: state.inventory.clone(), sample });
+        state.latest = Some((Instant::now(), Arc::clone(&seen)));
+        seen
+    }
+}

@@ -1,0 +1,37 @@
+//! A process's count of contexts keeps climbing, and never falls.
+
+use std::time::Duration;
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::History;
+use crate::model::{Timestamp, age};
+
+pub const RULE: Rule =
+    Rule { name: "context-leak", severity: Severity::Warning, scope: Scope::Job, check };
+
+const RISES: usize = 5;
+/// A program that makes all its contexts as it starts is done sooner than this.
+const LASTING: Duration = Duration::from_secs(10);
+const ADVICE: &str = "Look for a cuCtxCreate or clCreateContext with no matching destroy or \
+    release. An OpenCL context also lives on while any of its queues, buffers or programs does.";
+
+fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let holders = super::holders(history)?;
+    if history.span.is_none_or(|(first, latest)| latest.since(first) < LASTING) {
+        return Err("it needs 10 s of history");
+    }
+    let cases = holders.filter_map(|(process, on)| {
+        let (climb, (from, span)) = (&process.climb, process.climb.extent()?);
+        (climb.rises() >= RISES && span >= LASTING && climb.goes_on(now)).then(|| {
+            let message = format!(
+                "{} has gone from {from} to {} contexts on GPU {} in {}, and freed none.",
+                process.sample.label(),
+                on.contexts,
+                on.index,
+                age(span),
+            );
+            Case::on_process(on, message, ADVICE)
+        })
+    });
+    Ok(cases.collect())
+}

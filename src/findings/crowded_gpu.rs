@@ -1,0 +1,33 @@
+//! A process piles its contexts on one GPU while another that it can see is idle.
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::{Gpu, History};
+use crate::model::{Timestamp, visible_gpus};
+
+pub const RULE: Rule =
+    Rule { name: "crowded-gpu", severity: Severity::Info, scope: Scope::Job, check };
+
+const MANY: u32 = 8;
+const ADVICE: &str = "Making a GPU visible does not spread work over it: the program must choose \
+    it. Or run one process for each GPU, each with its own CUDA_VISIBLE_DEVICES.";
+
+fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let crowding = super::holders(history)?.filter(|(_, on)| on.contexts.count >= MANY);
+    let cases = crowding.filter_map(|(process, on)| {
+        let list = process.sample.inspection().ok()?.visible_devices.as_ref().ok()?;
+        let allowed = list.as_ref().map(|list| visible_gpus(list, &history.inventory.gpus));
+        let can_see = |gpu: &&Gpu| allowed.as_ref().is_none_or(|gpus| gpus.contains(&&gpu.info));
+        let idle = history.gpus.iter().filter(|gpu| gpu.is_idle()).filter(can_see);
+        let idle = idle.min_by_key(|gpu| gpu.has_display())?;
+        let message = format!(
+            "{} has {} contexts on GPU {}, while {}, which it can see, is idle.",
+            process.sample.label(),
+            on.contexts,
+            on.index,
+            idle.label(),
+        );
+        let gpus = vec![on.gpu.clone(), idle.info.id.clone()];
+        Some(Case { gpus, ..Case::on_process(on, message, ADVICE) })
+    });
+    Ok(cases.collect())
+}

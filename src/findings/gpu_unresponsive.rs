@@ -1,0 +1,29 @@
+//! A call to the driver has not returned.
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::{Gpu, History};
+use crate::model::{Driver, GpuState, Timestamp, age};
+
+pub const RULE: Rule =
+    Rule { name: "gpu-unresponsive", severity: Severity::Critical, scope: Scope::Node, check };
+
+const ADVICE: &str = "Look for NVRM lines in `dmesg`. If it does not come back, end its processes \
+    and reset it, or reboot the node.";
+
+fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let driver = &history.inventory.driver;
+    if let (Driver::Unresponsive, Some((message, advice))) = (driver, driver.trouble()) {
+        return Ok(vec![Case {
+            message,
+            advice: advice.into(),
+            gpus: Vec::new(),
+            pids: Vec::new(),
+        }]);
+    }
+    let silent = super::gpus(history)?.filter(|gpu| gpu.sample.state == GpuState::Unresponsive);
+    let case = |gpu: &Gpu| {
+        let silence = age(now.since(gpu.sample.read_at));
+        Case::on_gpu(gpu, format!("{} has not answered for {silence}.", gpu.label()), ADVICE)
+    };
+    Ok(silent.map(case).collect())
+}

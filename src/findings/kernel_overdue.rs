@@ -1,0 +1,20 @@
+//! A kernel is still running after its timeout.
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::History;
+use crate::model::{LiveKernel, Timestamp, Urgency, nominal};
+
+pub const RULE: Rule =
+    Rule { name: "kernel-overdue", severity: Severity::Warning, scope: Scope::Job, check };
+
+#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
+fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let overdue = history.live_kernels().filter(|kernel| kernel.urgency(now) == Urgency::Overdue);
+    let case = |LiveKernel { id, pid, name, gpu, device, timeout, .. }: &LiveKernel| Case {
+        message: format!("{name} on {device} has run past its timeout of {}.", nominal(*timeout)),
+        advice: format!("Press a in the dashboard, or run `gpudog abort {id}`."),
+        gpus: gpu.iter().cloned().collect(),
+        pids: vec![*pid],
+    };
+    Ok(overdue.map(case).collect())
+}

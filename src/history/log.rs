@@ -1,0 +1,164 @@
+//! The timeline: what happened, in words.
+
+use std::collections::VecDeque;
+
+use super::{Jobs, Launch, Process};
+use crate::model::{
+    Driver, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Outcome, Repeat,
+    StressNews, Text, Timestamp, TrialStatus, counted, joined, measured,
+};
+
+const MOST_ENTRIES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Good,
+    Warning,
+    Bad,
+}
+
+impl From<TrialStatus> for Tone {
+    fn from(status: TrialStatus) -> Self {
+        match status {
+            TrialStatus::Completed => Self::Good,
+            TrialStatus::TimedOut | TrialStatus::Aborted => Self::Warning,
+            TrialStatus::Failed => Self::Bad,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    /// Counts up, so that an entry keeps its identity as older ones are dropped.
+    pub number: u64,
+    pub at: Timestamp,
+    pub tone: Tone,
+    pub text: Text,
+}
+
+/// Oldest first.
+#[derive(Clone, Default)]
+pub struct Log(pub VecDeque<Entry>);
+
+impl Log {
+    fn add(&mut self, at: Timestamp, tone: Tone, text: impl Into<Text>) {
+        let number = self.0.back().map_or(0, |last| last.number + 1);
+        if self.0.len() == MOST_ENTRIES {
+            self.0.pop_front();
+        }
+        self.0.push_back(Entry { number, at, tone, text: text.into() });
+    }
+
+    pub(super) fn driver_changed(
+        &mut self,
+        old: &Inventory,
+        new: &Inventory,
+        at: Option<Timestamp>,
+    ) {
+        let Some(at) = at.filter(|_| old.driver != new.driver) else { return };
+        match (old.driver.trouble(), new.driver.trouble()) {
+            (_, Some((problem, _))) => self.add(at, Tone::Bad, problem),
+            (Some(_), None) if new.driver != Driver::Starting => {
+                self.add(at, Tone::Good, "The NVIDIA driver works now.");
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn process_came(&mut self, process: &Process, at: Timestamp) {
+        self.process_moved(process, "appeared on", at);
+    }
+
+    pub(super) fn process_went(&mut self, process: &Process, at: Timestamp) {
+        self.process_moved(process, "left", at);
+    }
+
+    fn process_moved(&mut self, process: &Process, verb: &str, at: Timestamp) {
+        // Our own come and go with their jobs, which have entries.
+        if !process.sample.ours && !process.gpus.is_empty() {
+            let gpus = joined(process.gpus.iter().map(|presence| presence.index), ", ");
+            self.add(at, Tone::Plain, format!("{} {verb} GPU {gpus}.", process.sample.label()));
+        }
+    }
+
+    pub(super) fn gpu_changed(
+        &mut self,
+        info: &GpuInfo,
+        old: Option<&GpuSample>,
+        new: &GpuSample,
+        at: Timestamp,
+    ) {
+        let (tone, change) = match (old.map_or(GpuState::Ok, |old| old.state), new.state) {
+            (old, new) if old == new => return,
+            (_, GpuState::Ok) => (Tone::Good, "answers again"),
+            (_, GpuState::Lost) => (Tone::Bad, "is lost"),
+            (_, GpuState::Unresponsive) => (Tone::Bad, "stopped answering"),
+        };
+        self.add(at, tone, format!("GPU {} {change}.", info.index));
+    }
+
+    /// After `jobs` has followed it.
+    pub(super) fn happened(
+        &mut self,
+        what: &Happening,
+        jobs: &Jobs,
+        inventory: &Inventory,
+        at: Timestamp,
+    ) {
+        let (tone, text) = match what {
+            Happening::Outcome(_, Outcome::Done(text)) => (Tone::Plain, text.to_string()),
+            Happening::Outcome(_, Outcome::Refused(text)) | Happening::Notice(text) => {
+                (Tone::Warning, text.to_string())
+            }
+            Happening::Xid { gpu, code } => {
+                (Tone::Bad, format!("{} logged Xid {code}.", inventory.gpu_label(gpu)))
+            }
+            Happening::Launch(id, LaunchNews::Began(spec, target)) => {
+                (Tone::Plain, format!("Launched {} on {target}, as {id}.", spec.kernel.name()))
+            }
+            Happening::Launch(id, LaunchNews::Ended(_)) => {
+                let Some(launch) = jobs.launch(*id) else { return };
+                let (tone, outcome) = launch.outcome();
+                (tone, format!("{} on {}: {outcome}", launch.kernel.name, launch.kernel.device))
+            }
+            Happening::Stress(id, StressNews::Began(_, targets)) => {
+                (Tone::Plain, format!("Began stress on {}, as {id}.", joined(targets, ", ")))
+            }
+            Happening::Stress(id, StressNews::Ended(Ok(result))) => {
+                let tone = if result.stopped_by.is_ceiling() { Tone::Bad } else { Tone::Good };
+                let (made, cause) = (counted(result.contexts, "context"), result.stopped_by.name());
+                (tone, format!("Stress {id} made {made}, and was stopped by: {cause}."))
+            }
+            Happening::Stress(id, StressNews::Ended(Err(reason))) => {
+                (Tone::Bad, format!("Stress {id} could not run: {reason}"))
+            }
+            _ => return,
+        };
+        self.add(at, tone, text);
+    }
+}
+
+impl Launch {
+    /// How it ended, in a few words: "aborted at 2.41 s", "45 completed, 15 failed".
+    pub fn outcome(&self) -> (Tone, String) {
+        if let Some(reason) = self.impossible() {
+            return (Tone::Bad, format!("could not run: {}", joined(reason.first(), "")));
+        }
+        let text = match (&self.trials[..], self.spec.repeat) {
+            ([], _) => "aborted before it ran".to_owned(),
+            ([trial], Repeat::Times(1)) => {
+                let link = if trial.status == TrialStatus::Completed { "in" } else { "at" };
+                format!("{} {link} {}", trial.status.words(), measured(trial.elapsed))
+            }
+            _ => self.tally(),
+        };
+        (self.status().into(), text)
+    }
+
+    pub fn tally(&self) -> String {
+        let counts = TrialStatus::ALL.map(|status| (self.count(status), status.words()));
+        let present = counts.iter().filter(|(count, _)| *count > 0);
+        joined(present.map(|(count, words)| format!("{count} {words}")), ", ")
+    }
+}

@@ -1,0 +1,161 @@
+//! What is known of a node, built up from its feed: bounded rings, and what is derived from them.
+
+mod gpu;
+mod host;
+mod jobs;
+mod log;
+mod process;
+mod series;
+pub mod statistics;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::model::{
+    Driver, Event, GpuId, Happening, Inventory, LiveKernel, Pid, Record, Sample, Timestamp,
+};
+pub use gpu::Gpu;
+pub use host::Host;
+pub use jobs::{Jobs, Launch, Stress};
+pub use log::{Entry, Log, Tone};
+pub use process::{Climb, Presence, Process, Thread};
+pub use series::Series;
+
+const MOST_XIDS: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub inventory: Inventory,
+    pub host: Host,
+    pub gpus: Vec<Gpu>,
+    pub processes: Vec<Process>,
+    pub jobs: Jobs,
+    pub peer_kernels: Vec<LiveKernel>,
+    pub xids: VecDeque<Xid>,
+    pub log: Log,
+    /// The times of the first sample and the latest.
+    pub span: Option<(Timestamp, Timestamp)>,
+    /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
+    pub is_settled: bool,
+    /// When the graphs' newest column began.
+    column_began: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Xid {
+    pub at: Timestamp,
+    pub gpu: GpuId,
+    pub code: u64,
+}
+
+/// When a sample was taken, relative to those before it.
+#[derive(Clone, Copy)]
+struct Tick {
+    at: Timestamp,
+    interval: Duration,
+    /// How far the graphs move on. 0 for a sample between intervals, over 1 after a gap.
+    columns: usize,
+}
+
+impl History {
+    pub fn ingest(&mut self, record: Record) {
+        match record {
+            Record::Inventory(inventory) => {
+                self.log.driver_changed(&self.inventory, &inventory, self.sampled_at());
+                self.inventory = inventory;
+            }
+            Record::Sample(sample) => self.ingest_sample(sample),
+            Record::Event(event) => self.ingest_event(event),
+        }
+    }
+
+    pub fn sampled_at(&self) -> Option<Timestamp> {
+        self.span.map(|(_, latest)| latest)
+    }
+
+    /// Whether waiting longer would add nothing to a one-off report.
+    pub fn is_complete(&self) -> bool {
+        let Inventory { gpus, opencl, driver, .. } = &self.inventory;
+        let devices_known = !gpus.is_empty() || opencl.is_some() || *driver == Driver::Unresponsive;
+        let has_rates =
+            self.span.is_some_and(|(first, latest)| latest.since(first) >= series::SHORTEST_BASE)
+                && self.processes.iter().all(Process::has_rates);
+        self.is_settled && devices_known && has_rates
+    }
+
+    pub fn gpu(&self, id: &GpuId) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.info.id == *id)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.iter().find(|process| process.pid() == pid)
+    }
+
+    /// This gpudog's, then the others'.
+    pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
+        let own = self.jobs.launches.iter().filter_map(Launch::live);
+        own.chain(&self.peer_kernels)
+    }
+
+    fn tick(&mut self, at: Timestamp) -> Tick {
+        let interval = self.inventory.interval.max(Duration::from_millis(1));
+        // A sample that comes a little early still opens the next column.
+        let columns = match self.span {
+            Some(_) => {
+                (at.since(self.column_began) + interval / 4).div_duration_f64(interval) as usize
+            }
+            None => usize::MAX,
+        };
+        match columns {
+            0 => {}
+            1 => self.column_began = self.column_began + interval,
+            _ => self.column_began = at,
+        }
+        self.span = Some((self.span.map_or(at, |(first, _)| first), at));
+        Tick { at, interval, columns }
+    }
+
+    fn ingest_sample(&mut self, mut sample: Sample) {
+        let was_settled = self.is_settled;
+        let tick = self.tick(sample.at);
+        self.is_settled = sample.is_settled(&self.inventory);
+        self.host.update(&sample.host, tick);
+
+        let mut earlier: BTreeMap<_, _> =
+            self.processes.drain(..).map(|process| (process.sample.id, process)).collect();
+        for reading in std::mem::take(&mut sample.processes) {
+            let before = earlier.remove(&reading.id);
+            let is_new = before.is_none();
+            let process = Process::after(before, reading, &sample, &self.inventory, tick);
+            if is_new && was_settled {
+                self.log.process_came(&process, tick.at);
+            }
+            self.processes.push(process);
+        }
+        for process in earlier.values().filter(|_| self.is_settled) {
+            self.log.process_went(process, tick.at);
+        }
+
+        let mut earlier = std::mem::take(&mut self.gpus);
+        for reading in sample.gpus {
+            let Some(info) = self.inventory.gpu(&reading.id) else { continue };
+            let before = earlier.iter().position(|gpu| gpu.info.id == reading.id);
+            let before = before.map(|index| earlier.swap_remove(index));
+            self.log.gpu_changed(info, before.as_ref().map(|gpu| &gpu.sample), &reading, tick.at);
+            let watchdog = self.inventory.display_watchdog;
+            self.gpus.push(Gpu::after(before, info, reading, &self.processes, watchdog, tick));
+        }
+        self.peer_kernels = sample.peer_kernels;
+    }
+
+    fn ingest_event(&mut self, Event { at, what }: Event) {
+        self.jobs.follow(&what, at);
+        self.log.happened(&what, &self.jobs, &self.inventory, at);
+        if let Happening::Xid { gpu, code } = what {
+            if self.xids.len() == MOST_XIDS {
+                self.xids.pop_front();
+            }
+            self.xids.push_back(Xid { at, gpu, code });
+        }
+    }
+}

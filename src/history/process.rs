@@ -1,0 +1,243 @@
+//! One process over time: its rates, its contexts, and how many more it can make.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::Tick;
+use super::series::{Rate, Series};
+use crate::model::{
+    Absent, Api, Bytes, Client, ContextCount, CpuSet, GpuId, GpuMemory, Headroom, Inventory, Pid,
+    ProcessSample, Reading, Room, Sample, Text, ThreadSample, Timestamp, Usage, median,
+};
+
+const MOST_RUNGS: usize = 64;
+/// With this many contexts on a GPU, a process's memory there is taken to be shared out among
+/// them. With fewer it may be one large pool, as JAX and inference servers take in advance.
+const ALIKE_FROM: u32 = 8;
+
+#[derive(Clone)]
+pub struct Process {
+    /// Without its threads, which are in `threads`.
+    pub sample: ProcessSample,
+    pub gpus: Vec<Presence>,
+    pub contexts: Reading<ContextCount>,
+    pub context_series: Series,
+    pub climb: Climb,
+    /// What each limit leaves it, and what its next context is expected to take.
+    pub limits: Reading<(Vec<Room>, Usage)>,
+    pub threads: Vec<Thread>,
+    pub threads_read_at: Option<Timestamp>,
+    cpu: Option<Rate>,
+}
+
+/// A process on one GPU.
+#[derive(Clone)]
+pub struct Presence {
+    pub gpu: GpuId,
+    pub index: u32,
+    pub client: Client,
+    pub contexts: ContextCount,
+}
+
+#[derive(Clone)]
+pub struct Thread {
+    pub pid: Pid,
+    pub process_name: Text,
+    pub sample: ThreadSample,
+    cpu: Rate,
+}
+
+impl Thread {
+    pub fn cpu_percent(&self) -> Reading<f64> {
+        self.cpu.percent.map(|percent| percent.min(100.0))
+    }
+}
+
+/// The rises of a process's count on its fullest GPU, since that count last fell. One context on
+/// each of eight GPUs is no climb.
+#[derive(Clone, Default)]
+pub struct Climb(VecDeque<Rung>);
+
+#[derive(Clone, Copy)]
+struct Rung {
+    at: Timestamp,
+    contexts: u32,
+    memory: Reading<Bytes>,
+}
+
+impl Climb {
+    fn record(&mut self, rung: Rung) {
+        match self.0.back().map(|last| rung.contexts.cmp(&last.contexts)) {
+            Some(std::cmp::Ordering::Equal) => return,
+            Some(std::cmp::Ordering::Less) => self.0.clear(),
+            _ if self.0.len() == MOST_RUNGS => drop(self.0.pop_front()),
+            _ => {}
+        }
+        self.0.push_back(rung);
+    }
+
+    pub fn rises(&self) -> usize {
+        self.0.len().saturating_sub(1)
+    }
+
+    /// The count before the first rise, and the time from that rise to the latest.
+    pub fn extent(&self) -> Option<(u32, Duration)> {
+        Some((self.0.front()?.contexts, self.0.back()?.at.since(self.0.get(1)?.at)))
+    }
+
+    /// Whether it has risen more than once, and the next rise is not long overdue.
+    pub fn goes_on(&self, now: Timestamp) -> bool {
+        let (Some((_, span)), Some(last), 2..) = (self.extent(), self.0.back(), self.rises())
+        else {
+            return false;
+        };
+        let usual_gap = span / (self.rises() - 1) as u32;
+        now.since(last.at) <= (3 * usual_gap).max(Duration::from_secs(30))
+    }
+
+    fn memory_per_context(&self) -> Option<Bytes> {
+        let steps = self.0.iter().zip(self.0.iter().skip(1)).filter_map(|(from, to)| {
+            Some((to.memory.ok()? - from.memory.ok()?).0 / u64::from(to.contexts - from.contexts))
+        });
+        // Fewer steps can't outvote one that coincided with a large allocation.
+        median(steps).filter(|&bytes| self.rises() >= 3 && bytes > 0).map(Bytes)
+    }
+}
+
+impl Process {
+    pub(super) fn after(
+        before: Option<Self>,
+        mut reading: ProcessSample,
+        sample: &Sample,
+        inventory: &Inventory,
+        tick: Tick,
+    ) -> Self {
+        let census = sample.census(&reading, inventory);
+        let mut counts = census.per_gpu.into_iter();
+        let gpus = sample.gpus.iter().filter_map(|gpu| {
+            let client = gpu.client(reading.id.pid)?.clone();
+            let contexts =
+                if client.kind.computes() { counts.next()? } else { ContextCount::exact(0) };
+            Some(Presence {
+                gpu: gpu.id.clone(),
+                index: inventory.gpu(&gpu.id)?.index,
+                client,
+                contexts,
+            })
+        });
+        let (gpus, threads) = (gpus.collect(), reading.threads.take());
+
+        let mut process = match before {
+            Some(before) => Self { sample: reading, gpus, contexts: census.total, ..before },
+            None => Self {
+                sample: reading,
+                gpus,
+                contexts: census.total,
+                context_series: Series::default(),
+                climb: Climb::default(),
+                limits: Err(Absent::Pending),
+                threads: Vec::new(),
+                threads_read_at: None,
+                cpu: None,
+            },
+        };
+        let cpu_ms = process.sample.status().ok().map(|status| status.cpu_ms);
+        process.cpu = cpu_ms.map(|cpu_ms| Rate::of_cpu(process.cpu, tick, cpu_ms));
+        process.context_series.record(tick, process.contexts.ok().map(|c| c.count.into()));
+        if let Some(Presence { contexts, client, .. }) = process.fullest() {
+            let rung = Rung { at: tick.at, contexts: contexts.count, memory: client.memory };
+            process.climb.record(rung);
+        }
+        process.limits = process.find_limits(sample);
+        if let Some(threads) = threads {
+            process.update_threads(threads, tick);
+        }
+        process
+    }
+
+    fn update_threads(&mut self, threads: Vec<ThreadSample>, tick: Tick) {
+        let rates: BTreeMap<Pid, Rate> =
+            self.threads.iter().map(|thread| (thread.sample.tid, thread.cpu)).collect();
+        let pid = self.pid();
+        let name = self.sample.status().map(|status| status.name.clone()).unwrap_or_default();
+        let thread = |sample: ThreadSample| {
+            let cpu = Rate::of_cpu(rates.get(&sample.tid).copied(), tick, sample.cpu_ms);
+            Thread { pid, process_name: name.clone(), sample, cpu }
+        };
+        self.threads = threads.into_iter().map(thread).collect();
+        self.threads_read_at = Some(tick.at);
+    }
+
+    fn find_limits(&self, sample: &Sample) -> Reading<(Vec<Room>, Usage)> {
+        let inspection = self.sample.inspection()?;
+        let Presence { gpu, client, contexts, .. } = self.fullest().ok_or(Absent::Unsupported)?;
+        let mut rooms = inspection.rooms.clone()?;
+        match sample.gpu(gpu).map_or(Err(Absent::Lost), |gpu| gpu.memory) {
+            // Such a GPU shares the host's memory, which is among the rooms already.
+            Err(Absent::Unsupported) => {}
+            memory => rooms.push(memory.map(GpuMemory::room)?),
+        }
+
+        let uses_opencl = inspection.traces.mappings.as_ref().is_ok_and(|maps| maps.opencl_loader);
+        let bare = Usage::of_bare_context(if uses_opencl { Api::OpenCl } else { Api::Cuda });
+        let mean = client.memory.ok().map(|held| Bytes(held.0 / u64::from(contexts.count)));
+        let likely = match mean {
+            Some(_) if contexts.count >= ALIKE_FROM => mean,
+            Some(_) => mean.min(bare.gpu_memory),
+            None => bare.gpu_memory,
+        };
+        Ok((rooms, Usage { gpu_memory: self.climb.memory_per_context().or(likely), ..bare }))
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.sample.id.pid
+    }
+
+    /// The GPU on which it has the most contexts, where its next is likeliest to go.
+    pub fn fullest(&self) -> Option<&Presence> {
+        let computing = self.gpus.iter().filter(|presence| presence.contexts.count > 0);
+        computing.rev().max_by_key(|presence| presence.contexts.count)
+    }
+
+    pub fn headroom(&self) -> Reading<Headroom> {
+        let (rooms, cost) = self.limits.as_ref().map_err(|reason| *reason)?;
+        Headroom::under(rooms, cost).ok_or(Absent::Unsupported)
+    }
+
+    pub fn cpu_percent(&self) -> Reading<f64> {
+        self.sample.status()?;
+        self.cpu.map_or(Err(Absent::Pending), |rate| rate.percent)
+    }
+
+    pub(super) fn has_rates(&self) -> bool {
+        self.cpu_percent() != Err(Absent::Pending)
+    }
+
+    pub fn gpu_memory(&self) -> Reading<Bytes> {
+        self.over_gpus(|client| client.memory)
+    }
+
+    pub fn gpu_percent(&self) -> Reading<u32> {
+        self.over_gpus(|client| client.utilisation_percent)
+    }
+
+    fn over_gpus<T: std::iter::Sum>(&self, read: fn(&Client) -> Reading<T>) -> Reading<T> {
+        if self.gpus.is_empty() {
+            return Err(Absent::Unsupported);
+        }
+        self.gpus.iter().map(|presence| read(&presence.client)).sum()
+    }
+
+    /// The CPUs of its busiest thread where that is confined more than the main thread, which is
+    /// how runtimes pin; otherwise the main thread's. The flag tells which.
+    pub fn runs_on(&self) -> Reading<(&CpuSet, bool)> {
+        const BUSY_PERCENT: f64 = 10.0;
+        let main = &self.sample.status()?.allowed_cpus;
+        let load = |thread: &&Thread| thread.cpu_percent().unwrap_or(0.0);
+        let confined = (self.threads.iter())
+            .filter(|thread| load(thread) >= BUSY_PERCENT)
+            .filter(|thread| thread.sample.allowed_cpus.count() < main.count())
+            .max_by(|a, b| load(a).total_cmp(&load(b)));
+        Ok(confined.map_or((main, false), |thread| (&thread.sample.allowed_cpus, true)))
+    }
+}
