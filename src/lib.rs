@@ -4,10 +4,14 @@
 //! interface is the command line and its formats.
 
 pub mod actions;
+pub mod cli;
 pub mod feed;
 pub mod findings;
 pub mod history;
+pub mod metrics;
 pub mod model;
+pub mod report;
 pub mod runner;
 pub mod session;
 pub mod sources;
+pub mod ui;

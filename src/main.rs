@@ -1,1 +1,5 @@
-fn main() {}
+//! gpudog: a terminal dashboard and watchdog for GPU nodes.
+
+fn main() -> std::process::ExitCode {
+    gpudog::cli::main()
+}

@@ -191,9 +191,7 @@ impl Inquest<'_> {
             }
             Fault::WrongResult(_) => false,
         };
-        let ran =
-            self.failed.iter().filter(|trial| !trial.elapsed.is_zero() || trial.slices.is_some());
-        let illegal = ran.filter_map(|trial| trial.fault.as_ref()).filter(is_illegal).count();
+        let illegal = self.faults().filter(is_illegal).count();
         let wrong = self.faults().filter(|fault| matches!(fault, Fault::WrongResult(_))).count();
         if illegal > 0 {
             Some(format!("{} came from an illegal access or instruction.", self.share(illegal)))

@@ -1,8 +1,9 @@
 //! The launches and stress runs of this gpudog, running and ended.
 
 use crate::model::{
-    Happening, JobId, LaunchEnd, LaunchNews, LaunchSpec, LiveKernel, MOST_TRIALS, Repeat, age, nominal, StressNews,
-    StressPhase, StressResult, StressSpec, StressStep, Target, Text, Timestamp, Trial, TrialStatus,
+    Happening, JobId, LaunchEnd, LaunchNews, LaunchSpec, LiveKernel, MOST_TRIALS, Repeat,
+    StressNews, StressPhase, StressResult, StressSpec, StressStep, Target, Text, Timestamp, Trial,
+    TrialStatus, age, nominal,
 };
 
 const MOST_LAUNCHES: usize = 200;

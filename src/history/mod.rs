@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::model::{
-    Driver, Event, GpuId, Happening, Inventory, LiveKernel, Pid, Record, Sample, Timestamp,
+    Driver, Event, GpuId, Happening, Inventory, JobId, LiveKernel, Pid, Record, Sample, Timestamp,
 };
 pub use gpu::Gpu;
 pub use host::Host;
@@ -95,6 +95,28 @@ impl History {
     pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
         let own = self.jobs.launches.iter().filter_map(Launch::live);
         own.chain(&self.peer_kernels)
+    }
+
+    /// Ours, running or ended, or another gpudog's.
+    pub fn kernel(&self, id: JobId) -> Option<&LiveKernel> {
+        let own = self.jobs.launch(id).map(|launch| &launch.kernel);
+        own.or_else(|| self.peer_kernels.iter().find(|kernel| kernel.id == id))
+    }
+
+    pub fn is_running(&self, id: JobId) -> bool {
+        self.jobs
+            .running()
+            .chain(self.peer_kernels.iter().map(|kernel| kernel.id))
+            .any(|it| it == id)
+    }
+
+    /// The running job that has a context in this process.
+    pub fn job_of(&self, pid: Pid) -> Option<JobId> {
+        let kernel = self.live_kernels().find(|kernel| kernel.pid == pid).map(|kernel| kernel.id);
+        let mut stresses = self.jobs.running_stresses();
+        kernel.or_else(|| {
+            Some(stresses.find(|it| it.steps.iter().any(|step| step.worker == pid))?.id)
+        })
     }
 
     fn tick(&mut self, at: Timestamp) -> Tick {

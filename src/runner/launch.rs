@@ -137,8 +137,16 @@ impl Launcher<'_> {
             let worker = self.worker.insert(Worker::start(None)?);
             job.station.claim(job.id, vec![worker.pid()]);
             let order = Order::Prepare(Box::new(self.spec.clone()), self.target.clone());
-            if worker.ask(&order, &|| job.is_aborted())?.is_none() {
-                return Ok(self.stop_worker(TrialStatus::Aborted, None));
+            match worker.ask(&order, &|| job.is_aborted()) {
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(self.stop_worker(TrialStatus::Aborted, None)),
+                // As a failed trial this would be blamed on a kernel that never ran.
+                Err(RunError::Fault(crash @ Fault::Crash(_))) => {
+                    return Err(RunError::unusable(format!(
+                        "before the kernel could run, {crash}"
+                    )));
+                }
+                Err(error) => return Err(error),
             }
         }
         self.supervise()

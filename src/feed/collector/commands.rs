@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{Collector, peers};
 use crate::actions::{self, Approved, Devices, signal};
 use crate::model::{
-    Action, BuiltIn, FAULT_WARNING, Command, GpuId, Happening, LaunchNews, OpenClDevice, Outcome, Pid, StressNews, Text,
+    Action, BuiltIn, Command, FAULT_WARNING, GpuId, Happening, LaunchNews, OpenClDevice, Outcome,
+    Pid, StressNews, Text,
 };
 use crate::runner::{Job, Station, launch, stress, worker};
 
@@ -38,7 +39,7 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
     match action {
         Action::Abort(job) if job.collector == Pid::own() => answer(collector.jobs.abort(job)),
         Action::Abort(job) if confirmed => {
-            in_background(Box::new(move || answer(peers::abort(job))))
+            in_background(Box::new(move || answer(peers::abort(job))));
         }
         Action::Abort(job) => ask(format!("Kernel {job} was launched by another gpudog.")),
         Action::Signal { process, signal } if confirmed => answer(signal::send(process, signal)),

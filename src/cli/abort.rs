@@ -1,0 +1,49 @@
+//! `gpudog abort`.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::Args;
+use serde::Serialize;
+
+use super::{Common, Exit, job, output};
+use crate::model::{Action, JobId, ThreadFocus};
+use crate::report::json;
+
+/// Longer than a launch waits for a kernel or a worker that will not stop.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+#[derive(Args)]
+pub struct Options {
+    /// As `gpudog launch` prints it and `gpudog snapshot` lists it
+    kernel_id: JobId,
+}
+
+#[derive(Serialize)]
+struct Body {
+    aborted: String,
+}
+
+/// It returns once the launch has ended, so that a script can go on to use the device.
+pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
+    let id = options.kernel_id;
+    common.interval = Duration::from_millis(50);
+    let mut session = common.open(ThreadFocus::None)?;
+    session.settle(|history| history.span.is_some()).await?;
+    job::command(&mut session, Action::Abort(id), true).await?;
+    let asked = session.now();
+    while session.history.live_kernels().any(|kernel| kernel.id == id) {
+        ensure!(
+            session.now().since(asked) < PATIENCE,
+            "kernel {id} was told to stop, and has not. Its GPU may need a reset."
+        );
+        session.next().await?;
+    }
+    session.close().await;
+    output::result(&if common.json {
+        json::document(&session.snapshot(), Body { aborted: id.to_string() })
+    } else {
+        format!("Aborted {id}.\n")
+    })?;
+    Ok(Exit::Done)
+}

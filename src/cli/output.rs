@@ -1,0 +1,41 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Context;
+
+use crate::report::{Facts, glyphs};
+
+/// What a fact's text has of an 80-column terminal.
+pub const TEXT_WIDTH: usize = 80 - Facts::LABEL_WIDTH;
+
+/// The reader has gone, as `head` does. That ends a command quietly.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ClosedPipe;
+
+pub fn print(document: &str) -> anyhow::Result<()> {
+    let mut output = io::stdout().lock();
+    match output.write_all(document.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        other => other.context("cannot write the result"),
+    }
+}
+
+/// For a command whose exit status tells its result, whether or not anyone reads the text.
+pub fn result(document: &str) -> anyhow::Result<()> {
+    print(document).or_else(|error| error.downcast::<ClosedPipe>().map(drop))
+}
+
+pub fn for_locale(text: &str) -> String {
+    if glyphs::locale_is_utf8() {
+        return text.to_owned();
+    }
+    text.chars().map(|glyph| glyphs::ascii(glyph).unwrap_or(glyph)).collect()
+}
+
+/// Unlike `eprintln`, it does not panic when the terminal has gone.
+pub fn say(message: impl Display) {
+    writeln!(io::stderr(), "{message}").ok();
+}

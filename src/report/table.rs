@@ -1,0 +1,102 @@
+//! A snapshot as plain tables.
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{DEMO_MARK, without_gpus};
+use crate::findings::Snapshot;
+use crate::metrics::{self, Metric, Shape, Value, cell};
+use crate::model::{Driver, counted, joined, measured, nominal};
+
+/// Each column is a heading, and whether it is aligned right.
+fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(headings).chain(rows).collect();
+    let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns.len()).map(widest).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).zip(columns).map(|((text, width), &(_, right))| {
+            let padding = " ".repeat(width - text.width());
+            if right { padding + text } else { format!("{text}{padding}") }
+        });
+        joined(cells, "  ").trim_end().to_owned()
+    };
+    joined(rows.iter().map(line), "\n")
+}
+
+fn of_metrics<'a, T: 'a>(metrics: &[Metric<T>], items: impl IntoIterator<Item = &'a T>) -> String {
+    let columns: Vec<_> =
+        metrics.iter().map(|it| (it.heading, matches!(it.shape, Shape::Number(_)))).collect();
+    let row = |item| metrics.iter().map(|metric| cell((metric.read)(item))).collect();
+    aligned(&columns, items.into_iter().map(row))
+}
+
+pub fn snapshot(snapshot: &Snapshot, with_threads: bool) -> String {
+    let mut sections = vec![heading(snapshot)];
+    let findings = snapshot.findings.iter().map(|finding| {
+        let (rule, case) = (finding.rule, &finding.case);
+        format!("{} ({}): {}\n  {}", rule.severity.word(), rule.name, case.message, case.advice)
+    });
+    sections.push(joined(findings, "\n"));
+
+    if snapshot.gpus.is_empty() {
+        sections.push(without_gpus(&snapshot.inventory).join("\n"));
+    } else {
+        sections.push(of_metrics(metrics::GPU, &snapshot.gpus));
+    }
+    let others = snapshot.inventory.other_devices().map(|device| {
+        let units = counted(device.compute_units, "compute unit");
+        format!("{}  {} ({}, {units})", device.address, device.name, device.platform_name)
+    });
+    sections.push(joined(others, "\n"));
+
+    if !snapshot.processes.is_empty() {
+        sections.push(of_metrics(metrics::PROCESS, &snapshot.processes));
+        if with_threads {
+            let threads = snapshot.processes.iter().flat_map(|process| &process.threads);
+            sections.push(of_metrics(metrics::THREAD, threads));
+        }
+    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {
+        sections.push("No process is using a GPU.".to_owned());
+    }
+    if snapshot.live_kernels().next().is_some() {
+        sections.push(kernels(snapshot));
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n\n") + "\n"
+}
+
+fn heading(snapshot: &Snapshot) -> String {
+    let (inventory, host) = (&snapshot.inventory, &snapshot.host);
+    let memory = host.memory.map(|memory| memory.used().out_of(memory.total));
+    let parts = [
+        inventory.demo.then(|| DEMO_MARK.to_owned()),
+        Some(inventory.host.to_string()),
+        Some(snapshot.now.rfc3339()),
+        match &inventory.driver {
+            Driver::Ready(version) => Some(format!("driver {}", cell(version.clone()))),
+            _ => None,
+        },
+        Some(format!(
+            "CPU {} of {}",
+            cell(host.cpu_percent.map(Value::Percent)),
+            host.online.count()
+        )),
+        Some(format!("memory {}", cell(memory))),
+    ];
+    joined(parts.into_iter().flatten(), "  ")
+}
+
+fn kernels(snapshot: &Snapshot) -> String {
+    let columns = ["id", "kernel", "device", "state", "elapsed", "timeout"];
+    let rows = snapshot.live_kernels().map(|kernel| {
+        vec![
+            kernel.id.to_string(),
+            kernel.name.to_string(),
+            kernel.device.to_string(),
+            kernel.urgency(snapshot.now).words().to_owned(),
+            kernel.elapsed(snapshot.now).map_or("-".to_owned(), measured),
+            nominal(kernel.timeout),
+        ]
+    });
+    aligned(&columns.map(|heading| (heading, false)), rows)
+}

@@ -1,0 +1,86 @@
+//! The `l` form.
+
+use super::{DEVICE, Entry, Field, Form, Mistake};
+use crate::model::{
+    BuiltIn, FAULT_WARNING, Kernel, Language, LaunchSpec, Repeat, UserKernel, parse_duration,
+};
+
+const FILE: &str = "a file";
+const LEAVE: &str = "leave it to a";
+
+fn built_in(form: &Form) -> Option<BuiltIn> {
+    BuiltIn::named(form.value("kernel"))
+}
+
+pub fn form() -> Form {
+    let kernels = [&BuiltIn::ALL.map(BuiltIn::name)[..], &[FILE]].concat();
+    let for_file = |label, hint, default| {
+        Field::typed(label, hint, default).shown_if(|form| built_in(form).is_none())
+    };
+    let fields = vec![
+        Field::choice("kernel", "", &kernels),
+        Field::typed("duration", "How long it runs if nothing stops it.", "")
+            .shown_if(|form| built_in(form).is_some()),
+        for_file("file", "A .cu, .ptx or .cl file.", ""),
+        for_file("entry", "The kernel's name, if the file has several.", ""),
+        for_file("grid", "Blocks or work-groups: X, X,Y or X,Y,Z.", "1"),
+        for_file("block", "Threads or work-items in each.", "1"),
+        for_file("shared", "CUDA's dynamic shared memory for each block.", "0"),
+        for_file("arguments", "Like: buf:f32:1024:2 f32:1.5 abort offset", ""),
+        for_file("expect", "What buffers must hold afterwards, like: 1=3 2=index", ""),
+        Field::typed("timeout", "When it counts as overdue.", "2s"),
+        Field::choice("at timeout", "Whether you or the watchdog aborts it.", &[LEAVE, "abort it"]),
+        Field::device(),
+        Field::api(),
+        Field::typed("trials", "A number, or a time such as 10m.", "1"),
+        Field::typed("slice", "Do the work in launches of about this length, like 50ms.", ""),
+    ];
+    let mut form = Form { title: "Launch a kernel", fields, focus: 0, error: None, adjust };
+    adjust(&mut form);
+    form
+}
+
+fn adjust(form: &mut Form) {
+    // `spin` outlasts its timeout by default, to leave time to try `a`.
+    let (hint, duration) = match built_in(form) {
+        Some(BuiltIn::Spin) => ("Waits, and honours the abort flag.", "10s"),
+        Some(BuiltIn::Compute) => ("Integer arithmetic on the whole device, verified.", "1s"),
+        Some(BuiltIn::Memory) => ("Reads and writes the device's memory, verified.", "1s"),
+        Some(BuiltIn::Runaway) => ("Ignores the abort flag, so its worker is ended.", "30s"),
+        Some(BuiltIn::Fault) => (FAULT_WARNING, "1s"),
+        None => ("Your own kernel, in a worker.", ""),
+    };
+    form.field_mut("kernel").hint = hint;
+    if let Entry::Typed { default, .. } = &mut form.field_mut("duration").entry {
+        *default = duration;
+    }
+}
+
+pub fn spec(form: &Form) -> Result<LaunchSpec, Mistake> {
+    let kernel = match built_in(form) {
+        Some(which) => Kernel::BuiltIn { which, duration: form.read("duration", parse_duration)? },
+        None => Kernel::User(UserKernel {
+            path: form.value("file").into(),
+            language: form.read("file", |path| {
+                Language::of_file(path.as_ref()).ok_or("name a .cu, .ptx or .cl file".to_owned())
+            })?,
+            entry: form.optional("entry", |name| Ok(name.to_owned()))?,
+            grid: form.read("grid", str::parse)?,
+            block: form.read("block", str::parse)?,
+            shared_memory: form.read("shared", str::parse)?,
+            arguments: form.list("arguments")?,
+            expectations: form.list("expect")?,
+        }),
+    };
+    Ok(LaunchSpec {
+        kernel,
+        device: form.optional(DEVICE, str::parse)?,
+        api: form.api(),
+        timeout: form.read("timeout", parse_duration)?,
+        stop_at_timeout: form.value("at timeout") != LEAVE,
+        repeat: form.read("trials", |text| {
+            text.parse().map(Repeat::Times).or_else(|_| parse_duration(text).map(Repeat::For))
+        })?,
+        slice: form.optional("slice", parse_duration)?,
+    })
+}

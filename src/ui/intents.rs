@@ -1,0 +1,201 @@
+//! What each key does when no dialog is open.
+
+use super::canvas::Drawn;
+use super::keys::Intent;
+use super::rows::Row;
+use super::state::{Cursor, Dialog, FormKind, Sort, State, View};
+use super::theme::{THEMES, Theme};
+use super::update::Effect;
+use crate::findings::Snapshot;
+use crate::history::Tone;
+use crate::metrics;
+use crate::model::{Action, JobId, Text, Urgency};
+use crate::session::READ_ONLY;
+
+/// The handling of one input.
+pub struct Turn<'a> {
+    pub state: &'a mut State,
+    pub snapshot: &'a Snapshot<'a>,
+    pub drawn: &'a Drawn,
+    pub effects: Vec<Effect>,
+}
+
+impl Turn<'_> {
+    pub fn obey(&mut self, intent: Intent) {
+        let state = &mut *self.state;
+        match intent {
+            // The session would refuse it too, but only after a form had been filled in.
+            _ if intent.acts() && state.read_only => self.tell(Tone::Bad, READ_ONLY),
+            Intent::Show(index) => (state.view, state.details) = (View::ALL[index], None),
+            Intent::Turn(by) => {
+                let index = (state.view as isize + by).rem_euclid(View::ALL.len().cast_signed());
+                self.obey(Intent::Show(index as usize));
+            }
+            Intent::Move(_) | Intent::Page(_) if state.details.is_some() => self.scroll(intent),
+            Intent::Move(_) | Intent::Page(_) => {
+                let rows = self.state.rows(self.snapshot);
+                let wanted =
+                    self.state.position(&rows).saturating_add_signed(self.distance(intent));
+                rows.get(wanted)
+                    .or(rows.last())
+                    .into_iter()
+                    .for_each(|row| self.select(row.clone()));
+            }
+            Intent::Open => self.open_details(),
+            Intent::Back if state.details.is_some() => state.details = None,
+            Intent::Back => state.filter.clear(),
+            Intent::Launch => self.open_form(FormKind::Launch),
+            Intent::Stress => self.open_form(FormKind::Stress),
+            Intent::Abort => self.abort(),
+            Intent::AbortOverdue => self.abort_overdue(),
+            Intent::Signal => self.offer_signals(),
+            Intent::Filter => (state.dialog, state.details) = (Some(Dialog::Filter), None),
+            Intent::Sort => state.dialog = Some(Dialog::Sort { choice: state.sort_mut().metric }),
+            Intent::Pause => state.paused = !state.paused,
+            Intent::Theme => {
+                state.theme = Theme::numbered(state.theme.index + 1);
+                let name = THEMES[state.theme.index].0;
+                self.tell(Tone::Plain, format!("Theme: {name}"));
+            }
+            Intent::Help => (state.dialog, state.scroll) = (Some(Dialog::Help), 0),
+            Intent::Quit => self.effects.push(Effect::Quit),
+        }
+    }
+
+    pub fn tell(&mut self, tone: Tone, text: impl Into<Text>) {
+        self.state.tell(tone, text, self.snapshot.now);
+    }
+
+    /// An action ends a pause, or its effect would not be seen.
+    pub fn submit(&mut self, action: Action, confirmed: bool) {
+        self.state.paused = false;
+        self.effects.push(Effect::Submit { action: Box::new(action), confirmed });
+    }
+
+    fn distance(&self, intent: Intent) -> isize {
+        match intent {
+            Intent::Page(pages) => pages * self.drawn.page.max(1).cast_signed(),
+            Intent::Move(lines) => lines,
+            _ => 0,
+        }
+    }
+
+    pub fn scroll(&mut self, intent: Intent) {
+        let wanted = self.state.scroll.saturating_add_signed(self.distance(intent));
+        self.state.scroll = wanted.min(self.drawn.furthest_scroll);
+    }
+
+    pub fn select(&mut self, row: Row) {
+        let rows = self.state.rows(self.snapshot);
+        let position = rows.iter().position(|listed| *listed == row).unwrap_or(0);
+        self.state.cursors[self.state.view as usize] = Cursor { row: Some(row), position };
+    }
+
+    pub fn sort_by(&mut self, metric: usize) {
+        let Some(&(_, holds_numbers)) = self.state.sort_choices().get(metric) else { return };
+        let sort = self.state.sort_mut();
+        let descending = if sort.metric == metric { !sort.descending } else { holds_numbers };
+        *sort = Sort { metric, descending };
+    }
+
+    /// Makes sure that a job that has just started is on the screen.
+    pub fn show_job(&mut self, id: JobId, is_stress: bool) {
+        let home = if is_stress { View::Contexts } else { View::Kernels };
+        self.state.cursors[home as usize] = Cursor { row: Some(Row::Job(id)), position: 0 };
+        self.state.details = None;
+        if self.state.view != View::Overview {
+            self.state.view = home;
+        }
+    }
+
+    fn open_details(&mut self) {
+        let snapshot = self.snapshot;
+        let subject = self.state.selected(snapshot).and_then(|row| match row {
+            Row::Thread { .. } | Row::Finding { .. } => {
+                let process = row.process(snapshot).map(|process| Row::Process(process.sample.id));
+                process.or_else(|| Some(Row::Gpu(row.gpu(snapshot)?.info.id.clone())))
+            }
+            other => Some(other),
+        });
+        (self.state.details, self.state.scroll) = (subject, 0);
+    }
+
+    fn open_form(&mut self, kind: FormKind) {
+        let chosen = self.state.details.is_some()
+            || self.state.cursors[self.state.view as usize].row.is_some();
+        // Without a choice it is the default device, which honours CUDA_VISIBLE_DEVICES.
+        let device =
+            self.state.selected(self.snapshot).filter(|_| chosen).and_then(|row| match row {
+                Row::Device(address) => Some(address.to_string()),
+                row => row.gpu(self.snapshot).map(|gpu| gpu.info.index.to_string()),
+            });
+        self.state.form_mut(kind).open(&self.snapshot.inventory, device.as_deref());
+        self.state.dialog = Some(Dialog::Form(kind));
+        self.effects.push(Effect::FindDevices);
+    }
+
+    fn abort(&mut self) {
+        let (snapshot, jobs) = (self.snapshot, &self.snapshot.jobs);
+        let selected = match self.state.selected(snapshot) {
+            Some(Row::Job(id)) => Some(id),
+            Some(row) => row.process(snapshot).and_then(|process| snapshot.job_of(process.pid())),
+            None => None,
+        };
+        let most_urgent =
+            jobs.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
+        let overdue = most_urgent.filter(|kernel| kernel.urgency(snapshot.now) == Urgency::Overdue);
+        let chosen = (selected.filter(|&id| snapshot.is_running(id)))
+            .or(overdue.map(|kernel| kernel.id))
+            .or(jobs.running().max())
+            .or(snapshot.peer_kernels.first().map(|kernel| kernel.id));
+        let Some(id) = chosen else {
+            return self.tell(Tone::Plain, "Nothing is running. Press l to launch a kernel.");
+        };
+        let Some(theirs) = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id) else {
+            return self.submit(Action::Abort(id), true);
+        };
+        let concern =
+            format!("Another gpudog launched it on {}, in pid {}.", theirs.device, theirs.pid);
+        self.state.dialog = Some(Dialog::Confirm {
+            title: format!("Abort {} ({id})?", theirs.name),
+            concerns: vec![concern.into()],
+            action: Box::new(Action::Abort(id)),
+        });
+    }
+
+    fn abort_overdue(&mut self) {
+        let snapshot = self.snapshot;
+        for kernel in snapshot.jobs.running_launches() {
+            if kernel.urgency(snapshot.now) == Urgency::Overdue {
+                self.submit(Action::Abort(kernel.id), true);
+            }
+        }
+        if self.effects.is_empty() {
+            self.tell(Tone::Plain, "No kernel that this dashboard launched is overdue.");
+        }
+    }
+
+    fn offer_signals(&mut self) {
+        let selected = self.state.selected(self.snapshot);
+        let Some(process) = selected.and_then(|row| row.process(self.snapshot)) else {
+            return self.tell(Tone::Plain, "Select a process first, with ↑ and ↓.");
+        };
+        let (label, command) = (process.sample.label(), metrics::command(process));
+        match process.sample.status() {
+            Ok(_) if process.sample.ours => {
+                self.tell(
+                    Tone::Plain,
+                    "That is this gpudog's own process. Press a to abort its job.",
+                );
+            }
+            Ok(status) => {
+                let label = format!("{label} of {}, which runs `{command:.120}`", status.user);
+                self.state.dialog =
+                    Some(Dialog::Signal { process: process.sample.id, label, choice: 0 });
+            }
+            Err(reason) => {
+                self.tell(Tone::Bad, format!("Can't signal {label}: {}.", reason.explanation()));
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The one table of keys. Dispatch, the footer and the help are all made from it.
+
+use crossterm::event::KeyCode::{
+    self, BackTab, Char, Down, End, Enter, Esc, F, Home, PageDown, PageUp, Tab, Up,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// By its place among the views.
+    Show(usize),
+    /// This many views on.
+    Turn(isize),
+    Move(isize),
+    Page(isize),
+    Open,
+    Back,
+    Launch,
+    Abort,
+    AbortOverdue,
+    Stress,
+    Signal,
+    Filter,
+    Sort,
+    Pause,
+    Theme,
+    Help,
+    Quit,
+}
+
+impl Intent {
+    pub fn acts(self) -> bool {
+        matches!(
+            self,
+            Self::Launch | Self::Abort | Self::AbortOverdue | Self::Stress | Self::Signal
+        )
+    }
+}
+
+pub struct Binding {
+    pub label: &'static str,
+    pub help: &'static str,
+    /// Its word in the footer, and its rank there: the highest is the first to give way.
+    pub footer: Option<(&'static str, u8)>,
+    pub keys: &'static [(KeyCode, Intent)],
+}
+
+const fn bind(
+    label: &'static str,
+    help: &'static str,
+    footer: Option<(&'static str, u8)>,
+    keys: &'static [(KeyCode, Intent)],
+) -> Binding {
+    Binding { label, help, footer, keys }
+}
+
+#[rustfmt::skip]
+pub const BINDINGS: &[Binding] = &[
+    bind("1-6, Tab", "switch view", None, &[
+        (Char('1'), Intent::Show(0)), (Char('2'), Intent::Show(1)), (Char('3'), Intent::Show(2)),
+        (Char('4'), Intent::Show(3)), (Char('5'), Intent::Show(4)), (Char('6'), Intent::Show(5)),
+        (Tab, Intent::Turn(1)), (BackTab, Intent::Turn(-1)),
+    ]),
+    bind("↑ ↓, j k", "select and scroll; also PgUp, PgDn, Home, End and the mouse", None, &[
+        (Up, Intent::Move(-1)), (Char('k'), Intent::Move(-1)),
+        (Down, Intent::Move(1)), (Char('j'), Intent::Move(1)),
+        (PageUp, Intent::Page(-1)), (PageDown, Intent::Page(1)),
+        (Home, Intent::Move(isize::MIN)), (End, Intent::Move(isize::MAX)),
+    ]),
+    bind("l", "launch a test kernel on the selected GPU", Some(("launch", 1)), &[(Char('l'), Intent::Launch)]),
+    bind("a", "abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[(Char('a'), Intent::Abort)]),
+    bind("A", "abort every overdue kernel that this dashboard launched", None, &[(Char('A'), Intent::AbortOverdue)]),
+    bind("s", "start a context-stress run", Some(("stress", 1)), &[(Char('s'), Intent::Stress)]),
+    bind("x, F9", "send a signal to the selected process", Some(("signal", 3)), &[(Char('x'), Intent::Signal), (F(9), Intent::Signal)]),
+    bind("Enter", "open details, or confirm", Some(("details", 4)), &[(Enter, Intent::Open)]),
+    bind("Esc", "go back, or clear the filter", None, &[(Esc, Intent::Back)]),
+    bind("/", "filter processes, threads and events", Some(("filter", 2)), &[(Char('/'), Intent::Filter)]),
+    bind("o, F6", "sort; the same column again reverses it", Some(("sort", 3)), &[(Char('o'), Intent::Sort), (F(6), Intent::Sort)]),
+    bind("Space", "pause, and let go of the driver", Some(("pause", 5)), &[(Char(' '), Intent::Pause)]),
+    bind("t", "next theme", Some(("theme", 6)), &[(Char('t'), Intent::Theme)]),
+    bind("?, h", "this help", Some(("help", 0)), &[(Char('?'), Intent::Help), (Char('h'), Intent::Help), (F(1), Intent::Help)]),
+    bind("q, Ctrl-C", "quit, and stop all that this dashboard started", Some(("quit", 0)), &[(Char('q'), Intent::Quit)]),
+];
+
+pub fn intent(pressed: KeyCode) -> Option<Intent> {
+    let mut keys = BINDINGS.iter().flat_map(|binding| binding.keys);
+    keys.find(|(key, _)| *key == pressed).map(|&(_, intent)| intent)
+}

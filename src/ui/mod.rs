@@ -1,0 +1,18 @@
+//! The dashboard, as two pure functions: `update` and `draw`. It does no I/O and calls no driver.
+
+mod canvas;
+mod form;
+mod intents;
+mod keys;
+mod rows;
+mod state;
+mod theme;
+mod update;
+mod views;
+mod widgets;
+
+pub use canvas::Drawn;
+pub use state::{State, View};
+pub use theme::{THEMES, Theme};
+pub use update::{Effect, Input, update};
+pub use views::draw;

@@ -1,0 +1,157 @@
+//! What the dashboard remembers between frames. Facts about the node are not among it.
+
+use super::form::{self, Form};
+use super::rows::Row;
+use super::theme::Theme;
+use crate::history::Tone;
+use crate::metrics;
+use crate::model::{Action, Inventory, ProcessId, Text, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Overview,
+    Kernels,
+    Contexts,
+    Threads,
+    Findings,
+    Events,
+}
+
+impl View {
+    pub const ALL: [Self; 6] = [
+        Self::Overview,
+        Self::Kernels,
+        Self::Contexts,
+        Self::Threads,
+        Self::Findings,
+        Self::Events,
+    ];
+}
+
+/// A selection follows its row when the order changes, and keeps its place when the row goes.
+#[derive(Clone, Default)]
+pub(super) struct Cursor {
+    pub row: Option<Row>,
+    pub position: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sort {
+    /// A place in the table of metrics.
+    pub metric: usize,
+    pub descending: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FormKind {
+    Launch,
+    Stress,
+}
+
+/// Something that takes the keys until it is closed.
+pub(super) enum Dialog {
+    Help,
+    Filter,
+    Form(FormKind),
+    Sort { choice: usize },
+    Signal { process: ProcessId, label: String, choice: usize },
+    Confirm { title: String, concerns: Vec<Text>, action: Box<Action> },
+}
+
+pub(super) struct Notice {
+    pub tone: Tone,
+    pub text: Text,
+    pub at: Timestamp,
+}
+
+#[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
+pub struct State {
+    pub theme: Theme,
+    pub ascii: bool,
+    pub read_only: bool,
+    /// Put work on a GPU without asking.
+    pub assume_yes: bool,
+    pub paused: bool,
+    pub holds_driver: bool,
+    pub(super) view: View,
+    pub(super) cursors: [Cursor; View::ALL.len()],
+    /// The row whose details stand in the view's place.
+    pub(super) details: Option<Row>,
+    /// Of the details or the help, in lines.
+    pub(super) scroll: usize,
+    pub(super) dialog: Option<Dialog>,
+    pub(super) filter: String,
+    pub(super) process_sort: Sort,
+    pub(super) thread_sort: Sort,
+    pub(super) launch_form: Form,
+    pub(super) stress_form: Form,
+    pub(super) notice: Option<Notice>,
+}
+
+impl State {
+    pub fn new(theme: Theme) -> Self {
+        Self {
+            theme,
+            ascii: false,
+            read_only: false,
+            assume_yes: false,
+            paused: false,
+            holds_driver: false,
+            view: View::Overview,
+            cursors: Default::default(),
+            details: None,
+            scroll: 0,
+            dialog: None,
+            filter: String::new(),
+            process_sort: Sort {
+                metric: metrics::position(metrics::PROCESS, "ctx"),
+                descending: true,
+            },
+            thread_sort: Sort {
+                metric: metrics::position(metrics::THREAD, "CPU"),
+                descending: true,
+            },
+            launch_form: form::launch::form(),
+            stress_form: form::stress::form(),
+            notice: None,
+        }
+    }
+
+    /// Keeps an open form's list of devices up to date.
+    pub fn follow(&mut self, inventory: &Inventory) {
+        if let Some(Dialog::Form(kind)) = self.dialog {
+            self.form_mut(kind).refresh(inventory);
+        }
+    }
+
+    pub(super) fn form(&self, kind: FormKind) -> &Form {
+        if kind == FormKind::Launch { &self.launch_form } else { &self.stress_form }
+    }
+
+    pub(super) fn form_mut(&mut self, kind: FormKind) -> &mut Form {
+        if kind == FormKind::Launch { &mut self.launch_form } else { &mut self.stress_form }
+    }
+
+    pub(super) fn tell(&mut self, tone: Tone, text: impl Into<Text>, at: Timestamp) {
+        self.notice = Some(Notice { tone, text: text.into(), at });
+    }
+
+    /// The columns that this view can be sorted by, with whether each holds numbers.
+    pub(super) fn sort_choices(&self) -> Vec<(&'static str, bool)> {
+        fn choices<T>(table: &[metrics::Metric<T>]) -> Vec<(&'static str, bool)> {
+            table
+                .iter()
+                .map(|it| (it.heading, matches!(it.shape, metrics::Shape::Number(_))))
+                .collect()
+        }
+        if self.view == View::Threads {
+            choices(metrics::THREAD)
+        } else {
+            choices(metrics::PROCESS)
+        }
+    }
+
+    pub(super) fn sort_mut(&mut self) -> &mut Sort {
+        if self.view == View::Threads { &mut self.thread_sort } else { &mut self.process_sort }
+    }
+}

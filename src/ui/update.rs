@@ -1,0 +1,200 @@
+//! Routes each input to the open dialog, or else to the table of keys.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+
+use super::canvas::{Drawn, Hit};
+use super::form;
+use super::intents::Turn;
+use super::keys::{self, Intent};
+use super::state::{Dialog, FormKind, State};
+use crate::findings::Snapshot;
+use crate::history::Tone;
+use crate::model::{Action, Outcome, Signal, Text};
+
+const LONGEST_FILTER: usize = 200;
+
+pub enum Input {
+    Key(KeyEvent),
+    Mouse(MouseEvent),
+    /// What became of an action that `update` asked for.
+    Answer(Box<Action>, Outcome),
+    Notice(Text),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Submit { action: Box<Action>, confirmed: bool },
+    FindDevices,
+    Suspend,
+    Quit,
+}
+
+/// `drawn` is the frame that the user was looking at.
+pub fn update(state: &mut State, input: Input, snapshot: &Snapshot, drawn: &Drawn) -> Vec<Effect> {
+    let mut turn = Turn { state, snapshot, drawn, effects: Vec::new() };
+    match input {
+        Input::Key(key) => turn.key(key),
+        Input::Mouse(mouse) => turn.mouse(mouse),
+        Input::Answer(action, outcome) => turn.answer(*action, outcome),
+        Input::Notice(text) => turn.tell(Tone::Warning, text),
+    }
+    turn.effects
+}
+
+fn step(choice: usize, by: isize, count: usize) -> usize {
+    choice.saturating_add_signed(by).min(count.saturating_sub(1))
+}
+
+impl Turn<'_> {
+    fn key(&mut self, key: KeyEvent) {
+        let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        match key.code {
+            KeyCode::Char('c') if with_control => self.effects.push(Effect::Quit),
+            KeyCode::Char('z') if with_control => self.effects.push(Effect::Suspend),
+            // Some terminals send these for Backspace and Enter.
+            KeyCode::Char('h') if with_control => self.press(KeyCode::Backspace),
+            KeyCode::Char('j') if with_control => self.press(KeyCode::Enter),
+            KeyCode::Char('u') if with_control => self.press(KeyCode::Delete),
+            _ if with_control => {}
+            // Esc and a key that follows it closely arrive as that key with Alt.
+            code if key.modifiers.contains(KeyModifiers::ALT) => {
+                self.press(KeyCode::Esc);
+                self.press(code);
+            }
+            code => self.press(code),
+        }
+    }
+
+    fn press(&mut self, key: KeyCode) {
+        self.state.notice = None;
+        match (self.state.dialog.take(), key) {
+            (None, _) => keys::intent(key).into_iter().for_each(|intent| self.obey(intent)),
+            (Some(Dialog::Filter), _) => self.edit_filter(key),
+            (Some(_), KeyCode::Esc) => {}
+            (Some(Dialog::Form(kind)), _) => self.fill_in(kind, key),
+            (Some(dialog), _) => self.state.dialog = self.in_dialog(dialog, key),
+        }
+    }
+
+    fn edit_filter(&mut self, key: KeyCode) {
+        let filter = &mut self.state.filter;
+        match key {
+            KeyCode::Enter => return,
+            KeyCode::Esc => return filter.clear(),
+            _ => form::edit(filter, key, LONGEST_FILTER),
+        }
+        self.state.dialog = Some(Dialog::Filter);
+    }
+
+    fn fill_in(&mut self, kind: FormKind, key: KeyCode) {
+        let form = self.state.form_mut(kind);
+        if key == KeyCode::Enter {
+            let action = match kind {
+                FormKind::Launch => form::launch::spec(form).map(Action::Launch),
+                FormKind::Stress => form::stress::spec(form).map(Action::Stress),
+            };
+            match action {
+                Ok(action) => return self.submit(action, self.state.assume_yes),
+                Err(mistake) => form.point_at(mistake),
+            }
+        } else {
+            form.press(key);
+        }
+        self.state.dialog = Some(Dialog::Form(kind));
+    }
+
+    /// Returns the dialog that is open afterwards.
+    fn in_dialog(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
+        match (&mut dialog, keys::intent(key)) {
+            (Dialog::Help, Some(intent @ (Intent::Move(_) | Intent::Page(_)))) => {
+                self.scroll(intent);
+            }
+            (Dialog::Help, Some(Intent::Quit)) => self.effects.push(Effect::Quit),
+            (Dialog::Help, _) | (_, Some(Intent::Quit)) => return None,
+            (Dialog::Sort { choice }, Some(Intent::Move(by))) => {
+                *choice = step(*choice, by, self.state.sort_choices().len());
+            }
+            (Dialog::Sort { choice }, Some(Intent::Open)) => {
+                self.sort_by(*choice);
+                return None;
+            }
+            (Dialog::Signal { choice, .. }, Some(Intent::Move(by))) => {
+                *choice = step(*choice, by, Signal::ALL.len());
+            }
+            (Dialog::Signal { process, label, choice }, Some(Intent::Open)) => {
+                let (signal, meaning) = Signal::ALL[*choice];
+                return Some(Dialog::Confirm {
+                    title: format!("Send {signal}?"),
+                    concerns: vec![format!("To {label}: {meaning}.").into()],
+                    action: Box::new(Action::Signal { process: *process, signal }),
+                });
+            }
+            (Dialog::Confirm { action, .. }, _) => match key {
+                KeyCode::Enter | KeyCode::Char('y' | 'Y') => {
+                    self.submit(*action.clone(), true);
+                    return None;
+                }
+                KeyCode::Char('n' | 'N') => return None,
+                _ => {}
+            },
+            _ => {}
+        }
+        Some(dialog)
+    }
+
+    fn mouse(&mut self, mouse: MouseEvent) {
+        match mouse.kind {
+            MouseEventKind::ScrollUp => self.press(KeyCode::Up),
+            MouseEventKind::ScrollDown => self.press(KeyCode::Down),
+            MouseEventKind::Down(MouseButton::Left) => {
+                self.drawn.at(mouse.column, mouse.row).into_iter().for_each(|hit| self.click(hit));
+            }
+            _ => {}
+        }
+    }
+
+    fn click(&mut self, hit: &Hit) {
+        let selected = self.state.selected(self.snapshot);
+        match (hit, &mut self.state.dialog) {
+            (Hit::Key(key), _) => self.press(*key),
+            (Hit::Choice(index), Some(Dialog::Sort { choice } | Dialog::Signal { choice, .. })) => {
+                *choice = *index;
+                self.press(KeyCode::Enter);
+            }
+            (Hit::Choice(index), Some(Dialog::Form(kind))) => {
+                let kind = *kind;
+                self.state.form_mut(kind).click(*index);
+            }
+            (Hit::Heading(metric), None) => self.sort_by(*metric),
+            (Hit::Row(row), None) if selected.as_ref() == Some(row) => {
+                self.obey(Intent::Open);
+            }
+            (Hit::Row(row), None) => self.select(row.clone()),
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, action: Action, outcome: Outcome) {
+        let (form, title) = match &action {
+            Action::Launch(spec) => {
+                (Some(FormKind::Launch), format!("Launch {}?", spec.kernel.name()))
+            }
+            Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".to_owned()),
+            Action::Abort(_) | Action::Signal { .. } => (None, "Go ahead?".to_owned()),
+        };
+        match (outcome, form.filter(|_| self.state.dialog.is_none())) {
+            (Outcome::Started(id), _) => self.show_job(id, matches!(action, Action::Stress(_))),
+            (Outcome::Done(text), _) => self.tell(Tone::Good, text),
+            (Outcome::NeedsConsent(concerns), _) => {
+                self.state.dialog =
+                    Some(Dialog::Confirm { title, concerns, action: Box::new(action) });
+            }
+            // The form comes back as it was filled in, with the reason.
+            (Outcome::Refused(reason), Some(kind)) => {
+                self.state.form_mut(kind).error = Some(reason);
+                self.state.dialog = Some(Dialog::Form(kind));
+            }
+            (Outcome::Refused(reason), None) => self.tell(Tone::Bad, reason),
+        }
+    }
+}

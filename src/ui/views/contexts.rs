@@ -1,0 +1,142 @@
+//! The Contexts view: stress runs, and each process's count and headroom.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::{details, jobs, processes};
+use crate::history::{Process, Stress};
+use crate::metrics::{self, Shape, cell};
+use crate::report::{self, Facts};
+use crate::ui::canvas::{Canvas, padded, side_by_side, take_top};
+use crate::ui::rows::{self, Row};
+use crate::ui::widgets::gauge;
+use crate::ui::widgets::graph::Graph;
+use crate::ui::widgets::table::{Column, Listing, Table};
+use crate::ui::widgets::text::{fact_lines, fact_width};
+
+const STRESSES_SHOWN: usize = 3;
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+    let (snapshot, frame) = (canvas.snapshot, canvas.frame_height());
+    let stresses = rows::stresses(snapshot);
+    let height = stresses.len().clamp(1, STRESSES_SHOWN) + frame;
+    jobs::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses);
+
+    let shown = canvas.state.processes(snapshot);
+    let ids: Vec<Row> = shown.iter().map(|process| Row::Process(process.sample.id)).collect();
+    let listing =
+        Listing { title: "Contexts by process", terse: false, ..processes::listing(canvas, &ids) };
+    let stress = match canvas.selected {
+        Some(Row::Job(id)) => snapshot.history.jobs.stress(id),
+        _ => None,
+    };
+    let process = canvas.selected.as_ref().and_then(|row| row.process(snapshot));
+    let share = usize::from(area.height) * if stress.is_some() { 3 } else { 6 } / 10;
+    let height = if stress.is_some() || process.is_some() {
+        listing.height(canvas).min(share)
+    } else {
+        usize::MAX
+    };
+    listing.draw(canvas, take_top(&mut area, height), |canvas, page, width| {
+        table(canvas, &shown[page], width)
+    });
+
+    if let Some(stress) = stress {
+        draw_stress(canvas, area, stress);
+    } else if let Some(process) = process {
+        draw_process(canvas, area, process);
+    }
+}
+
+fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
+    let trend = (usize::from(width).saturating_sub(60) / 2).clamp(9, 60);
+    let mut columns: Vec<Option<Column>> =
+        Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort))
+            .into_iter()
+            .map(Some)
+            .collect();
+    let mut table = Table { columns: Vec::new(), rows: vec![Vec::new(); shown.len()] };
+    for heading in
+        ["PID", "user", "GPU", "ctx", "over time", "room", "limited by", "memory", "command"]
+    {
+        let metric = metrics::PROCESS.iter().position(|metric| metric.heading == heading);
+        table.columns.push(match metric.and_then(|index| columns[index].take()) {
+            Some(column) if heading == "room" => Column { rank: 0, ..column },
+            Some(column) if heading == "memory" => Column { rank: 4, ..column },
+            Some(column) => column,
+            None => Column::new(heading, Shape::Words(60), 1),
+        });
+        for (row, process) in table.rows.iter_mut().zip(shown) {
+            row.push(match (metric, heading) {
+                (Some(index), _) => processes::cell(canvas, process, &metrics::PROCESS[index]),
+                (None, "over time") => {
+                    gauge::trend(&process.context_series, 8.0, trend, canvas.theme.contexts).into()
+                }
+                (None, _) => {
+                    Line::raw(process.headroom().map_or("", |room| room.limited_by.noun()))
+                }
+            });
+        }
+    }
+    table
+}
+
+fn draw_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
+    let mut facts = Facts::default();
+    details::add_headroom(&mut facts, process);
+    let lines = fact_lines(&facts, canvas.theme, area.width.saturating_sub(4));
+    let spare = usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
+    if spare >= canvas.frame_height() + 2 {
+        let title = format!("Contexts of {}", process.sample.label());
+        let graph = Graph {
+            title,
+            latest: cell(process.contexts),
+            style: canvas.theme.contexts,
+            top: None,
+        };
+        graph.of_series(canvas, take_top(&mut area, spare), &process.context_series);
+    }
+    let inner = canvas.panel(area, "What will stop its next context", "");
+    canvas.put_leading(padded(inner), lines, "Enter");
+}
+
+fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &Stress) {
+    let (theme, frame, width) = (canvas.theme, canvas.frame_height(), area.width.saturating_sub(4));
+    let mut lines = fact_lines(&report::stress::facts(stress, 0), theme, width);
+    let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
+    if spare >= 2 * (frame + 3) {
+        let quantities = report::stress::QUANTITIES.chunks(3);
+        let styles =
+            [[theme.contexts, theme.load, theme.memory], [theme.key, theme.key, theme.memory]];
+        for (row, styles) in quantities.zip(styles) {
+            let columns = side_by_side(take_top(&mut area, spare / 2), 3);
+            for ((&quantity, column), style) in row.iter().zip(columns).zip(styles) {
+                draw_quantity(canvas, column, stress, quantity, style);
+            }
+        }
+    } else {
+        lines = fact_lines(&report::stress::facts(stress, fact_width(width)), theme, width);
+    }
+    let inner = canvas.panel(area, format!("Stress {}", stress.id), "");
+    canvas.put_leading(padded(inner), lines, "Enter");
+}
+
+/// Against the steps of the run, which fill the graph as it nears its cap.
+fn draw_quantity(
+    canvas: &mut Canvas,
+    area: Rect,
+    stress: &Stress,
+    (name, read, show): report::stress::Quantity,
+    style: ratatui::style::Style,
+) {
+    let steps = &stress.steps;
+    let planned = if stress.end.is_some() {
+        steps.len()
+    } else {
+        (stress.spec.max + stress.spec.churn) as usize
+    };
+    let latest = steps.last().and_then(read).map_or("n/a".to_owned(), show);
+    let values =
+        |count: usize| (0..count).map(|x| steps.get(x * planned / count).and_then(read)).collect();
+    Graph { title: name.to_owned(), latest, style, top: None }.of_values(canvas, area, values);
+}

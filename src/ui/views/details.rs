@@ -1,0 +1,187 @@
+//! Everything about one GPU, device, process, job or event.
+
+use std::fmt::Display;
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::{gpus, kernels, threads};
+use crate::findings::Snapshot;
+use crate::history::{Gpu, Process, Tone};
+use crate::metrics::{self, Value, cell};
+use crate::model::{
+    Accuracy, ContextCount, GpuState, OpenClDevice, Reading, age, counted, nominal,
+};
+use crate::report::{self, Facts};
+use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
+use crate::ui::rows::Row;
+use crate::ui::widgets::text::{fact_lines, fact_width};
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
+    let (snapshot, theme, width) = (canvas.snapshot, canvas.theme, area.width.saturating_sub(4));
+    let lines_of = |facts: Facts| fact_lines(&facts, theme, width);
+    let found = match row {
+        Row::Gpu(id) => snapshot.history.gpu(id).map(|gpu| {
+            let lines = lines_of(gpu_facts(gpu, snapshot));
+            let spare =
+                usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
+            draw_graphs(canvas, &mut area, gpu, spare);
+            (gpu.label(), lines)
+        }),
+        Row::Device(address) => {
+            (snapshot.inventory.other_devices().find(|it| it.address == *address))
+                .map(|device| (address.to_string(), lines_of(device_facts(device))))
+        }
+        Row::Job(id) => match snapshot.jobs.stress(*id) {
+            Some(stress) => Some((
+                format!("Stress {id}"),
+                lines_of(report::stress::facts(stress, fact_width(width))),
+            )),
+            None => snapshot
+                .kernel(*id)
+                .map(|_| (format!("Kernel {id}"), kernels::lines(canvas, *id, width))),
+        },
+        Row::Event(number) => {
+            snapshot.log.0.iter().find(|entry| entry.number == *number).map(|entry| {
+                let mut facts = Facts::default();
+                facts.add("time", entry.at.rfc3339());
+                facts.add_toned("event", entry.tone, entry.text.to_string());
+                ("Event".to_owned(), lines_of(facts))
+            })
+        }
+        _ => row.process(snapshot).map(|process| {
+            let mut lines = lines_of(process_facts(process));
+            if process.sample.status.is_ok() {
+                lines.push(Line::default());
+                lines.extend(threads::lines_of(canvas, process, usize::MAX, width));
+            }
+            (process.sample.label(), lines)
+        }),
+    };
+    let gone = || ("Details".to_owned(), vec![Line::styled("It is gone. Press Esc.", theme.dim)]);
+    let (title, lines) = found.unwrap_or_else(gone);
+    let inner = canvas.panel(area, title, "");
+    canvas.put_scrolled(padded(inner), lines);
+}
+
+/// In as many rows as fit into `spare`, at the bottom of `area`.
+fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
+    let rows = (spare / (canvas.frame_height() + 2)).min(2);
+    let mut room = take_bottom(area, if rows > 0 { spare } else { 0 });
+    let mut graphs = gpus::graphs(gpu, canvas.theme).into_iter();
+    for count in [3, 2].into_iter().take(rows) {
+        for (column, (graph, series)) in
+            side_by_side(take_top(&mut room, spare / rows), count).zip(&mut graphs)
+        {
+            graph.of_series(canvas, column, series);
+        }
+    }
+}
+
+/// There is room here for the whole reason.
+fn explained(reading: Reading<impl Display>) -> String {
+    reading.map_or_else(|why| format!("unknown: {}", why.explanation()), |value| value.to_string())
+}
+
+fn contexts(count: Reading<ContextCount>) -> String {
+    explained(count.map(|ContextCount { count, accuracy }| match accuracy {
+        Accuracy::Exact => count.to_string(),
+        Accuracy::LowerBound => format!("at least {count}: not all traces could be read"),
+        Accuracy::Estimate => format!("about {count}: no second trace confirms it"),
+    }))
+}
+
+fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
+    let (info, sample, mut facts) = (&gpu.info, &gpu.sample, Facts::default());
+    let watts = |milliwatts| Value::Watts(f64::from(milliwatts) / 1e3);
+    if sample.state != GpuState::Ok {
+        let state = if sample.state == GpuState::Lost { "lost" } else { "unresponsive" };
+        let silence = age(snapshot.now.since(sample.read_at));
+        facts.add_toned("state", Tone::Bad, format!("{state}; no reading for {silence}"));
+    }
+    facts.add("name", explained(info.name.clone()));
+    facts.add("UUID", info.id.uuid().unwrap_or("unknown"));
+    facts.add("PCI address", explained(info.pci_address.clone()));
+    facts.add(
+        "utilisation",
+        explained(sample.utilisation_percent.map(|it| Value::Percent(it.into()))),
+    );
+    let memory =
+        sample.memory.map(|it| format!("{} used of {}, {} free", it.used, it.total, it.free));
+    facts.add("memory", explained(memory));
+    facts.add("contexts", contexts(gpu.contexts));
+    facts.add("temperature", explained(sample.temperature_celsius.map(Value::Celsius)));
+    let limit = cell(sample.power_limit_milliwatts.map(watts));
+    facts.add(
+        "power",
+        explained(sample.power_milliwatts.map(|it| format!("{} of {limit}", watts(it)))),
+    );
+    let [cores, memory] =
+        [sample.sm_clock_mhz, sample.memory_clock_mhz].map(|it| cell(it.map(Value::Megahertz)));
+    facts.add("clocks", format!("cores {cores}, memory {memory}"));
+    facts.add("throttled by", explained(sample.throttle));
+    facts.add("mode", explained(sample.compute_mode.map(crate::model::ComputeMode::word)));
+    let display = gpu.watchdog.map(|limit| match limit {
+        Some(limit) => {
+            format!("yes; its watchdog is assumed to end a kernel at {}", nominal(limit))
+        }
+        None => "none, and so no watchdog".to_owned(),
+    });
+    facts.add("display", explained(display));
+    facts
+}
+
+fn device_facts(device: &OpenClDevice) -> Facts {
+    let mut facts = Facts::default();
+    facts.add("name", device.name.to_string());
+    facts.add("platform", device.platform_name.to_string());
+    let kind = if device.is_cpu { "a CPU" } else { "an accelerator" };
+    facts.add("device", format!("{kind} with {}", counted(device.compute_units, "compute unit")));
+    facts.add(
+        "readings",
+        "None: NVML does not cover it. Kernels and stress run on it all the same.",
+    );
+    facts
+}
+
+fn process_facts(process: &Process) -> Facts {
+    let (status, mut facts) = (process.sample.status(), Facts::default());
+    facts.add("command", metrics::command(process));
+    facts.add("user", explained(status.map(|status| &status.user)));
+    facts.add("state", explained(status.map(|status| status.state.word())));
+    let cpu = status.map(|status| {
+        let (load, threads) = (
+            cell(process.cpu_percent().map(Value::Percent)),
+            counted(status.thread_count, "thread"),
+        );
+        format!("{load} in {threads}; the main thread may use {}", status.allowed_cpus)
+    });
+    facts.add("CPU", explained(cpu));
+    facts.add("host memory", explained(status.map(|status| status.resident)));
+    let gpus = process.gpus.iter().map(|on| {
+        let busy = cell(on.client.utilisation_percent.map(|it| Value::Percent(it.into())));
+        let held = counted(on.contexts, "context");
+        format!("GPU {}: {held}, memory {}, utilisation {busy}", on.index, cell(on.client.memory))
+    });
+    facts.add_lines("GPUs", gpus);
+    facts.add("contexts", contexts(process.contexts));
+    add_headroom(&mut facts, process);
+    facts
+}
+
+/// The tightest limit first.
+pub fn add_headroom(facts: &mut Facts, process: &Process) {
+    let headroom = process.headroom().map(|room| {
+        format!("{} more, then it runs out of {}", room.contexts, room.limited_by.noun())
+    });
+    facts.add("headroom", explained(headroom));
+    let Ok((rooms, cost)) = &process.limits else { return };
+    let mut limits: Vec<_> = (rooms.iter())
+        .filter_map(|room| Some((room.fits(cost)?, room, room.limit.part_of(cost)?)))
+        .collect();
+    limits.sort_by_key(|&(fits, ..)| fits);
+    let lines = limits.iter().map(|&(fits, room, each)| {
+        format!("{}: {room}; {fits} more at {} each", room.limit.noun(), room.limit.amount(each))
+    });
+    facts.add_lines("limits", lines);
+}

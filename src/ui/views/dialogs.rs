@@ -1,0 +1,127 @@
+//! The boxes that open over a view: help, forms, menus and confirmations.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Borders, Clear, Widget};
+
+use crate::model::{Signal, Text};
+use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
+use crate::ui::form::{Entry, Field, Form};
+use crate::ui::keys::BINDINGS;
+use crate::ui::state::Dialog;
+use crate::ui::widgets::text::paragraph;
+
+const WIDTH: u16 = 72;
+const HELP_WIDTH: u16 = 80;
+const LEGEND: [(&str, &str); 4] = [
+    ("ctx", "contexts; ~3 is an estimate, and 3+ a lower bound"),
+    ("room", "how many more contexts a process can create"),
+    ("(!)", "a thread is confined to fewer CPUs than its process"),
+    ("┃ W", "on a kernel's bar: its timeout, and a display's watchdog"),
+];
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let state = canvas.state;
+    let Some(dialog) = &state.dialog else { return };
+    // What lies behind a dialog can't be clicked.
+    canvas.drawn.hits.clear();
+    match dialog {
+        Dialog::Filter => {}
+        Dialog::Help => draw_help(canvas, area),
+        Dialog::Form(kind) => draw_form(canvas, area, state.form(*kind)),
+        Dialog::Confirm { title, concerns, .. } => draw_confirmation(canvas, area, title, concerns),
+        Dialog::Sort { choice } => {
+            let items: Vec<_> =
+                state.sort_choices().into_iter().map(|(name, _)| Line::raw(name)).collect();
+            let inner = open(canvas, area, "Sort by", 24, items.len());
+            draw_menu(canvas, inner, items, *choice);
+        }
+        Dialog::Signal { process, choice, .. } => {
+            let items = Signal::ALL.map(|(signal, meaning)| {
+                Line::from(vec![
+                    Span::raw(format!("{signal:9}")),
+                    Span::styled(meaning, canvas.theme.dim),
+                ])
+            });
+            let inner =
+                open(canvas, area, &format!("Signal for pid {}", process.pid), 50, items.len());
+            draw_menu(canvas, inner, items.to_vec(), *choice);
+        }
+    }
+}
+
+/// Clears a box in the middle, with room for this many lines, and returns what is inside.
+fn open(canvas: &mut Canvas, area: Rect, title: &str, width: u16, lines: usize) -> Rect {
+    let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
+    let (x, y) = (area.x + (area.width - width) / 2, area.y + (area.height - height) / 2);
+    let frame = Rect { x, y, width, height };
+    Clear.render(frame, canvas.buffer);
+    canvas.buffer.set_style(frame, canvas.theme.text);
+    canvas.framed(frame, Borders::ALL, title, "")
+}
+
+fn text_width(area: Rect) -> u16 {
+    WIDTH.min(area.width).saturating_sub(4)
+}
+
+fn draw_menu(canvas: &mut Canvas, area: Rect, items: Vec<Line<'static>>, choice: usize) {
+    let skipped = (choice + 1).saturating_sub(area.height.into());
+    for (row, (index, item)) in area.rows().zip(items.into_iter().enumerate().skip(skipped)) {
+        canvas.put(padded(row), item);
+        canvas.on_click(row, Hit::Choice(index));
+        if index == choice {
+            canvas.highlight(row);
+        }
+    }
+}
+
+fn draw_help(canvas: &mut Canvas, area: Rect) {
+    let theme = canvas.theme;
+    let line = |(label, meaning): (&str, &'static str)| {
+        Line::from(vec![Span::styled(format!("{label:11}"), theme.key), Span::raw(meaning)])
+    };
+    let keys = BINDINGS.iter().map(|binding| line((binding.label, binding.help)));
+    let lines: Vec<_> = keys.chain([Line::default()]).chain(LEGEND.map(line)).collect();
+    let inner = open(canvas, area, "Help", HELP_WIDTH, lines.len());
+    canvas.put_scrolled(padded(inner), lines);
+}
+
+fn draw_confirmation(canvas: &mut Canvas, area: Rect, title: &str, concerns: &[Text]) {
+    let style = canvas.theme.warning;
+    let mut lines: Vec<_> =
+        concerns.iter().flat_map(|it| paragraph(it, style, text_width(area))).collect();
+    lines.extend([Line::default(), Line::raw("Press y or Enter to go ahead, n or Esc to cancel.")]);
+    let inner = open(canvas, area, title, WIDTH, lines.len());
+    canvas.put_all(padded(inner), lines);
+}
+
+fn draw_form(canvas: &mut Canvas, area: Rect, form: &Form) {
+    let (theme, width) = (canvas.theme, text_width(area));
+    let fields: Vec<&Field> = form.shown().collect();
+    let mut note = vec![Line::default()];
+    note.extend(match &form.error {
+        Some(error) => paragraph(error, theme.bad, width),
+        None => paragraph(fields[form.focus].hint, theme.dim, width),
+    });
+    let line = |(index, field): (usize, &&Field)| {
+        let cursor = if index == form.focus { "_" } else { "" };
+        let value = match &field.entry {
+            Entry::Choice { options, chosen } => Span::raw(format!("‹ {} ›", options[*chosen].1)),
+            Entry::Typed { typed, default } if typed.is_empty() => {
+                Span::raw(format!("  {}", if default.is_empty() { cursor } else { default }))
+            }
+            Entry::Typed { typed, .. } => {
+                // The end is where the typing goes on.
+                let hidden =
+                    typed.chars().count().saturating_sub(usize::from(width).saturating_sub(16));
+                let visible: String = typed.chars().skip(hidden).collect();
+                Span::styled(format!("  {visible}{cursor}"), theme.key)
+            }
+        };
+        Line::from(vec![Span::styled(format!("{:12}", field.label), theme.dim), value])
+    };
+    let mut inner = open(canvas, area, form.title, WIDTH, fields.len() + note.len());
+    let note_height = note.len().min(usize::from(inner.height) / 2);
+    canvas.put_all(padded(take_bottom(&mut inner, note_height)), note);
+    draw_menu(canvas, inner, fields.iter().enumerate().map(line).collect(), form.focus);
+}

@@ -1,0 +1,28 @@
+//! The Events view: a timeline, newest first.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::processes::filter_note;
+use crate::history::Entry;
+use crate::metrics::Shape;
+use crate::ui::canvas::Canvas;
+use crate::ui::rows::Row;
+use crate::ui::widgets::table::{Column, Listing, Table};
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let events = canvas.state.events(canvas.snapshot);
+    let ids: Vec<Row> = events.iter().map(|entry| Row::Event(entry.number)).collect();
+    let empty = "None to show. Processes that come and go, Xids, jobs and actions appear here.";
+    let listing =
+        Listing { title: "Events", note: filter_note(canvas), ids: &ids, empty, terse: false };
+    listing.draw(canvas, area, |canvas, page, _| {
+        let row = |entry: &&Entry| {
+            let time = Line::styled(entry.at.time_of_day(), canvas.theme.dim);
+            vec![time, Line::styled(entry.text.to_string(), canvas.theme.tone(entry.tone))]
+        };
+        let columns =
+            vec![Column::new("UTC", Shape::Words(8), 0), Column::new("event", Shape::Rest, 0)];
+        Table { columns, rows: events[page].iter().map(row).collect() }
+    });
+}

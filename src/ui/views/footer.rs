@@ -1,0 +1,96 @@
+//! The bottom of the screen: the keys that work now, or the latest notice.
+
+use std::time::Duration;
+
+use crossterm::event::KeyCode;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
+use crate::ui::keys::BINDINGS;
+use crate::ui::state::Dialog;
+use crate::ui::widgets::text::paragraph;
+
+const NOTICE_LIFE: Duration = Duration::from_secs(5);
+
+/// A label, a word, the key that a click presses, and a rank.
+type Hint = (&'static str, &'static str, KeyCode, u8);
+
+fn message(canvas: &Canvas) -> Vec<Line<'static>> {
+    let (state, theme) = (canvas.state, canvas.theme);
+    let width = padded(canvas.buffer.area).width;
+    match &state.notice {
+        Some(notice) if canvas.snapshot.now.since(notice.at) < NOTICE_LIFE => {
+            paragraph(&notice.text, theme.tone(notice.tone), width)
+        }
+        _ if !state.paused => Vec::new(),
+        _ if state.holds_driver => {
+            paragraph("Paused. The driver stays open while our jobs run.", theme.warning, width)
+        }
+        _ => paragraph("Paused, and the driver is released. Space resumes.", theme.dim, width),
+    }
+}
+
+pub fn height(canvas: &Canvas) -> usize {
+    1 + message(canvas).len().min(3)
+}
+
+fn hints(canvas: &Canvas) -> Vec<Hint> {
+    let state = canvas.state;
+    let enter = |word| ("Enter", word, KeyCode::Enter, 0);
+    let (cancel, select) = (("Esc", "cancel", KeyCode::Esc, 0), ("↑↓", "select", KeyCode::Down, 1));
+    match state.dialog {
+        Some(Dialog::Form(_)) => {
+            vec![enter("start"), select, ("←→", "change, or type", KeyCode::Right, 2), cancel]
+        }
+        Some(Dialog::Confirm { .. }) => {
+            vec![("y", "go ahead", KeyCode::Char('y'), 0), ("n", "cancel", KeyCode::Esc, 0)]
+        }
+        Some(Dialog::Sort { .. } | Dialog::Signal { .. }) => vec![enter("choose"), select, cancel],
+        Some(Dialog::Help) => vec![("Esc", "close", KeyCode::Esc, 0)],
+        Some(Dialog::Filter) => vec![enter("keep"), ("Esc", "clear", KeyCode::Esc, 0)],
+        None => {
+            let usual = BINDINGS.iter().filter_map(|binding| {
+                let ((word, rank), (key, intent)) = (binding.footer?, binding.keys[0]);
+                let label = binding.label.split(',').next()?;
+                let is_idle = key == KeyCode::Enter && state.details.is_some();
+                (!(is_idle || state.read_only && intent.acts())).then_some((label, word, key, rank))
+            });
+            let back = state.details.as_ref().map(|_| ("Esc", "back", KeyCode::Esc, 0));
+            back.into_iter().chain(usual).collect()
+        }
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let (mut area, theme) = (padded(area), canvas.theme);
+    let mut row = take_bottom(&mut area, 1);
+    canvas.put_all(area, message(canvas));
+    let mut put_next = |canvas: &mut Canvas, line: Line<'static>| {
+        let spot = Rect { width: row.width.min(line.width() as u16), ..row };
+        canvas.put(spot, line);
+        let taken = row.width.min(spot.width + 2);
+        (row.x, row.width) = (row.x + taken, row.width - taken);
+        (spot, row.width)
+    };
+
+    let mut room = area.width;
+    if matches!(canvas.state.dialog, Some(Dialog::Filter)) {
+        let typed = Span::raw(format!("{}_", canvas.state.filter));
+        (_, room) = put_next(canvas, Line::from(vec![Span::styled("filter: ", theme.key), typed]));
+    }
+    let mut hints = hints(canvas);
+    let needed = |hints: &[Hint]| -> usize {
+        hints.iter().map(|(label, word, ..)| label.chars().count() + word.len() + 3).sum()
+    };
+    while needed(&hints) > usize::from(room) + 2 {
+        let ranks = hints.iter().enumerate().map(|(index, &(.., rank))| (rank, index));
+        hints.remove(ranks.max().map_or(0, |(_, index)| index));
+    }
+    for (label, word, key, _) in hints {
+        let spans =
+            vec![Span::styled(label, theme.key), Span::styled(format!(" {word}"), theme.dim)];
+        let (spot, _) = put_next(canvas, Line::from(spans));
+        canvas.on_click(spot, Hit::Key(key));
+    }
+}

@@ -1,0 +1,132 @@
+//! The table of GPUs, or what stands in its place on a node with none.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::history::{Gpu, Series};
+use crate::metrics::{self, Metric, Shape, Value, cell};
+use crate::model::{GpuState, OpenClDevice, Throttle, age, counted};
+use crate::report::without_gpus;
+use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::rows::{self, Row};
+use crate::ui::theme::Theme;
+use crate::ui::widgets::gauge;
+use crate::ui::widgets::graph::Graph;
+use crate::ui::widgets::table::{self, Column, Listing, Table, value_span};
+use crate::ui::widgets::text::paragraph;
+
+fn listing(ids: &[Row]) -> Listing<'_> {
+    Listing { title: "GPUs", note: String::new(), ids, empty: "", terse: true }
+}
+
+fn explanation(canvas: &Canvas, width: u16) -> Vec<Line<'static>> {
+    let sentences = without_gpus(&canvas.snapshot.inventory);
+    let styles = std::iter::once(canvas.theme.warning).chain(std::iter::repeat(canvas.theme.dim));
+    let width = width.saturating_sub(4);
+    sentences.iter().zip(styles).flat_map(|(text, style)| paragraph(text, style, width)).collect()
+}
+
+pub fn height(canvas: &Canvas, width: u16) -> usize {
+    let ids = rows::devices(canvas.snapshot);
+    if canvas.snapshot.gpus.is_empty() {
+        explanation(canvas, width).len() + ids.len() + canvas.frame_height()
+    } else {
+        listing(&ids).height(canvas)
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let (history, ids) = (canvas.snapshot.history, rows::devices(canvas.snapshot));
+    let others: Vec<&OpenClDevice> = history.inventory.other_devices().collect();
+    if history.gpus.is_empty() {
+        let (lines, mut inner) =
+            (explanation(canvas, area.width), canvas.panel(area, "Devices", ""));
+        canvas.put_all(padded(take_top(&mut inner, lines.len())), lines);
+        let (page, theme) = (table::page(canvas, &ids, inner.height.into()), canvas.theme);
+        let lines = others[page.clone()].iter().map(|device| device_line(device, theme));
+        return table::list(canvas, inner, &ids[page], lines);
+    }
+    listing(&ids).draw(canvas, area, |canvas, page, width| {
+        // Gauges take what the most important columns leave, and share it with the others.
+        let width = usize::from(width);
+        let gauges = if width < 78 { 0 } else { (5 + width.saturating_sub(110) / 3).min(40) };
+        let row = |index: usize| match history.gpus.get(index) {
+            Some(gpu) => metrics::GPU.iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect(),
+            None => device_cells(others[index - history.gpus.len()], canvas.theme),
+        };
+        Table { columns: Column::of_metrics(metrics::GPU, None), rows: page.map(row).collect() }
+    });
+}
+
+fn device_line(device: &OpenClDevice, theme: &Theme) -> Line<'static> {
+    let units = counted(device.compute_units, "compute unit");
+    Line::from(vec![
+        Span::styled(device.address.to_string(), theme.title),
+        Span::raw(format!("  {}", device.name)),
+        Span::styled(format!("  {units}, {}", device.platform_name), theme.dim),
+    ])
+}
+
+fn device_cells(device: &OpenClDevice, theme: &Theme) -> Vec<Line<'static>> {
+    let cell = |metric: &Metric<Gpu>| match metric.heading {
+        "GPU" => Line::raw("CL"),
+        // Short, so that it widens no GPU's column. Its details have the name.
+        "name" => Line::raw(device.address.to_string()),
+        "util" | "memory" | "ctx" => Line::styled("n/a", theme.dim),
+        _ => Line::default(),
+    };
+    metrics::GPU.iter().map(cell).collect()
+}
+
+fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> Line<'static> {
+    let (theme, sample, reading) = (canvas.theme, &gpu.sample, (metric.read)(gpu));
+    let is_hot = sample.throttle.is_ok_and(|throttle| throttle.includes(Throttle::THERMAL));
+    let is_usual = matches!(&reading, Ok(Value::Text(word)) if word == "none" || word == "default");
+    let style = match metric.heading {
+        "GPU" | "name" if sample.state != GpuState::Ok => theme.bad,
+        "GPU" => theme.title,
+        "ctx" => theme.contexts,
+        "temp" if is_hot => theme.bad,
+        "throttle" | "mode" | "watchdog" if !is_usual => theme.warning,
+        "throttle" | "mode" | "watchdog" | "PCI" => theme.dim,
+        _ => Style::new(),
+    };
+    let mut value = value_span(&reading, style, theme);
+    let gauge = match (metric.heading, &reading, metric.shape) {
+        ("memory", Err(_), _) if sample.state == GpuState::Unresponsive => {
+            let silence = age(canvas.snapshot.now.since(sample.read_at));
+            return Line::styled(format!("silent for {silence}"), theme.bad);
+        }
+        _ if gauges == 0 => return value.into(),
+        ("util", _, _) => vec![gauge::trend(&gpu.series.utilisation, 100.0, gauges, theme.load)],
+        (_, Ok(Value::Memory(memory)), _) => {
+            gauge::meter(memory.used.share_of(memory.total), gauges, theme.memory, theme).to_vec()
+        }
+        _ => return value.into(),
+    };
+    if let Shape::Number(width) = metric.shape {
+        value.content = format!("{:>1$}", value.content, usize::from(width) + 1).into();
+    }
+    gauge.into_iter().chain([value]).collect()
+}
+
+/// The most telling first.
+pub fn graphs<'a>(gpu: &'a Gpu, theme: &Theme) -> [(Graph, &'a Series); 5] {
+    let graph = |title: &str, heading, style, top| {
+        let latest = cell((metrics::GPU[metrics::position(metrics::GPU, heading)].read)(gpu));
+        Graph { title: title.to_owned(), latest, style, top }
+    };
+    let (series, limit) =
+        (&gpu.series, gpu.sample.power_limit_milliwatts.ok().filter(|&mw| mw > 0));
+    [
+        (
+            graph(&format!("{} util", gpu.label()), "util", theme.load, Some(100.0)),
+            &series.utilisation,
+        ),
+        (graph("memory", "memory", theme.memory, Some(100.0)), &series.memory_percent),
+        (graph("contexts", "ctx", theme.contexts, None), &series.contexts),
+        (graph("temperature", "temp", theme.warning, Some(100.0)), &series.temperature),
+        (graph("power", "power", theme.key, limit.map(|mw| f64::from(mw) / 1e3)), &series.watts),
+    ]
+}

@@ -1,0 +1,96 @@
+//! The top of the screen: which node and view this is, and the worst trouble, in words.
+
+use crossterm::event::KeyCode;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::findings::Severity;
+use crate::model::{Driver, age};
+use crate::ui::canvas::{Canvas, Hit, padded, take_top};
+use crate::ui::state::View;
+use crate::ui::widgets::text::wrap;
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let (state, theme, inventory) = (canvas.state, canvas.theme, &canvas.snapshot.inventory);
+    let badges = [
+        (inventory.demo, " DEMO ", theme.demo),
+        (state.paused, " PAUSED ", theme.badge),
+        (state.read_only, " READ-ONLY ", theme.badge),
+    ];
+    // The demo's mark comes first, so that no width can hide it.
+    let badges = badges.into_iter().filter(|(shown, ..)| *shown);
+    let mut left: Line = badges.map(|(_, text, style)| Span::styled(text, style)).collect();
+    let product = Span::styled(" gpudog", theme.key);
+    let host = Span::styled(format!(" {}", inventory.host), theme.title);
+
+    let tabs = |named: bool| {
+        View::ALL.map(|view| {
+            let number = view as usize + 1;
+            match (view == state.view, named) {
+                (true, _) => Span::styled(format!(" {number} {view:?} "), theme.badge),
+                (false, true) => Span::styled(format!(" {number} {view:?}"), theme.dim),
+                (false, false) => Span::styled(format!(" {number}"), theme.dim),
+            }
+        })
+    };
+    let width = |tabs: &[Span]| tabs.iter().map(Span::width).sum::<usize>() + 2;
+    let named = left.width() + host.width().min(10) + width(&tabs(true)) <= area.width.into();
+    let tabs = tabs(named);
+    let room = usize::from(area.width).saturating_sub(width(&tabs)).max(left.width());
+
+    if left.width() + product.width() + host.width() <= room {
+        left.push_span(product);
+    }
+    left.push_span(host);
+    if let Driver::Ready(Ok(version)) = &inventory.driver {
+        let driver = Span::styled(format!("  driver {version}"), theme.dim);
+        left.extend((left.width() + driver.width() <= room).then_some(driver));
+    }
+    canvas.put(Rect { width: area.width.min(room as u16 + 1), ..area }, left);
+
+    let mut x = area.x + room as u16 + 1;
+    for (tab, digit) in tabs.into_iter().zip('1'..) {
+        let spot = Rect { x, width: tab.width() as u16, ..area };
+        if spot.right() <= area.right() {
+            canvas.put(spot, tab);
+            canvas.on_click(spot, Hit::Key(KeyCode::Char(digit)));
+        }
+        x = spot.right();
+    }
+}
+
+/// Takes the rows that it needs off `body`.
+pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let silence = snapshot.sampled_at().map(|at| snapshot.now.since(at)).unwrap_or_default();
+    if silence > 2 * snapshot.inventory.interval + std::time::Duration::from_secs(2) {
+        let text = format!("! Everything here is {} old: no sample has come since.", age(silence));
+        canvas.put(padded(take_top(body, 1)), Span::styled(text, theme.bad));
+    }
+    let Some(worst) = snapshot.findings.first().filter(|_| canvas.state.view != View::Findings)
+    else {
+        return;
+    };
+    let sign = match worst.rule.severity {
+        Severity::Info => "i",
+        Severity::Warning => "!",
+        Severity::Critical => "!!",
+    };
+    let hint = match snapshot.findings.len() - 1 {
+        0 => "  Advice: press 5".to_owned(),
+        more => format!("  {more} more: press 5"),
+    };
+    let width = usize::from(padded(*body).width);
+    let message = wrap(&format!("{sign} {}", worst.case.message), width);
+    let mut lines: Vec<Line> = message
+        .into_iter()
+        .take(2)
+        .map(|text| Span::styled(text, theme.severity(worst.rule.severity)).into())
+        .collect();
+    if let Some(last) = lines.last_mut().filter(|last| last.width() + hint.len() <= width) {
+        last.push_span(Span::styled(hint, theme.dim));
+    }
+    let area = take_top(body, lines.len());
+    canvas.on_click(area, Hit::Key(KeyCode::Char('5')));
+    canvas.put_all(padded(area), lines);
+}

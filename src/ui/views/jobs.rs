@@ -1,0 +1,119 @@
+//! Launches and stress runs, one line each.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::history::{Launch, Stress, Tone};
+use crate::metrics::{Shape, cell};
+use crate::model::{JobId, LiveKernel, Repeat, counted, joined, measured, nominal};
+use crate::ui::canvas::{Canvas, padded};
+use crate::ui::rows::Row;
+use crate::ui::widgets::gauge::{self, KernelBar};
+use crate::ui::widgets::table::{self, Column, Table};
+
+pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, jobs: &[JobId]) {
+    let ids: Vec<Row> = jobs.iter().copied().map(Row::Job).collect();
+    let page =
+        table::page(canvas, &ids, usize::from(area.height).saturating_sub(canvas.frame_height()));
+    let inner = canvas.panel(area, title, table::page_note(&page, ids.len()));
+    if jobs.is_empty() {
+        let hint = if canvas.state.read_only {
+            "None running."
+        } else {
+            "None yet. Press l to launch a kernel, or s to stress contexts."
+        };
+        return canvas.put(padded(inner), Span::styled(hint, canvas.theme.dim));
+    }
+    let width = padded(inner).width;
+    let bar = (usize::from(width).saturating_sub(56)).clamp(8, 80);
+    let columns = vec![
+        Column::new("", Shape::Words(20), 0),
+        Column::new("", Shape::Words(12), 1),
+        Column::new("", Shape::Rest, 0),
+    ];
+    let rows = jobs[page.clone()].iter().filter_map(|&id| cells(canvas, id, bar)).collect();
+    let lines = Table { columns, rows }.lines(width, canvas.theme);
+    table::list(canvas, inner, &ids[page], lines.into_iter().skip(1));
+}
+
+fn cells(canvas: &Canvas, id: JobId, bar: usize) -> Option<Vec<Line<'static>>> {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let (name, device, state) = if let Some(stress) = snapshot.jobs.stress(id) {
+        let devices = joined(stress.targets.iter().map(|target| &target.label), ", ");
+        ("stress".to_owned(), devices, stress_state(canvas, stress, bar))
+    } else {
+        let kernel = snapshot.kernel(id)?;
+        let state = match snapshot.jobs.launch(id) {
+            Some(launch) if launch.end.is_some() => {
+                let (tone, outcome) = launch.outcome();
+                Line::styled(outcome, theme.tone(tone))
+            }
+            launch => kernel_state(canvas, kernel, launch, bar),
+        };
+        (kernel.name.to_string(), kernel.device.to_string(), state)
+    };
+    Some(vec![Line::styled(name, theme.title), Line::styled(device, theme.dim), state])
+}
+
+/// `launch` is None for another gpudog's kernel.
+pub fn kernel_state(
+    canvas: &Canvas,
+    kernel: &LiveKernel,
+    launch: Option<&Launch>,
+    width: usize,
+) -> Line<'static> {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let (elapsed, urgency) = (kernel.elapsed(snapshot.now), kernel.urgency(snapshot.now));
+    let gpu = kernel.gpu.as_ref().and_then(|id| snapshot.gpu(id));
+    let bar = KernelBar {
+        elapsed: elapsed.unwrap_or_default(),
+        timeout: kernel.timeout,
+        display_watchdog: gpu.and_then(|gpu| gpu.watchdog.ok().flatten()),
+        urgency,
+    };
+    let mut line = Line::from(bar.spans(width, theme));
+    let elapsed = elapsed.map_or("-".to_owned(), measured);
+    line.push_span(format!(" {elapsed:>7} of {}  ", nominal(kernel.timeout)));
+    line.push_span(Span::styled(urgency.words(), KernelBar::look(urgency, theme).1));
+    let note = match launch {
+        None => format!("  pid {}", kernel.pid),
+        Some(launch) if launch.spec.repeat == Repeat::Times(1) => String::new(),
+        Some(launch) => format!("  {}", launch.progress(snapshot.now).1),
+    };
+    line.push_span(Span::styled(note, theme.dim));
+    line
+}
+
+fn stress_state(canvas: &Canvas, stress: &Stress, width: usize) -> Line<'static> {
+    let theme = canvas.theme;
+    match &stress.end {
+        Some(Err(reason)) => Line::styled(format!("could not run: {reason}"), theme.bad),
+        Some(Ok(result)) => {
+            let (made, cause) = (counted(result.contexts, "context"), result.stopped_by.name());
+            let (tone, freed) = match (result.leaks.found(), result.stopped_by.is_ceiling()) {
+                (true, _) => (Tone::Bad, "NOT all freed"),
+                (false, true) => (Tone::Bad, "all freed"),
+                (false, false) => (Tone::Good, "all freed"),
+            };
+            Line::styled(format!("made {made}, stopped by {cause}; {freed}"), theme.tone(tone))
+        }
+        None => {
+            let (held, cap) = (stress.contexts(), stress.spec.max);
+            let share = f64::from(held) / f64::from(cap);
+            let mut line = Line::from(gauge::meter(share, width, theme.contexts, theme).to_vec());
+            line.push_span(format!(" {held:>3} of {cap}  "));
+            line.push_span(Span::styled(stress.phase.word(), theme.contexts));
+            if let Some(step) = stress.steps.last() {
+                let memory = step.usage.gpu_memory.unwrap_or(step.usage.host_memory);
+                line.push_span(Span::styled(format!("  {memory}"), theme.memory));
+                if step.count_agrees() == Ok(false) {
+                    line.push_span(Span::styled(
+                        format!("  /proc: {}", cell(step.counted)),
+                        theme.warning,
+                    ));
+                }
+            }
+            line
+        }
+    }
+}

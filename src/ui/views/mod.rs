@@ -1,0 +1,60 @@
+//! One file for each view and panel.
+
+mod contexts;
+mod details;
+mod dialogs;
+mod events;
+mod findings;
+mod footer;
+mod gpus;
+mod header;
+mod host;
+mod jobs;
+mod kernels;
+mod overview;
+mod processes;
+mod threads;
+
+use ratatui::buffer::Buffer;
+
+use super::canvas::{Canvas, Drawn, take_bottom, take_top};
+use super::state::{State, View};
+use crate::findings::Snapshot;
+use crate::report::glyphs;
+
+/// Below this, boxes would cost rows that eight GPUs and their processes need.
+const ROOMY: (u16, u16) = (100, 32);
+
+pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
+    let mut area = buffer.area;
+    buffer.set_style(area, state.theme.text);
+    let mut canvas = Canvas {
+        buffer,
+        state,
+        snapshot,
+        theme: &state.theme,
+        selected: state.selected(snapshot),
+        roomy: area.width >= ROOMY.0 && area.height >= ROOMY.1,
+        drawn: Drawn::default(),
+    };
+    header::draw(&mut canvas, take_top(&mut area, 1));
+    let footer = take_bottom(&mut area, footer::height(&canvas));
+    header::draw_trouble(&mut canvas, &mut area);
+    match (&state.details, state.view) {
+        (Some(row), _) => details::draw(&mut canvas, area, row),
+        (None, View::Overview) => overview::draw(&mut canvas, area),
+        (None, View::Kernels) => kernels::draw(&mut canvas, area),
+        (None, View::Contexts) => contexts::draw(&mut canvas, area),
+        (None, View::Threads) => threads::draw(&mut canvas, area),
+        (None, View::Findings) => findings::draw(&mut canvas, area),
+        (None, View::Events) => events::draw(&mut canvas, area),
+    }
+    dialogs::draw(&mut canvas, area);
+    footer::draw(&mut canvas, footer);
+
+    let drawn = canvas.drawn;
+    for cell in buffer.content.iter_mut().filter(|cell| state.ascii && !cell.symbol().is_ascii()) {
+        cell.set_char(cell.symbol().chars().next().and_then(glyphs::ascii).unwrap_or('?'));
+    }
+    drawn
+}

@@ -1,0 +1,64 @@
+//! The table of processes.
+
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use crate::history::{Gpu, Process};
+use crate::metrics::{self, Metric};
+use crate::model::RunState;
+use crate::ui::canvas::Canvas;
+use crate::ui::rows::Row;
+use crate::ui::widgets::table::{Column, Listing, Table, value_span};
+
+pub fn filter_note(canvas: &Canvas) -> String {
+    match canvas.state.filter.trim() {
+        "" => String::new(),
+        filter => format!("filter: {filter}"),
+    }
+}
+
+pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
+    let snapshot = canvas.snapshot;
+    let empty = if !snapshot.processes.is_empty() {
+        "Nothing matches the filter. Press Esc to clear it."
+    } else if snapshot.gpus.is_empty() {
+        "None to show. Start gpudog with --pid PID to watch any process."
+    } else if snapshot.gpus.iter().all(Gpu::is_idle) {
+        "No process is using a GPU. Press l to launch a test kernel."
+    } else {
+        "None known, but not every GPU has told who uses it."
+    };
+    Listing { title: "Processes", note: filter_note(canvas), ids, empty, terse: !ids.is_empty() }
+}
+
+pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Line<'static> {
+    let theme = canvas.theme;
+    let is_near_ceiling = || {
+        let mut findings = canvas.snapshot.findings.iter();
+        findings
+            .any(|it| it.rule.name == "context-ceiling" && it.case.pids.contains(&process.pid()))
+    };
+    let style = match metric.heading {
+        "ctx" | "room" if is_near_ceiling() => theme.bad,
+        "ctx" => theme.contexts,
+        "memory" => theme.memory,
+        "util" => theme.load,
+        "runs on" if process.runs_on().is_ok_and(|(_, is_pinned)| is_pinned) => theme.warning,
+        _ => Style::new(),
+    };
+    let mut line = Line::from(value_span(&(metric.read)(process), style, theme));
+    let state = process.sample.status().map(|status| status.state);
+    if let ("command", Ok(state @ (RunState::Stopped | RunState::Zombie))) = (metric.heading, state)
+    {
+        line.spans
+            .insert(0, ratatui::text::Span::styled(format!("{}: ", state.word()), theme.warning));
+    }
+    line
+}
+
+pub fn table(canvas: &Canvas, processes: &[&Process]) -> Table {
+    let row =
+        |process: &&Process| metrics::PROCESS.iter().map(|it| cell(canvas, process, it)).collect();
+    let columns = Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort));
+    Table { columns, rows: processes.iter().map(row).collect() }
+}

@@ -1,0 +1,117 @@
+//! The Threads view, and one process's threads wherever they are shown.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::{host, processes};
+use crate::history::{Process, Thread};
+use crate::metrics::{self, Metric};
+use crate::model::{RunState, ThreadFocus, age};
+use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::rows::Row;
+use crate::ui::widgets::table::{Column, Listing, Table, page_note, value_span};
+
+pub fn draw(canvas: &mut Canvas, mut area: Rect) {
+    let snapshot = canvas.snapshot;
+    canvas.drawn.threads = ThreadFocus::All;
+    let cores = host::core_lines(canvas, area.width.saturating_sub(4));
+    let height = (cores.len() + canvas.frame_height()).min(usize::from(area.height) / 2);
+    let inner =
+        canvas.panel(take_top(&mut area, height), "Load by CPU", host::summary(&snapshot.host));
+    canvas.put_all(padded(inner), cores);
+
+    let threads = canvas.state.threads(snapshot);
+    let ids: Vec<Row> = threads.iter().copied().map(Row::of_thread).collect();
+    let note =
+        format!("{} {}", processes::filter_note(canvas), staleness(canvas, &snapshot.processes));
+    let listing =
+        Listing { title: "Threads", note, terse: false, ..processes::listing(canvas, &ids) };
+    listing.draw(canvas, area, |canvas, page, _| {
+        let columns = Column::of_metrics(metrics::THREAD, Some(canvas.state.thread_sort));
+        Table { columns, rows: cells(canvas, metrics::THREAD, &threads[page]) }
+    });
+}
+
+/// Threads that were not on show are read only now and then, until the next sample.
+fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
+    let oldest = processes.iter().filter_map(|process| process.threads_read_at).min();
+    match oldest.zip(canvas.snapshot.sampled_at()) {
+        Some((read, latest)) if read < latest => {
+            format!("read {} ago", age(canvas.snapshot.now.since(read)))
+        }
+        _ => String::new(),
+    }
+}
+
+fn cells(
+    canvas: &Canvas,
+    columns: &[Metric<Thread>],
+    threads: &[&Thread],
+) -> Vec<Vec<Line<'static>>> {
+    let theme = canvas.theme;
+    let row = |thread: &&Thread| {
+        let main = canvas.snapshot.process(thread.pid).and_then(|it| it.sample.status().ok());
+        let is_pinned =
+            main.is_some_and(|main| thread.sample.allowed_cpus.count() < main.allowed_cpus.count());
+        let cell = |metric: &Metric<Thread>| {
+            let style = match (metric.heading, thread.sample.state) {
+                ("state", RunState::Running) => theme.good,
+                ("state", RunState::Sleeping) => theme.dim,
+                ("state", _) => theme.warning,
+                ("allowed CPUs", _) if is_pinned => theme.warning,
+                _ => Style::new(),
+            };
+            let mut line = Line::from(value_span(&(metric.read)(thread), style, theme));
+            if is_pinned && metric.heading == "allowed CPUs" {
+                line.push_span(ratatui::text::Span::styled(" (!)", style));
+            }
+            line
+        };
+        columns.iter().map(cell).collect()
+    };
+    threads.iter().map(row).collect()
+}
+
+/// The first `most` of a process's threads, without the columns that name the process.
+pub fn lines_of(
+    canvas: &mut Canvas,
+    process: &Process,
+    most: usize,
+    width: u16,
+) -> Vec<Line<'static>> {
+    canvas.drawn.threads = ThreadFocus::Of(process.pid());
+    let columns = &metrics::THREAD[metrics::position(metrics::THREAD, "TID")..];
+    let mut threads = canvas.state.threads_of(process);
+    threads.truncate(most);
+    let table = Table {
+        columns: Column::of_metrics(columns, None),
+        rows: cells(canvas, columns, &threads),
+    };
+    table.lines(width, canvas.theme)
+}
+
+/// The process whose threads the overview shows: the selected one, or the selected GPU's first.
+pub fn subject<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Process> {
+    let (row, snapshot) = (canvas.selected.as_ref(), canvas.snapshot);
+    let gpu = row.and_then(|row| row.gpu(snapshot));
+    let is_on_gpu =
+        |process: &&Process| gpu.is_some_and(|gpu| gpu.sample.client(process.pid()).is_some());
+    let mut visible = shown.iter().copied().filter(|process| process.sample.status.is_ok());
+    let selected = row.and_then(|row| row.process(snapshot)).filter(|it| it.sample.status.is_ok());
+    selected.or(visible.clone().find(is_on_gpu)).or(visible.next())
+}
+
+pub fn draw_of(canvas: &mut Canvas, area: Rect, process: &Process) {
+    let total = process.threads.len();
+    let shown = total.min(usize::from(area.height).saturating_sub(canvas.frame_height() + 1));
+    let note = format!(
+        "{} {}",
+        page_note(&(0..shown), total),
+        staleness(canvas, std::slice::from_ref(process))
+    );
+    let inner =
+        padded(canvas.panel(area, format!("Threads of {}", process.sample.label()), note.trim()));
+    let lines = lines_of(canvas, process, shown, inner.width);
+    canvas.put_all(inner, lines);
+}

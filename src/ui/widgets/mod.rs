@@ -1,0 +1,6 @@
+//! The pieces that views are made of.
+
+pub mod gauge;
+pub mod graph;
+pub mod table;
+pub mod text;
