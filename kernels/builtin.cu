@@ -20,11 +20,6 @@ HELPER u64 nanoseconds() {
     return now;
 }
 
-// The flag is across the bus, so one thread reads it for its whole block.
-HELPER bool block_aborted(const volatile unsigned *flags) {
-    return __nvvm_bar0_or(__nvvm_read_ptx_sreg_tid_x() == 0 && (*flags & ABORT));
-}
-
 KERNEL spin(const volatile unsigned *flags, u64 duration) {
     const u64 start = nanoseconds();
     while (!(*flags & ABORT) && nanoseconds() - start < duration) {
@@ -49,7 +44,7 @@ KERNEL seed(quad *data, unsigned count, unsigned lane, unsigned step) {
 KERNEL compute(const volatile unsigned *flags, u64 rounds, unsigned factor, unsigned addend,
                quad *data) {
     quad value = data[thread_index()];
-    for (u64 round = 0; round < rounds && !block_aborted(flags); round++) {
+    for (u64 round = 0; round < rounds && !(*flags & ABORT); round++) {
 #pragma unroll 16
         for (unsigned i = 0; i < STEPS_PER_ROUND; i++) {
             value = value * factor + addend;
@@ -60,7 +55,7 @@ KERNEL compute(const volatile unsigned *flags, u64 rounds, unsigned factor, unsi
 
 KERNEL memory(const volatile unsigned *flags, u64 rounds, unsigned factor, unsigned addend,
               quad *data, unsigned count, unsigned lane, unsigned step) {
-    for (u64 round = 0; round < rounds && !block_aborted(flags); round++) {
+    for (u64 round = 0; round < rounds && !(*flags & ABORT); round++) {
         for (unsigned i = 0, at = thread_index() * lane; i < count; i++, at += step) {
             data[at] = data[at] * factor + addend;
         }

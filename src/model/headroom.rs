@@ -122,7 +122,7 @@ impl Usage {
             descriptors: 18,
             threads: match api {
                 Api::Cuda => 1,
-                Api::OpenCl => 5,
+                Api::OpenCl => 6,
             },
             host_memory: Bytes::mib(90),
             address_space: Bytes::mib(400),

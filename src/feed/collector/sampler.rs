@@ -52,8 +52,10 @@ impl Sampler {
     pub fn run(&self, collector: &'static Collector) {
         self.thread.get_or_init(thread::current);
         let mut due = Instant::now();
-        let mut was_settled = false;
+        // What has been read for the first time gets its rates a moment later, whatever the interval.
+        let (mut rates_due, mut settled_focus) = (due, None);
         loop {
+            let focus = *lock(&self.focus);
             let seen = self.observe(collector, Duration::ZERO);
             let Observation { inventory, sample } = &*seen;
             let driver_answered =
@@ -65,8 +67,11 @@ impl Sampler {
             while due <= now {
                 due += self.interval;
             }
-            let pause = if was_settled { due - now } else { MOMENT.min(due - now) };
-            was_settled = sample.is_settled(inventory);
+            if settled_focus != Some(focus) {
+                rates_due = now + MOMENT;
+            }
+            settled_focus = sample.is_settled(inventory).then_some(focus);
+            let pause = if rates_due > now { rates_due.min(due) } else { due } - now;
             drop(seen);
             thread::park_timeout(pause);
             thread::sleep(SHORTEST_GAP.min(pause).saturating_sub(now.elapsed()));

@@ -84,8 +84,9 @@ pub struct Cuda {
     compute_units: u32,
     module: sys::CUmodule,
     buffers: Vec<sys::CUdeviceptr>,
-    /// A word of mapped host memory, by its address on each side.
-    flags: Option<(*mut u32, sys::CUdeviceptr)>,
+    /// A word of device memory, and the stream that writes it while a kernel runs. In mapped host
+    /// memory, polling across the bus would slow `compute` fourfold.
+    flags: Option<(sys::CUdeviceptr, sys::CUstream)>,
 }
 
 impl Cuda {
@@ -97,7 +98,7 @@ impl Cuda {
         };
         let compute_units = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let mut context = null_mut();
-        call!(cuCtxCreate_v2(&raw mut context, sys::CUctx_flags::CU_CTX_MAP_HOST as u32, device))?;
+        call!(cuCtxCreate_v2(&raw mut context, 0, device))?;
         let (module, buffers) = (null_mut(), Vec::new());
         Ok(Self { device, context, compute_units, module, buffers, flags: None })
     }
@@ -136,15 +137,13 @@ impl Cuda {
         })
     }
 
-    fn flags(&mut self) -> Result<(*mut u32, sys::CUdeviceptr), Fault> {
+    fn flags(&mut self) -> Result<(sys::CUdeviceptr, sys::CUstream), Fault> {
         if let Some(flags) = self.flags {
             return Ok(flags);
         }
-        let (mut on_host, mut on_device) = (null_mut(), 0);
-        self.enter()?;
-        call!(cuMemHostAlloc(&raw mut on_host, size_of::<u32>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-        call!(cuMemHostGetDevicePointer_v2(&raw mut on_device, on_host, 0))?;
-        Ok(*self.flags.insert((on_host.cast(), on_device)))
+        let (word, mut stream) = (self.allocate(size_of::<u32>())?, null_mut());
+        call!(cuStreamCreate(&raw mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+        Ok(*self.flags.insert((self.buffers[word.0], stream)))
     }
 }
 
@@ -200,10 +199,9 @@ impl Backend for Cuda {
     }
 
     fn set_flags(&mut self, bits: u32) -> Result<(), Fault> {
-        let (on_host, _) = self.flags()?;
-        // SAFETY: the word lives as long as the context does.
-        unsafe { on_host.write_volatile(bits) };
-        Ok(())
+        let (word, stream) = self.flags()?;
+        call!(cuMemcpyHtoDAsync_v2(word, (&raw const bits).cast(), size_of::<u32>(), stream))?;
+        call!(cuStreamSynchronize(stream))
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), RunError> {
@@ -217,7 +215,7 @@ impl Backend for Cuda {
             values.push(match value {
                 Value::Scalar(bytes) => bytes.clone(),
                 Value::Buffer(buffer) => self.buffers[buffer.0].to_ne_bytes().to_vec(),
-                Value::Flags => self.flags()?.1.to_ne_bytes().to_vec(),
+                Value::Flags => self.flags()?.0.to_ne_bytes().to_vec(),
                 Value::Local(_) => unreachable!("no PTX parameter accepts local memory"),
             });
         }

@@ -98,6 +98,7 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
             let silence = age(canvas.snapshot.now.since(sample.read_at));
             return Line::styled(format!("silent for {silence}"), theme.bad);
         }
+        ("temp", Ok(degrees), _) if is_hot => return Line::styled(format!("!{degrees}"), style),
         _ if gauges == 0 => return value.into(),
         ("util", _, _) => vec![gauge::trend(&gpu.series.utilisation, 100.0, gauges, theme.load)],
         (_, Ok(Value::Memory(memory)), _) => {

@@ -1,0 +1,208 @@
+// Stands in for libnvidia-ml.so.1. With OLD_DRIVER it has only the first version of each call.
+
+#define _GNU_SOURCE
+#include "settings.h"
+
+enum { NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, XID_EVENT = 8 };
+#define RESERVED (512ull << 20)
+
+typedef const char *handle;
+static char devices[MOST_GPUS];
+static int index_of(handle device) { return (int)(device - devices); }
+
+// The setting "all" applies to every query of a GPU.
+static int query(handle device, const char *name, const char *otherwise, char *text) {
+    const int error = failure(index_of(device), "all");
+    return error ? error : read_setting(index_of(device), name, otherwise, text);
+}
+
+static int integer(handle device, const char *name, const char *otherwise, unsigned *value) {
+    char text[LONGEST_TEXT];
+    const int error = query(device, name, otherwise, text);
+    *value = error ? 0 : (unsigned)atoi(text);
+    return error;
+}
+
+int nvmlInit_v2(void) { return failure(-1, "init"); }
+int nvmlShutdown(void) { return 0; }
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    snprintf(version, size, "580.95");
+    return 0;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = number(-1, "count", 1);
+    return 0;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *device) {
+    *device = devices + index;
+    return failure(index, "handle");
+}
+
+int nvmlDeviceGetName(handle device, char *name, unsigned size) {
+    char text[LONGEST_TEXT];
+    const int error = query(device, "name", "NVIDIA Stand-in", text);
+    snprintf(name, size, "%.60s", error ? "" : text);
+    return error;
+}
+
+int nvmlDeviceGetUUID(handle device, char *uuid, unsigned size) {
+    snprintf(uuid, size, "GPU-a0%02x0000-0000-0000-0000-000000000000", index_of(device));
+    return failure(index_of(device), "all");
+}
+
+struct pci {
+    char legacy[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char address[32];
+};
+
+int nvmlDeviceGetPciInfo_v3(handle device, struct pci *pci) {
+    *pci = (struct pci){.bus = 0x10 + index_of(device)};
+    return 0;
+}
+
+int nvmlDeviceGetMinorNumber(handle device, unsigned *minor) {
+    *minor = number(index_of(device), "minor", index_of(device));
+    return 0;
+}
+
+#define INTEGER(function, name, otherwise)                                                         \
+    int function(handle device, unsigned *value) { return integer(device, name, otherwise, value); }
+
+INTEGER(nvmlDeviceGetUtilizationRates, "utilisation", "0")
+INTEGER(nvmlDeviceGetPowerUsage, "power", "120000")
+INTEGER(nvmlDeviceGetEnforcedPowerLimit, "power_limit", "700000")
+INTEGER(nvmlDeviceGetComputeMode, "mode", "0")
+INTEGER(nvmlDeviceGetDisplayActive, "display", "0")
+
+int nvmlDeviceGetTemperature(handle device, unsigned sensor, unsigned *value) {
+    (void)sensor;
+    return integer(device, "temperature", "40", value);
+}
+
+int nvmlDeviceGetClockInfo(handle device, unsigned clock, unsigned *value) {
+    return integer(device, "clock", clock == 2 ? "2619" : "1980", value);
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(handle device, u64 *reasons) {
+    unsigned bits;
+    const int error = integer(device, "throttle", "1", &bits);
+    *reasons = bits;
+    return error;
+}
+
+// Total, free and used. This version counts the driver's reserve as used.
+int nvmlDeviceGetMemoryInfo(handle device, u64 *memory) {
+    char text[LONGEST_TEXT];
+    memory[0] = total_memory(index_of(device));
+    memory[2] = used_memory(index_of(device)) + RESERVED;
+    memory[1] = memory[0] > memory[2] ? memory[0] - memory[2] : 0;
+    return query(device, "memory_used", "", text);
+}
+
+#ifdef OLD_DRIVER
+struct process {
+    unsigned pid;
+    u64 bytes;
+};
+#define VERSIONED(function) function
+#else
+struct process {
+    unsigned pid;
+    u64 bytes;
+    unsigned gpu_instance, compute_instance;
+};
+#define VERSIONED(function) function##_v3
+
+// Version, total, reserved, free and used.
+int nvmlDeviceGetMemoryInfo_v2(handle device, u64 *memory) {
+    u64 old[3];
+    const int error = nvmlDeviceGetMemoryInfo(device, old);
+    const u64 figures[] = {old[0], RESERVED, old[1], old[2] - RESERVED};
+    memcpy(memory + 1, figures, sizeof figures);
+    return error;
+}
+#endif
+
+// A list's lines are "PID BYTES".
+static int list(handle device, const char *name, unsigned *count, struct process *processes) {
+    char text[LONGEST_TEXT];
+    const int error = query(device, name, "", text), gpu = index_of(device);
+    if (error) {
+        return error;
+    }
+    struct process found[2048] = {{0}};
+    unsigned total = 0;
+    int length;
+    for (const char *rest = text;
+         sscanf(rest, "%u %llu%n", &found[total].pid, &found[total].bytes, &length) == 2;) {
+        rest += length;
+        total++;
+    }
+    struct holder holder;
+    for (DIR *folder = holders(gpu); next_holder(folder, gpu, &holder);) {
+        if (holder.is_alive && holder.contexts && strcmp(name, "compute") == 0) {
+            found[total++] = (struct process){.pid = holder.pid, .bytes = holder.bytes};
+        }
+    }
+    if (total > *count) {
+        // One more than was asked for, as if the list then grew again.
+        *count += 1;
+        return INSUFFICIENT_SIZE;
+    }
+    *count = total;
+    memcpy(processes, found, total * sizeof *found);
+    return 0;
+}
+
+#define LIST(function, name)                                                                       \
+    int VERSIONED(function)(handle device, unsigned *count, struct process *processes) {           \
+        return list(device, name, count, processes);                                               \
+    }
+
+LIST(nvmlDeviceGetComputeRunningProcesses, "compute")
+LIST(nvmlDeviceGetGraphicsRunningProcesses, "graphics")
+LIST(nvmlDeviceGetMPSComputeRunningProcesses, "mps")
+
+struct share {
+    unsigned pid;
+    u64 time;
+    unsigned cores, memory, encoder, decoder;
+};
+
+// The setting is "PID PERCENT", for the one process that has run.
+int nvmlDeviceGetProcessUtilization(handle device, struct share *shares, unsigned *count,
+                                    u64 since) {
+    char text[LONGEST_TEXT];
+    const int error = query(device, "busy_process", "", text);
+    *shares = (struct share){.time = since + 1};
+    *count = 1;
+    return error ? error : sscanf(text, "%u %u", &shares->pid, &shares->cores) == 2 ? 0 : NOT_FOUND;
+}
+
+struct event {
+    handle device;
+    u64 type, data;
+};
+
+int nvmlEventSetCreate(handle **set) { return !(*set = calloc(1, sizeof **set)); }
+
+int nvmlEventSetFree(handle *set) {
+    free(set);
+    return 0;
+}
+
+int nvmlDeviceRegisterEvents(handle device, u64 types, handle *set) {
+    *set = device;
+    return types != XID_EVENT;
+}
+
+int nvmlEventSetWait_v2(const handle *set, struct event *event, unsigned milliseconds) {
+    (void)milliseconds;
+    char path[LONGEST_PATH];
+    *event = (struct event){*set, XID_EVENT, number(index_of(*set), "xid", 0)};
+    return event->data ? unlink(locate(path, index_of(*set), "xid")) : TIMEOUT;
+}

@@ -1,0 +1,112 @@
+//! Any size of screen, any number of GPUs and any keys, without a panic.
+
+use std::time::Duration;
+
+use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use gpudog::feed::Settings;
+use gpudog::feed::demo::Demo;
+use gpudog::findings::Snapshot;
+use gpudog::history::History;
+use gpudog::model::{Command, CommandId, GpuId, Record, Request, ThreadFocus, Timestamp};
+use gpudog::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
+use proptest::prelude::*;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::parsers::seeded;
+
+/// Cuts the demo's eight GPUs down to `count`, or copies them up to it.
+fn with_gpus(mut record: Record, count: usize) -> Record {
+    fn resize<T: Clone>(gpus: &mut Vec<T>, count: usize, rename: impl Fn(&mut T, GpuId)) {
+        *gpus = gpus.iter().cycle().take(count).cloned().collect();
+        for (index, gpu) in gpus.iter_mut().enumerate().skip(8) {
+            rename(gpu, GpuId::new(&format!("GPU-{index}")));
+        }
+    }
+    match &mut record {
+        Record::Inventory(inventory) => resize(&mut inventory.gpus, count, |gpu, id| gpu.id = id),
+        Record::Sample(sample) => resize(&mut sample.gpus, count, |gpu, id| gpu.id = id),
+        Record::Event(_) => {}
+    }
+    record
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Keys(&'static str),
+    Key(KeyCode),
+    Click(u16, u16),
+    Resize(u16, u16),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    use KeyCode::{Down, End, Enter, Esc, Left, PageDown, Right, Tab, Up};
+    let keys = [
+        "1", "2", "3", "4", "5", "6", "l", "s", "a", "A", "x", "o", "/", "?", "t", "l\n", "s\n",
+        "模",
+    ];
+    prop_oneof![
+        4 => prop::sample::select(keys.to_vec()).prop_map(Step::Keys),
+        4 => prop::sample::select(vec![Down, Up, End, Enter, Esc, Left, Right, PageDown, Tab]).prop_map(Step::Key),
+        1 => (0..100u16, 0..30u16).prop_map(|(x, y)| Step::Click(x, y)),
+        1 => (1..=400u16, 1..=120u16).prop_map(|(columns, rows)| Step::Resize(columns, rows)),
+        2 => (1..=30u16, 1..=12u16).prop_map(|(columns, rows)| Step::Resize(columns, rows)),
+    ]
+}
+
+fn inputs(step: &Step) -> Vec<Input> {
+    let key = |code: KeyCode| Input::Key(code.into());
+    match *step {
+        Step::Keys(keys) => keys
+            .chars()
+            .map(|it| key(if it == '\n' { KeyCode::Enter } else { KeyCode::Char(it) }))
+            .collect(),
+        Step::Key(code) => vec![key(code)],
+        Step::Click(column, row) => {
+            let (kind, modifiers) = (MouseEventKind::Down(MouseButton::Left), KeyModifiers::NONE);
+            vec![Input::Mouse(MouseEvent { kind, column, row, modifiers })]
+        }
+        Step::Resize(..) => Vec::new(),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(96))]
+
+    #[test]
+    fn every_frame_is_drawn_and_marked_as_a_demo(
+        gpus in prop_oneof![0..=8usize, 0..=64usize],
+        steps in prop::collection::vec(step(), 40),
+    ) {
+        let (interval, mut now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
+        let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: ThreadFocus::All };
+        let (mut demo, mut history) = (Demo::new(&settings, now), History::default());
+        let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
+        let mut area = Rect::new(0, 0, 80, 24);
+        state.assume_yes = true;
+        for step in steps {
+            demo.advance(now).into_iter().for_each(|record| history.ingest(with_gpus(record, gpus)));
+            let snapshot = Snapshot::of(&history, now);
+            for effect in inputs(&step).into_iter().flat_map(|input| ui::update(&mut state, input, &snapshot, &drawn)) {
+                if let Effect::Submit { action, confirmed } = effect {
+                    demo.obey(Request::Command(Box::new(Command { id: CommandId(0), action: *action, confirmed })), now);
+                }
+            }
+            if let Step::Resize(columns, rows) = step {
+                area = Rect::new(0, 0, columns, rows);
+            }
+            let mut buffer = Buffer::empty(area);
+            drawn = ui::draw(&mut buffer, &state, &snapshot);
+            let corner: String = buffer.content.iter().take(5).map(ratatui::buffer::Cell::symbol).collect();
+            prop_assert!(area.width < 7 || corner == " DEMO", "{corner:?}");
+            now = now + Duration::from_millis(400);
+        }
+    }
+}
+
+#[test]
+fn every_theme_loads() {
+    for (index, (name, _)) in THEMES.iter().enumerate() {
+        assert_eq!(Theme::named(name).map(|theme| theme.index), Some(index));
+    }
+}

@@ -1,0 +1,86 @@
+//! However the dashboard ends, the terminal is restored and nothing is left running.
+
+use rustix::process::Signal;
+
+use crate::support::node::Node;
+use crate::support::terminal::{DOWN, ENTER, RIGHT, Terminal};
+use crate::support::{descendants, signal, state, wait_for, wait_until_gone};
+
+/// Starts a kernel in process, another in a worker, and a stress run. Returns all its processes.
+fn keep_busy(terminal: &Terminal) -> Vec<u32> {
+    terminal
+        .shows("Stand-in")
+        .press(&["l", DOWN, "10m", ENTER].concat())
+        .shows_row(&["spin", "GPU", "of"]);
+    terminal
+        .press(&["l", RIGHT, RIGHT, RIGHT, ENTER].concat())
+        .shows_row(&["runaway", "GPU", "of"]);
+    terminal.press(&["s2", DOWN, "10m", ENTER].concat()).shows("2 of 2  holding");
+    let three = || Some(descendants(terminal.program.pid())).filter(|family| family.len() == 3);
+    wait_for(three, || "a collector and two workers".into())
+}
+
+#[test]
+fn keys_and_signals_end_everything() {
+    let ways: [fn(&Terminal); 4] = [
+        |terminal| _ = terminal.press("q"),
+        |terminal| _ = terminal.press("\x03"),
+        |terminal| signal(terminal.program.pid(), Signal::TERM),
+        |terminal| signal(terminal.program.pid(), Signal::HUP),
+    ];
+    for end in ways {
+        let node = Node::stand_in(1);
+        let mut terminal = Terminal::open(&node, "", 100, 30);
+        let family = keep_busy(&terminal);
+        end(&terminal);
+        assert_eq!(terminal.program.exit_status().code(), Some(0));
+        terminal.is_restored();
+        wait_until_gone(&family);
+    }
+}
+
+#[test]
+fn sigkill_ends_everything() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 100, 30);
+    let family = keep_busy(&terminal);
+    signal(terminal.program.pid(), Signal::KILL);
+    wait_until_gone(&family);
+}
+
+#[test]
+fn a_dropped_line_ends_everything_with_or_without_sighup() {
+    for controls_terminal in [true, false] {
+        let node = Node::stand_in(1);
+        let mut command = node.program("setsid");
+        command.args(controls_terminal.then_some("--ctty")).arg(&node.binary);
+        let mut terminal = Terminal::of(command, 100, 30);
+        let family = keep_busy(&terminal);
+        terminal.hang_up();
+        assert_eq!(terminal.program.exit_status().code(), Some(0));
+        wait_until_gone(&family);
+    }
+}
+
+#[test]
+fn ctrl_z_gives_the_terminal_back_until_it_is_resumed() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 100, 30);
+    terminal.shows("Stand-in").press("\x1a").is_restored();
+    let pid = terminal.program.pid();
+    wait_for(|| (state(pid) == Some('T')).then_some(()), || "it to stop".into());
+    signal(pid, Signal::CONT);
+    terminal.shows("Stand-in").press("?").shows("this help");
+}
+
+#[test]
+fn a_collector_that_dies_takes_its_jobs_along_and_is_replaced() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 120, 30);
+    let family = keep_busy(&terminal);
+    signal(family[0], Signal::KILL);
+    terminal.shows("gpudog's collector failed").loses("holding");
+    wait_until_gone(&family);
+    node.set("gpu0/temperature", "66");
+    terminal.shows("66°C");
+}

@@ -1,0 +1,19 @@
+//! gpudog's tests. Most drive the real binary, with real kernels on PoCL, and with stand-in
+//! drivers for hardware that is not there. Those in `gpu` need a real one.
+
+mod contexts;
+mod dashboard;
+mod driver_faults;
+mod frames;
+mod gpu;
+mod guards;
+mod host_faults;
+mod launch;
+mod layout;
+mod lifetime;
+mod parsers;
+mod snapshot;
+mod stress;
+mod support;
+mod user_kernels;
+mod verdicts;

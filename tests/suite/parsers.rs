@@ -1,0 +1,120 @@
+//! Seeded properties of everything that reads text.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gpudog::model::{
+    Absent, Argument, Bytes, CpuSet, Expectation, Extent, GpuId, GpuInfo, JobId, NumberType,
+    Selector, Text, joined, measured, nominal, parse_duration, visible_gpus,
+};
+use gpudog::runner::ptx;
+use gpudog::sources::stat::Stat;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn cpu_sets_behave_as_sets(
+        ours in prop::collection::btree_set(1000..1060u32, 0..40),
+        theirs in prop::collection::vec(1000..1060u32, 0..40),
+    ) {
+        let (a, b): (CpuSet, CpuSet) = (ours.iter().copied().collect(), joined(&theirs, ", ").parse().unwrap());
+        prop_assert_eq!(a.to_string().parse(), Ok(a.clone()));
+        prop_assert_eq!(a.count() as usize, ours.len());
+        let shared: BTreeSet<u32> = theirs.into_iter().filter(|cpu| ours.contains(cpu)).collect();
+        prop_assert_eq!(a.intersection(&b), shared.into_iter().collect());
+    }
+
+    #[test]
+    fn a_stat_line_is_read_whatever_the_name(name in prop::collection::vec(prop_oneof![any::<u8>(), Just(b')'), Just(b' ')], 0..16)) {
+        let fields = joined(4..=52, " ");
+        let stat = Stat::parse(&[b"7 (", &name[..], b") R ", fields.as_bytes()].concat()).unwrap();
+        prop_assert_eq!((stat.thread_count, stat.started, stat.last_cpu), (20, 22, 39));
+        prop_assert_eq!(stat.name, Text::from_bytes(&name));
+    }
+
+    #[test]
+    fn text_holds_no_control_code_however_it_arrives(raw in "(?s).{0,20}[\\x00-\\x1f\\u{80}-\\u{9f}].{0,5}") {
+        let decoded: Text = serde_json::from_value(raw.clone().into()).unwrap();
+        prop_assert!(!decoded.contains(char::is_control));
+        prop_assert_eq!(Text::from(&*decoded), raw.into());
+    }
+
+    #[test]
+    fn a_number_survives_its_type_or_is_refused(value in any::<i64>(), shift in 0..64u32, name in "[iu](8|16|32|64)") {
+        let (value, bits) = (i128::from(value >> shift), name[1..].parse::<u32>().unwrap());
+        let range = if name.starts_with('u') { 0..1 << bits } else { -(1 << (bits - 1))..1 << (bits - 1) };
+        let of: NumberType = name.parse().unwrap();
+        let again = of.encode(&value.to_string()).ok().map(|bytes| of.decode(&bytes));
+        prop_assert_eq!(again, range.contains(&value).then(|| value.to_string()));
+    }
+
+    #[test]
+    fn what_is_refused_is_quoted_back(text in "(buf:|cuda:|opencl:|local:|f32:)?[-0-9a-fxé:.,=@ ]{0,12}") {
+        let errors = [
+            text.parse::<Selector>().err(),
+            text.parse::<Argument>().err(),
+            text.parse::<Expectation>().err(),
+            text.parse::<Extent>().err(),
+            text.parse::<Bytes>().err(),
+            text.parse::<JobId>().err(),
+            text.parse::<CpuSet>().err(),
+            parse_duration(&text).err(),
+        ];
+        for error in errors.into_iter().flatten() {
+            prop_assert!(error.contains('"'), "{}", error);
+        }
+    }
+
+    #[test]
+    fn ptx_signatures_ignore_layout_and_comments(gap in r"( |\t|\r\n|/\* \.entry no\(\) \*/|// \.entry no\(\)\n){1,3}", cut in 0..200usize) {
+        let words = ".visible .entry k ( .param .u64 .ptr .align 1 a , .param .align 8 .b8 s[16] , .param .f32 c ) { }";
+        let text = words.replace(' ', &gap);
+        let found = ptx::signatures(&text);
+        let declared = joined(found[0].parameters.iter().map(|it| &it.declared), "; ");
+        prop_assert_eq!((found.len(), &*found[0].name, &*declared), (1, "k", "a pointer; a structure of 16 bytes; f32"));
+        prop_assert!(ptx::signatures(&text[..cut.min(text.len())]).len() <= 1);
+    }
+}
+
+#[test]
+fn cuda_visible_devices_is_read_as_cuda_reads_it() {
+    let gpu = |(index, uuid)| GpuInfo {
+        id: GpuId::new(uuid),
+        ..GpuInfo::unidentified(index, Absent::Pending)
+    };
+    let gpus = [(0, "GPU-aa10"), (1, "GPU-aa20"), (2, "GPU-bb30")].map(gpu);
+    for (list, expected) in [
+        ("2,0", &[2, 0][..]),
+        ("", &[]),
+        ("GPU-bb, 1", &[2, 1]),
+        ("0,GPU-aa,2", &[0]),
+        ("1,7,0", &[1]),
+        ("0,-1,1", &[0]),
+        ("0,1,0", &[]),
+        ("MIG-1234", &[]),
+    ] {
+        let visible: Vec<u32> = visible_gpus(list, &gpus).iter().map(|gpu| gpu.index).collect();
+        assert_eq!(visible, expected, "{list:?}");
+    }
+}
+
+#[test]
+fn quantities_are_read_as_typed_and_shown_briefly() {
+    assert_eq!(" 1.5 gib".parse(), Ok(Bytes::mib(1536)));
+    assert_eq!(parse_duration("1.5S"), Ok(Duration::from_millis(1500)));
+    let shown = [2000, 200, 600_000, 150_000].map(|ms| nominal(Duration::from_millis(ms)));
+    assert_eq!(shown, ["2 s", "200 ms", "10 min", "2 min 30 s"]);
+    assert_eq!(measured(Duration::from_micros(999_700)), "1.00 s");
+}

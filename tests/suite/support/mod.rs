@@ -1,0 +1,200 @@
+//! Running the binary, and waiting for things without timing them.
+
+pub mod node;
+pub mod proc_tree;
+pub mod programs;
+pub mod terminal;
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+/// Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// `GPUDOG_BINARY` lets the tests run on a machine that did not build them.
+pub fn binary() -> PathBuf {
+    std::env::var_os("GPUDOG_BINARY").map_or(env!("CARGO_BIN_EXE_gpudog").into(), PathBuf::from)
+}
+
+/// Waits until `probe` gives something, and panics with `describe` if it never does.
+#[track_caller]
+pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>, describe: impl Fn() -> String) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {}", describe());
+        std::thread::sleep(Duration::from_millis(15));
+    }
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).expect("gpudog prints UTF-8");
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in:\n{}", self.stdout);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn refuses(self, reason: &str) {
+        assert_eq!(self.exits(2).says(reason).stdout, "");
+    }
+}
+
+pub fn run(command: &mut Command) -> Finished {
+    command.stdin(Stdio::null()).output().expect("the program starts").into()
+}
+
+/// A child that is killed when the test ends, however it does.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self(piped.spawn().expect("the program starts"))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn lines(&mut self) -> Lines {
+        Lines(BufReader::new(self.0.stdout.take().expect("it is read once")))
+    }
+
+    pub fn exit_status(&mut self) -> std::process::ExitStatus {
+        wait_for(|| self.0.try_wait().unwrap(), || "the program to end".into())
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let stdout = std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
+        let stderr = std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap();
+        Finished { status: self.exit_status().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+pub struct Lines(BufReader<ChildStdout>);
+
+impl Lines {
+    #[track_caller]
+    pub fn next_line(&mut self) -> String {
+        let mut line = String::new();
+        assert!(self.0.read_line(&mut line).unwrap() > 0, "the program has ended");
+        line.trim_end().to_owned()
+    }
+
+    /// The next of the documents of `snapshot --watch --json` that passes.
+    #[track_caller]
+    pub fn until(&mut self, test: impl Fn(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let document: Value = serde_json::from_str(&self.next_line()).unwrap();
+            if test(&document) {
+                return document;
+            }
+            assert!(Instant::now() < deadline, "it never came; the last was {document:#}");
+        }
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+/// Its children, theirs, and so on.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok());
+    let children: Vec<u32> =
+        lists.collect::<String>().split_whitespace().flat_map(str::parse).collect();
+    children.iter().flat_map(|&child| [vec![child], descendants(child)].concat()).collect()
+}
+
+/// Its letter in /proc. None once it is gone.
+pub fn state(pid: u32) -> Option<char> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
+#[track_caller]
+pub fn wait_until_gone(pids: &[u32]) {
+    let are_gone = || pids.iter().all(|&pid| matches!(state(pid), None | Some('Z'))).then_some(());
+    wait_for(are_gone, || format!("the end of {pids:?}"));
+}
+
+#[track_caller]
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().unwrap_or_else(|| panic!("{array} is no array"))
+}
+
+/// One field of each object in an array.
+#[track_caller]
+pub fn column(array: &Value, field: &str) -> Value {
+    items(array).iter().map(|item| item[field].clone()).collect()
+}
+
+#[track_caller]
+pub fn process(snapshot: &Value, pid: u32) -> &Value {
+    let found = items(&snapshot["processes"]).iter().find(|process| process["pid"] == pid);
+    found.unwrap_or_else(|| panic!("no process {pid} in {snapshot:#}"))
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[track_caller]
+pub fn mentions(value: &Value, text: &str) {
+    assert!(value.as_str().is_some_and(|it| it.contains(text)), "no {text:?} in {value}");
+}

@@ -1,0 +1,149 @@
+//! The machine that a test runs gpudog on: this one, or one with stand-in drivers.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::programs::{CUDA, NVML};
+use super::{Finished, Lines, Running, binary, run};
+
+pub struct Node {
+    pub folder: TempDir,
+    environment: Vec<(&'static str, OsString)>,
+    /// Commands that each run the next, such as `prlimit`.
+    wrappers: Vec<String>,
+    pub binary: PathBuf,
+}
+
+pub fn write_whole(path: &Path, contents: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let draft = path.with_extension("draft");
+    fs::write(&draft, contents).unwrap();
+    fs::rename(draft, path).unwrap();
+}
+
+impl Node {
+    /// This machine as it is. Its gpudogs see each other's kernels, and no other test's.
+    pub fn real() -> Self {
+        let folder = TempDir::new().unwrap();
+        let environment = vec![
+            ("GPUDOG_RUNTIME_DIR", folder.path().into()),
+            ("LC_ALL", "C.UTF-8".into()),
+            ("TERM", "xterm-256color".into()),
+            ("NO_COLOR", "".into()),
+        ];
+        Self { folder, environment, wrappers: Vec::new(), binary: binary() }
+    }
+
+    /// No NVIDIA driver, even where there is one, and PoCL as the only OpenCL.
+    pub fn without_gpu() -> Self {
+        static CHECKED: Once = Once::new();
+        let node = Self::with_libraries(&[]);
+        // A file that is no library ends the loader's search.
+        node.set("lib/libnvidia-ml.so.1", "");
+        node.set("vendors/pocl.icd", "libpocl.so.2");
+        let vendors = node.path("vendors/");
+        let node = node.with_env("OCL_ICD_VENDORS", vendors).with_env("OCL_ICD_FILENAMES", "");
+        // This also fills PoCL's cache of compiled kernels, once and not in a race.
+        CHECKED.call_once(|| {
+            let launch = node.run("launch spin --duration 1ms");
+            assert_eq!(
+                launch.status,
+                Some(0),
+                "these tests need PoCL (Debian: apt-get install pocl-opencl-icd): {}",
+                launch.stderr
+            );
+        });
+        node
+    }
+
+    pub fn stand_in(gpus: u32) -> Self {
+        let node = Self::with_libraries(&[(&NVML, "libnvidia-ml.so.1"), (&CUDA, "libcuda.so")]);
+        std::os::unix::fs::symlink("libcuda.so", node.path("lib/libcuda.so.1")).unwrap();
+        node.set("count", gpus.to_string());
+        fs::create_dir(node.path("dev")).unwrap();
+        for gpu in 0..gpus {
+            fs::create_dir_all(node.path(&format!("gpu{gpu}/live"))).unwrap();
+        }
+        let (folder, nothing) = (node.path(""), node.path("dev/"));
+        node.with_env("STAND_IN", folder)
+            .with_env("OCL_ICD_VENDORS", nothing)
+            .with_env("OCL_ICD_FILENAMES", "")
+    }
+
+    fn with_libraries(libraries: &[(&Path, &str)]) -> Self {
+        let node = Self::real();
+        let folder = node.path("lib");
+        fs::create_dir(&folder).unwrap();
+        for (built, name) in libraries {
+            fs::copy(built, folder.join(name)).unwrap();
+        }
+        node.with_env("LD_LIBRARY_PATH", folder).wrapped("env -u CUDA_VISIBLE_DEVICES")
+    }
+
+    pub fn with_env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name, value.into()));
+        self
+    }
+
+    pub fn wrapped(mut self, wrapper: &str) -> Self {
+        self.wrappers.extend(wrapper.split(' ').map(String::from));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// See `tests/stand_ins/settings.h`.
+    pub fn set(&self, name: &str, value: impl AsRef<[u8]>) -> &Self {
+        write_whole(&self.path(name), value);
+        self
+    }
+
+    pub fn uuid(gpu: u32) -> String {
+        format!("GPU-a0{gpu:02x}0000-0000-0000-0000-000000000000")
+    }
+
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("env");
+        command.args(&self.wrappers).arg(program).envs(self.environment.iter().cloned());
+        command
+    }
+
+    /// `arguments` are split as a shell would.
+    pub fn gpudog(&self, arguments: &str) -> Command {
+        let mut command = self.program(&self.binary);
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Finished {
+        run(&mut self.gpudog(arguments))
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        Running::start(&mut self.gpudog(arguments))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str, status: i32) -> Value {
+        self.run(&format!("{arguments} --json")).exits(status).json()
+    }
+
+    #[track_caller]
+    pub fn snapshot(&self) -> Value {
+        self.json("snapshot", 0)
+    }
+
+    pub fn watch(&self) -> (Running, Lines) {
+        let mut running = self.start("snapshot --watch --json --interval 100ms");
+        let lines = running.lines();
+        (running, lines)
+    }
+}

@@ -1,0 +1,148 @@
+//! A made-up /proc and /sys, for machines and processes that this one does not have.
+
+use std::fmt::Write;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::node::{Node, write_whole};
+
+pub struct Tree {
+    root: PathBuf,
+    ticker: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub pid: u32,
+    pub name: Vec<u8>,
+    pub started: u64,
+    /// A minor number, and how many contexts it holds there.
+    pub contexts: Vec<(u32, u32)>,
+    pub allowed_cpus: &'static str,
+    pub environment: &'static str,
+}
+
+impl Process {
+    pub fn new(pid: u32, name: impl AsRef<[u8]>, contexts: &[(u32, u32)]) -> Self {
+        let (name, contexts) = (name.as_ref().to_vec(), contexts.to_vec());
+        Self { pid, name, started: 100, contexts, allowed_cpus: "0-7", environment: "" }
+    }
+}
+
+impl Tree {
+    /// A stand-in node of eight CPUs, each a quarter busy.
+    pub fn with_gpus(gpus: u32) -> (Node, Self) {
+        Self::new(gpus, (0..8).collect())
+    }
+
+    pub fn new(gpus: u32, cpus: Vec<u32>) -> (Node, Self) {
+        let node = Node::stand_in(gpus);
+        let root = node.path("root");
+        let stat = root.join("proc/stat");
+        let tick = move |ticks: u64| {
+            let mut text = String::from("cpu  0 0 0 0 0 0 0 0 0 0\n");
+            for cpu in &cpus {
+                writeln!(text, "cpu{cpu} {ticks} 0 0 {} 0 0 0 0 0 0", 3 * ticks).unwrap();
+            }
+            write_whole(&stat, text);
+        };
+        tick(0);
+        let (alive, dropped) = channel();
+        let ticker = std::thread::spawn(move || {
+            let is_wanted = |_: &u64| {
+                dropped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout)
+            };
+            (1..u64::MAX).take_while(is_wanted).for_each(tick);
+        });
+        let tree = Self { root: root.clone(), ticker: Some((alive, ticker)) };
+        tree.write("proc/sys/kernel/hostname", "node17\n");
+        tree.write("proc/1/stat", "");
+        tree.set_namespace(4_026_531_836);
+        (node.with_env("GPUDOG_ROOT", root), tree)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        write_whole(&self.path(name), contents);
+    }
+
+    pub fn set_namespace(&self, number: u64) {
+        let link = self.path("proc/self/ns/pid");
+        fs::create_dir_all(link.parent().unwrap()).unwrap();
+        fs::remove_file(&link).ok();
+        symlink(format!("pid:[{number}]"), link).unwrap();
+    }
+
+    pub fn remove(&self, name: &str) {
+        let path = self.path(name);
+        fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
+    }
+
+    /// With the traces that driver 580 leaves.
+    pub fn add(&self, process: &Process) {
+        let (pid, contexts) = (process.pid, process.contexts.iter().map(|it| it.1).sum::<u32>());
+        let write =
+            |name: &str, contents: &[u8]| self.write(&format!("proc/{pid}/{name}"), contents);
+        let mut maps = String::new();
+        let mut map = |file: &str, times| {
+            maps += &format!("1000-2000 rw-s 0 00:06 9  {file}\n").repeat(times as usize);
+        };
+        for &(minor, count) in &process.contexts {
+            map(&format!("/dev/nvidia{minor}"), 2 + count);
+            map("/dev/nvidiactl", 5);
+        }
+        map("/dev/nvidia-uvm", contexts);
+        write("maps", maps.as_bytes());
+        write("cmdline", &[&process.name[..], b"\0--run\0"].concat());
+        write("environ", format!("SECRET=hunter2\0{}\0", process.environment).as_bytes());
+        write(
+            "limits",
+            b"Max open files            1024                 4096                 files\n",
+        );
+        fs::create_dir_all(self.path(&format!("proc/{pid}/fd"))).unwrap();
+        for descriptor in 0..12 + 18 * contexts {
+            fs::write(self.path(&format!("proc/{pid}/fd/{descriptor}")), "").unwrap();
+        }
+        let task = |folder: &str, tid: u32, name: &[u8]| {
+            let (threads, started, pages) =
+                (1 + contexts, process.started, (512 << 20) / rustix::param::page_size());
+            let rest = format!(
+                ") S{} {threads} 0 {started} 0 {pages}{} 3 0\n",
+                " 0".repeat(16),
+                " 0".repeat(14)
+            );
+            write(&format!("{folder}comm"), &[name, b"\n"].concat());
+            let status =
+                format!("Uid:\t0\t0\t0\t0\nCpus_allowed_list:\t{}\n", process.allowed_cpus);
+            write(&format!("{folder}status"), status.as_bytes());
+            write(
+                &format!("{folder}stat"),
+                &[format!("{tid} (").as_bytes(), name, rest.as_bytes()].concat(),
+            );
+        };
+        for tid in pid..=pid + contexts {
+            task(
+                &format!("task/{tid}/"),
+                tid,
+                if tid == pid { &process.name } else { b"cuda-EvtHandlr" },
+            );
+        }
+        task("", pid, &process.name);
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if let Some((alive, ticker)) = self.ticker.take() {
+            drop(alive);
+            ticker.join().ok();
+        }
+    }
+}

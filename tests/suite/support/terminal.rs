@@ -1,0 +1,140 @@
+//! The real binary in a pseudo-terminal, and the screen that a user would see.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+
+use super::node::Node;
+use super::{Running, wait_for};
+
+pub const UP: &str = "\x1b[A";
+pub const DOWN: &str = "\x1b[B";
+pub const RIGHT: &str = "\x1b[C";
+pub const ENTER: &str = "\r";
+pub const ESCAPE: &str = "\x1b";
+
+pub struct Terminal {
+    pub program: Running,
+    /// None once it has hung up.
+    line: Option<Arc<File>>,
+    reader: Option<JoinHandle<()>>,
+    parser: Arc<Mutex<vt100::Parser>>,
+}
+
+fn size(columns: u16, rows: u16) -> Winsize {
+    Winsize { ws_col: columns, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+impl Terminal {
+    pub fn open(node: &Node, arguments: &str, columns: u16, rows: u16) -> Self {
+        let mut command = node.program("setsid");
+        command.arg("--ctty").arg(&node.binary).args(shlex::split(arguments).unwrap());
+        Self::of(command, columns, rows)
+    }
+
+    pub fn of(mut command: Command, columns: u16, rows: u16) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let line = Arc::new(File::from(openpt(flags).unwrap()));
+        unlockpt(&*line).unwrap();
+        tcsetwinsize(&*line, size(columns, rows)).unwrap();
+        let end = || ioctl_tiocgptpeer(&*line, flags).unwrap();
+        let program = Running(command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap());
+
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
+        let (weak_line, screen) = (Arc::downgrade(&line), Arc::clone(&parser));
+        let reader = std::thread::spawn(move || {
+            let (mut bytes, moment) = ([0; 8192], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+            while let Some(line) = weak_line.upgrade() {
+                if poll(&mut [PollFd::new(&*line, PollFlags::IN)], Some(&moment)) == Ok(1) {
+                    let Ok(count) = (&*line).read(&mut bytes) else { return };
+                    screen.lock().unwrap().process(&bytes[..count]);
+                }
+            }
+        });
+        Self { program, line: Some(line), reader: Some(reader), parser }
+    }
+
+    fn line(&self) -> &File {
+        self.line.as_ref().expect("it has not hung up")
+    }
+
+    pub fn press(&self, keys: &str) -> &Self {
+        self.line().write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// On the first occurrence of `text`.
+    pub fn click(&self, text: &str) -> &Self {
+        let screen = self.shows(text).text();
+        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
+        let (x, y) = (line[..line.find(text).unwrap()].chars().count() + 1, row + 1);
+        self.press(&format!("\x1b[<0;{x};{y}M\x1b[<0;{x};{y}m"))
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        self.parser.lock().unwrap().screen_mut().set_size(rows, columns);
+        tcsetwinsize(self.line(), size(columns, rows)).unwrap();
+    }
+
+    pub fn screen(&self) -> vt100::Screen {
+        self.parser.lock().unwrap().screen().clone()
+    }
+
+    pub fn text(&self) -> String {
+        let screen = self.screen();
+        let rows: Vec<String> =
+            screen.rows(0, screen.size().1).map(|row| row.trim_end().into()).collect();
+        rows.join("\n")
+    }
+
+    #[track_caller]
+    pub fn until(&self, what: &str, test: impl Fn(&str) -> bool) -> &Self {
+        wait_for(|| test(&self.text()).then_some(()), || format!("{what} on:\n{}", self.text()));
+        self
+    }
+
+    #[track_caller]
+    pub fn shows(&self, text: &str) -> &Self {
+        self.until(text, |screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    pub fn loses(&self, text: &str) -> &Self {
+        self.until(&format!("the end of {text}"), |screen| !screen.contains(text))
+    }
+
+    /// Waits for a row that has these words, in this order.
+    #[track_caller]
+    pub fn shows_row(&self, words: &[&str]) -> &Self {
+        let fits = |row: &str| {
+            let mut cells = row.split([' ', '│', '▸']);
+            words.iter().all(|word| cells.any(|cell| cell == *word))
+        };
+        self.until(&format!("a row with {words:?}"), |screen| screen.lines().any(fits))
+    }
+
+    /// Waits until the terminal is as a shell needs it.
+    #[track_caller]
+    pub fn is_restored(&self) {
+        let check = || {
+            let (screen, modes) = (self.screen(), tcgetattr(self.line()).unwrap().local_modes);
+            let is_plain = !screen.alternate_screen() && !screen.hide_cursor();
+            let mouse_is_off = screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None;
+            (is_plain && mouse_is_off && modes.contains(LocalModes::ICANON | LocalModes::ECHO))
+                .then_some(())
+        };
+        wait_for(check, || "the terminal to be restored".into());
+    }
+
+    /// As when ssh drops.
+    pub fn hang_up(&mut self) {
+        self.line = None;
+        self.reader.take().unwrap().join().unwrap();
+    }
+}
