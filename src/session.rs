@@ -57,26 +57,32 @@ impl Session {
         Snapshot::of(&self.history, self.now())
     }
 
-    /// Takes in one record, and returns it if it is an event. Safe to cancel.
+    /// Takes in records up to the next sample or event, and returns the event. Safe to cancel.
     pub async fn next(&mut self) -> anyhow::Result<Option<Happening>> {
-        while self.unread.is_empty() {
-            let Some(feed) = &mut self.feed else { return std::future::pending().await };
-            self.unread.extend(feed.next().await.context("gpudog's collector failed")?);
-        }
-        let record = self.unread.pop_front().expect("the loop has filled it");
-        let happening = match &record {
-            Record::Event(event) => Some(event.what.clone()),
-            Record::Sample(sample) => {
-                self.clock = (sample.at, Instant::now());
-                None
+        loop {
+            let Some(record) = self.unread.pop_front() else {
+                let Some(feed) = &mut self.feed else { return std::future::pending().await };
+                self.unread.extend(feed.next().await.context("gpudog's collector failed")?);
+                continue;
+            };
+            let happening = match &record {
+                Record::Event(event) => Some(event.what.clone()),
+                Record::Sample(sample) => {
+                    self.clock = (sample.at, Instant::now());
+                    None
+                }
+                // Its sample follows at once, and a frame drawn between would delay that one's.
+                Record::Inventory(_) => {
+                    self.history.ingest(record);
+                    continue;
+                }
+            };
+            if let Some(Happening::Outcome(id, _)) = happening {
+                self.unanswered.retain(|&waiting| waiting != id);
             }
-            Record::Inventory(_) => None,
-        };
-        if let Some(Happening::Outcome(id, _)) = happening {
-            self.unanswered.retain(|&waiting| waiting != id);
+            self.history.ingest(record);
+            return Ok(happening);
         }
-        self.history.ingest(record);
-        Ok(happening)
     }
 
     /// Reads on until `is_ready`, or until a one-off command must answer with what it has.

@@ -25,7 +25,7 @@ use crate::sources::{Root, start_time};
 const EXIT_STATUSES: &str = "\
 Exit status:
   0    done, and nothing wrong
-  1    a trial failed, or stress met a ceiling
+  1    a trial failed, or stress met a ceiling or a leak
   2    the job could not be done
   124  a kernel was stopped at its timeout
   130  aborted by the user";

@@ -97,7 +97,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
         let facts = report::stress::facts(stress, output::TEXT_WIDTH);
         output::for_locale(&facts.to_text(&snapshot.inventory))
     })?;
-    Ok(if result.stopped_by.is_ceiling() {
+    Ok(if result.stopped_by.is_ceiling() || result.leaks.found() {
         Exit::ProblemFound
     } else if was_interrupted || result.stopped_by == StoppedBy::User {
         Exit::Aborted

@@ -6,7 +6,7 @@ use crate::history::statistics::{Durations, FailureRate};
 use crate::history::{History, Launch, Tone};
 use crate::model::{Repeat, Stop, Trial, TrialStatus, counted, joined, measured, nominal};
 
-const FAILURES_SHOWN: usize = 10;
+const FAILURES_SHOWN: usize = 100;
 const BINS: usize = 8;
 
 /// `width` is what there is for a fact's text.
@@ -28,17 +28,21 @@ pub fn facts(launch: &Launch, history: &History, width: usize) -> Facts {
         facts.add_toned("error", Tone::Bad, reason.to_string());
         facts.add_lines("", log);
     }
-    match (trials, spec.repeat) {
-        ([], _) => {}
-        ([trial], Repeat::Times(1)) => single(&mut facts, launch, trial),
+    let is_single = spec.repeat == Repeat::Times(1);
+    match trials {
+        [] => {}
+        [trial] if is_single => single(&mut facts, launch, trial),
         _ => several(&mut facts, launch, width),
     }
-    work(&mut facts, launch);
-    facts.add_lines("output", &launch.output);
     if let Some(verdict) = verdict::on(launch, history) {
         let text = format!("{}. {}", verdict.cause.words(), verdict.evidence);
         facts.add_toned("verdict", Tone::Bad, text);
         facts.add("advice", verdict.advice);
+    }
+    work(&mut facts, launch);
+    facts.add_lines("output", &launch.output);
+    if !is_single {
+        distribution(&mut facts, launch, width);
     }
     facts
 }
@@ -78,6 +82,10 @@ fn several(facts: &mut Facts, launch: &Launch, width: usize) {
         };
         facts.add("failures", text);
     }
+}
+
+fn distribution(facts: &mut Facts, launch: &Launch, width: usize) {
+    let trials = &launch.trials;
     if let Some(durations) = Durations::of(trials) {
         let marks = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
         let marks =

@@ -1,6 +1,6 @@
 //! A launch from its first trial to its last, in this process or in a worker.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::watchdog::{Milestone, Watchdog};
@@ -18,23 +18,38 @@ const DEATH_PATIENCE: Duration = Duration::from_secs(3);
 /// How old the readings beside a trial may be, unless it failed.
 const CONDITIONS_AGE: Duration = Duration::from_millis(500);
 
-/// After a fault the driver may refuse this process for good, so workers take over.
-static POISONED: AtomicBool = AtomicBool::new(false);
+/// The right to run in this process, which holds whether the driver is still sound here.
+///
+/// One launch has it at a time, because CUDA makes a new context wait for the process's running
+/// kernels. After a fault the driver may refuse the process for good. Other launches get workers.
+static IN_PROCESS: Mutex<bool> = Mutex::new(true);
 
 struct Launcher<'a> {
     job: &'a Job<'a>,
     spec: &'a LaunchSpec,
     target: &'a Target,
     in_process: Option<Prepared>,
+    /// After `in_process`, so that it is given up only once the context is gone.
+    right: Option<MutexGuard<'static, bool>>,
     worker: Option<Worker>,
     buffers: Vec<Text>,
     printed: Vec<Text>,
 }
 
 pub fn run(job: &Job, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
-    let (buffers, printed) = (Vec::new(), Vec::new());
-    let mut launcher =
-        Launcher { job, spec, target, in_process: None, worker: None, buffers, printed };
+    // The flag is known to reach running kernels on these devices, and on no others.
+    let flag_arrives = matches!(target.place, Place::Gpu(_) | Place::OpenCl { is_cpu: true, .. });
+    let right = (spec.kernel.is_harmless() && flag_arrives).then(|| IN_PROCESS.try_lock().ok());
+    let mut launcher = Launcher {
+        job,
+        spec,
+        target,
+        in_process: None,
+        right: right.flatten().filter(|is_sound| **is_sound),
+        worker: None,
+        buffers: Vec::new(),
+        printed: Vec::new(),
+    };
     let end = launcher.run_trials();
     launcher.retire_worker();
     let mut output = std::mem::take(&mut launcher.printed);
@@ -53,7 +68,7 @@ impl Launcher<'_> {
     fn run_trials(&mut self) -> LaunchEnd {
         let mut began = None;
         for done in 1.. {
-            let attempt = if self.may_run_in_process() { self.here() } else { self.in_worker() };
+            let attempt = if self.right.is_some() { self.here() } else { self.in_worker() };
             let mut trial = match attempt {
                 Ok(trial) => trial,
                 Err(RunError::Fault(fault)) => Trial::failed(fault, Duration::ZERO),
@@ -91,11 +106,10 @@ impl Launcher<'_> {
         Conditions::of(self.job.station.observe(max_age).sample.gpu(gpu))
     }
 
-    fn may_run_in_process(&self) -> bool {
-        // The flag is known to reach running kernels on these devices, and on no others.
-        let flag_arrives =
-            matches!(self.target.place, Place::Gpu(_) | Place::OpenCl { is_cpu: true, .. });
-        self.spec.kernel.is_harmless() && flag_arrives && !POISONED.load(Ordering::Relaxed)
+    fn condemn_process(&mut self) {
+        if let Some(mut is_sound) = self.right.take() {
+            *is_sound = false;
+        }
     }
 
     fn here(&mut self) -> Result<Trial, RunError> {
@@ -106,7 +120,9 @@ impl Launcher<'_> {
             None => workload::prepare(self.spec, self.target),
         };
         let mut prepared = prepared.inspect_err(|error| {
-            POISONED.fetch_or(matches!(error, RunError::Fault(_)), Ordering::Relaxed);
+            if matches!(error, RunError::Fault(_)) {
+                self.condemn_process();
+            }
         })?;
         let mut watchdog = Watchdog {
             deadline: self.spec.deadline(),
@@ -120,7 +136,7 @@ impl Launcher<'_> {
         let trial = watchdog.trial(&mut *prepared.backend, &mut *prepared.workload)?;
         let is_stuck = trial.stop == Some(Stop::Abandoned);
         if is_stuck || trial.status == TrialStatus::Failed {
-            POISONED.store(true, Ordering::Relaxed);
+            self.condemn_process();
             if is_stuck {
                 // Destroying its context would wait for the kernel.
                 std::mem::forget(prepared);

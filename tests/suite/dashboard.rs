@@ -71,6 +71,17 @@ fn capital_a_aborts_only_what_is_overdue() {
 }
 
 #[test]
+fn a_second_launch_gets_a_worker_so_as_not_to_wait_for_the_first() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 110, 30);
+    terminal.shows("Stand-in").press(&["l", DOWN, "10m", ENTER].concat());
+    terminal
+        .shows_row(&["1", "gpudog", "collector"])
+        .press("l\r")
+        .shows_row(&["1", "gpudog", "worker"]);
+}
+
+#[test]
 fn a_mistake_in_a_form_is_explained_and_nothing_is_lost() {
     let node = Node::without_gpu();
     let terminal = on_pocl(&node);

@@ -9,9 +9,11 @@ use crate::support::{GIB, wait_for};
 
 fn busy_node() -> (Node, Tree) {
     let (node, tree) = Tree::with_gpus(8);
-    for (gpu, contexts) in (0..8).zip([1, 52, 1, 2, 1, 1, 3, 1]) {
+    for (gpu, contexts) in (0..8).zip([1, 7, 1, 2, 1, 1, 3, 1]) {
         let (pid, bytes) = (1000 * (gpu + 1), u64::from(gpu + 1) * 4 * GIB + 20 * GIB);
         tree.add(&Process::new(pid, format!("job{gpu}"), &[(gpu, contexts)]));
+        // So low that this machine's own free memory is never the tighter limit.
+        tree.write(&format!("proc/{pid}/limits"), "Max open files 210 4096 files\n");
         node.set(&format!("gpu{gpu}/compute"), format!("{pid} {bytes}"));
         node.set(&format!("gpu{gpu}/memory_used"), bytes.to_string());
         node.set(&format!("gpu{gpu}/utilisation"), (14 * gpu).to_string());

@@ -139,3 +139,17 @@ fn a_kernel_that_will_not_stop_is_reported_and_left() {
     let launch = node.json("launch spin --duration 10m --timeout 10ms --trials 3", 124);
     assert_eq!(column(&launch["trials"], "stopped_by"), json!(["abandoned"]));
 }
+
+#[test]
+#[allow(unsafe_code, reason = "rustix has no ptrace")]
+fn a_worker_that_will_not_die_is_reported_and_not_waited_for() {
+    let node = Node::stand_in(1);
+    let (launch, id) = running(&node, "runaway");
+    let worker = descendants(launch.pid())[1];
+    // A process that is traced can't be reaped until its tracer lets it, however it is killed.
+    // SAFETY: this request reads no memory.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, worker, 0usize, 0usize) }, 0);
+    node.run(&format!("abort {id}")).exits(0);
+    let finished = launch.finish().exits(130).says("the driver will not let it go");
+    assert_eq!(finished.json()["trials"][0]["stopped_by"], "abandoned");
+}

@@ -163,7 +163,7 @@ fn memory_that_outlives_killed_workers_is_a_leak() {
     let node = Node::stand_in(1);
     node.set("leaks_when_killed", "1");
     assert_eq!(node.json(&format!("{STRESS} --max 2"), 0)["leaks"]["found"], false);
-    let leaks = &node.json(&format!("{STRESS} --max 2 --kill"), 0)["leaks"];
+    let leaks = &node.json(&format!("{STRESS} --max 2 --kill"), 1)["leaks"];
     assert_eq!([&leaks["found"], &leaks["gpu_memory_bytes"]], [&json!(true), &json!(1046 * MIB)]);
 }
 

@@ -39,7 +39,9 @@ impl Watcher {
         let (questions, question_end) = channel();
         let (answer_end, answers) = channel();
         let nvml = Arc::clone(nvml);
-        std::thread::spawn(move || serve(&nvml, index, &question_end, &answer_end));
+        // A thread that can't start never answers, which shows as an unresponsive GPU.
+        let thread = std::thread::Builder::new().name(format!("gpu-{index}"));
+        thread.spawn(move || serve(&nvml, index, &question_end, &answer_end)).ok();
         let info = GpuInfo::unidentified(index, Absent::Pending);
         Self {
             sample: GpuSample::absent(info.id.clone(), GpuState::Ok, clock::now(), Absent::Pending),

@@ -25,9 +25,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let running = recent.iter().filter(|&&id| snapshot.is_running(id)).count();
     let room = usize::from(area.height).saturating_sub(for_processes + frame + 1);
     let job_rows = recent.len().min(room).max(running.min(height / 4)).max(1);
-    let job_area = take_bottom(&mut area, job_rows + frame);
+    // With no jobs the panel only repeats the footer, so it gives way to any process.
+    let gives_way = recent.is_empty() && room == 0;
+    let job_area = take_bottom(&mut area, if gives_way { 0 } else { job_rows + frame });
     jobs::draw_list(canvas, job_area, "Kernels and stress", &recent);
 
+    let fits_exactly = for_processes == usize::from(area.height);
     let for_processes = for_processes + LEAST_PROCESSES.saturating_sub(ids.len());
     let spare = usize::from(area.height).saturating_sub(for_processes);
     let process = threads::subject(canvas, &shown);
@@ -36,7 +39,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         Some(_) if spare >= 2 * frame + 8 => (spare * 2 / 5).clamp(frame + 3, 14),
         _ => spare.min(if canvas.roomy { 18 } else { 10 }),
     };
-    if !draw_graphs(canvas, take_top(&mut area, for_graphs)) {
+    if !draw_graphs(canvas, take_top(&mut area, for_graphs)) && !fits_exactly {
         host::draw_line(canvas, take_top(&mut area, 1));
     }
     let left = usize::from(area.height).saturating_sub(for_processes);

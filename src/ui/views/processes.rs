@@ -21,6 +21,8 @@ pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
     let snapshot = canvas.snapshot;
     let empty = if !snapshot.processes.is_empty() {
         "Nothing matches the filter. Press Esc to clear it."
+    } else if !snapshot.is_settled {
+        "Waiting for the driver."
     } else if snapshot.gpus.is_empty() {
         "None to show. Start gpudog with --pid PID to watch any process."
     } else if snapshot.gpus.iter().all(Gpu::is_idle) {
