@@ -85,7 +85,7 @@ fn main() {
     terminal.press(&trials.concat()).shows(" of 24, ");
     save("kernels");
     terminal
-        .press(&["3s", DOWN, DOWN, RIGHT, ENTER].concat())
+        .press(&["3s", DOWN, DOWN, &RIGHT.repeat(7), ENTER].concat())
         .shows("holding")
         .press("a")
         .shows("all freed");

@@ -2,10 +2,9 @@
 
 use super::target::{Devices, Finder};
 use crate::model::{
-    Action, Argument, BuiltIn, ComputeMode, Driver, GpuSample, GpuState, HIGHEST_CAP, Happening,
-    JobId, Kernel, Language, LaunchNews, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS,
-    Outcome, Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted, joined,
-    nominal,
+    Action, Argument, BuiltIn, ComputeMode, GpuSample, GpuState, HIGHEST_CAP, Happening, JobId,
+    Kernel, Language, LaunchNews, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS, Outcome,
+    Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted, joined, nominal,
 };
 use crate::runner::Observation;
 use crate::runner::stress::Plan;
@@ -35,9 +34,6 @@ pub fn review(
     seen: &Observation,
     devices: &dyn Devices,
 ) -> Result<Approved, Outcome> {
-    if seen.inventory.driver == Driver::Starting {
-        return Err(Outcome::refused("The driver is still opening. Try again in a moment."));
-    }
     let mut review = Review {
         seen,
         finder: Finder { inventory: &seen.inventory, devices },
@@ -115,19 +111,26 @@ impl<'a> Review<'a> {
             [] => vec![spec.visible.first()],
             devices => devices.iter().map(Some).collect(),
         };
-        let mut targets: Vec<Target> = Vec::new();
+        let (mut targets, mut under_mps) = (Vec::<Target>::new(), false);
         for selector in selectors {
             let target = self.finder.find(selector, spec.api)?;
             if !visible.is_empty() && target.gpu().is_some_and(|id| !visible.contains(id)) {
                 return Err(format!("{} is not among the visible GPUs. Add it.", target.label));
             }
             if targets.iter().all(|known| known.place != target.place) {
-                self.weigh(&target)?;
+                under_mps |= self.weigh(&target)?.is_some_and(|gpu| self.seen.sample.uses_mps(gpu));
                 targets.push(target);
             }
         }
+        if under_mps && spec.kill {
+            return Err(
+                "This GPU runs MPS, where a killed worker can take other clients down with \
+                        it. Leave out --kill."
+                    .to_owned(),
+            );
+        }
         let visible = Some(visible).filter(|gpus| !gpus.is_empty());
-        Ok(Approved::Stress(Plan { spec, targets, visible }))
+        Ok(Approved::Stress(Plan { spec, targets, visible, under_mps }))
     }
 
     /// Notes who else would feel work on this target. Returns its GPU, if NVML covers it.

@@ -32,6 +32,8 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     session.settle(|history| history.span.is_some()).await?;
     job::command(&mut session, Action::Abort(id), true).await?;
     let asked = session.now();
+    // The first sample may have come before the other gpudog's answer.
+    session.next().await?;
     while session.history.live_kernels().any(|kernel| kernel.id == id) {
         ensure!(
             session.now().since(asked) < PATIENCE,

@@ -153,7 +153,8 @@ impl Dashboard {
 
     fn react(&mut self, input: Option<Input>) -> anyhow::Result<ControlFlow<()>> {
         let effects = input.map(|input| {
-            let snapshot = on_show(&self.session, self.frozen.as_ref());
+            let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present());
+            let snapshot = on_show(&self.session, frozen);
             ui::update(&mut self.state, input, &snapshot, &self.drawn)
         });
         self.follow_pause();

@@ -147,6 +147,9 @@ impl Launch {
         }
         let text = match (&self.trials[..], self.spec.repeat) {
             ([], _) => "aborted before it ran".to_owned(),
+            ([trial], Repeat::Times(1)) if trial.elapsed.is_zero() => {
+                format!("{} before it was seen to run", trial.status.words())
+            }
             ([trial], Repeat::Times(1)) => {
                 let link = if trial.status == TrialStatus::Completed { "in" } else { "at" };
                 format!("{} {link} {}", trial.status.words(), measured(trial.elapsed))

@@ -10,14 +10,14 @@ const Z: f64 = 1.959_964;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FailureRate {
     pub failed: usize,
-    /// Aborted trials are left out: they say nothing either way.
+    /// Trials that were cut short are left out: they might have failed later.
     pub of: usize,
 }
 
 impl FailureRate {
     pub fn among(trials: &[Trial]) -> Option<Self> {
         let count = |status| trials.iter().filter(|trial| trial.status == status).count();
-        let of = trials.len() - count(TrialStatus::Aborted);
+        let of = count(TrialStatus::Completed) + count(TrialStatus::Failed);
         (of > 0).then(|| Self { failed: count(TrialStatus::Failed), of })
     }
 

@@ -150,7 +150,9 @@ impl Launcher<'_> {
     fn in_worker(&mut self) -> Result<Trial, RunError> {
         let job = self.job;
         if self.worker.is_none() {
-            let worker = self.worker.insert(Worker::start(None)?);
+            let started =
+                Worker::start(None).map_err(|error| Worker::unstarted(&error).to_string());
+            let worker = self.worker.insert(started.map_err(RunError::unusable)?);
             job.station.claim(job.id, vec![worker.pid()]);
             let order = Order::Prepare(Box::new(self.spec.clone()), self.target.clone());
             match worker.ask(&order, &|| job.is_aborted()) {

@@ -101,7 +101,13 @@ impl Turn<'_> {
     /// Makes sure that a job that has just started is on the screen.
     pub fn show_job(&mut self, id: JobId, is_stress: bool) {
         let home = if is_stress { View::Contexts } else { View::Kernels };
-        self.state.cursors[home as usize] = Cursor { row: Some(Row::Job(id)), position: 0 };
+        for view in [home, View::Overview] {
+            // On the overview a selected GPU or process stays so, for the next launch.
+            let cursor = &mut self.state.cursors[view as usize];
+            if view == home || matches!(cursor.row, Some(Row::Job(_))) {
+                *cursor = Cursor { row: Some(Row::Job(id)), position: 0 };
+            }
+        }
         self.state.details = None;
         if self.state.view != View::Overview {
             self.state.view = home;
@@ -137,6 +143,9 @@ impl Turn<'_> {
     fn abort(&mut self) {
         let (snapshot, jobs) = (self.snapshot, &self.snapshot.jobs);
         let selected = match self.state.selected(snapshot) {
+            Some(Row::Job(id)) if !snapshot.is_running(id) => {
+                return self.tell(Tone::Plain, "The selected job has ended. Select one that runs.");
+            }
             Some(Row::Job(id)) => Some(id),
             Some(row) => row.process(snapshot).and_then(|process| snapshot.job_of(process.pid())),
             None => None,
@@ -144,7 +153,7 @@ impl Turn<'_> {
         let most_urgent =
             jobs.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
         let overdue = most_urgent.filter(|kernel| kernel.urgency(snapshot.now) == Urgency::Overdue);
-        let chosen = (selected.filter(|&id| snapshot.is_running(id)))
+        let chosen = selected
             .or(overdue.map(|kernel| kernel.id))
             .or(jobs.running().max())
             .or(snapshot.peer_kernels.first().map(|kernel| kernel.id));

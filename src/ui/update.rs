@@ -21,6 +21,14 @@ pub enum Input {
     Notice(Text),
 }
 
+impl Input {
+    /// Whether it must be judged by the node as it is, even while the screen is paused.
+    pub fn needs_the_present(&self) -> bool {
+        let Self::Key(key) = self else { return false };
+        matches!(keys::intent(key.code), Some(Intent::Abort | Intent::AbortOverdue))
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Submit { action: Box<Action>, confirmed: bool },

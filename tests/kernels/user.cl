@@ -41,4 +41,12 @@ kernel void reverse(global int *data, local int *scratch) {
     data[get_global_id(0)] = scratch[get_local_size(0) - 1 - get_local_id(0)];
 }
 
+typedef float real;
+typedef struct {
+    int x, y, z;
+} point;
+
+kernel void store(global real *data, real value) { *data = value; }
+kernel void place(point where) {}
+
 kernel void greet(int number) { printf("hello %d\033[2J\n", number); }

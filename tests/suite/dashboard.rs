@@ -188,13 +188,13 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
     let node = Node::stand_in(1);
     node.set("gpu0/utilisation", "100");
     let terminal = Terminal::open(&node, "--interval 100ms", 200, 30);
-    terminal.shows("███");
+    terminal.shows("▇▇▇");
     node.set("gpu0/utilisation", "error 3");
-    terminal.shows("█    ");
+    terminal.shows("▇    ");
     node.set("gpu0/utilisation", "0");
     terminal.shows("  ▁▁").until("both sides of the gap", |screen| {
         let row = screen.lines().find(|line| line.contains("Stand-in")).unwrap_or("");
-        row.split_once('▁').is_some_and(|(before, _)| before.trim_end().ends_with('█'))
+        row.split_once('▁').is_some_and(|(before, _)| before.trim_end().ends_with('▇'))
     });
 }
 
@@ -233,4 +233,34 @@ fn it_is_readable_without_utf8_or_colour_and_follows_a_resize() {
     terminal.until("the footer on the last row", |screen| {
         screen.lines().last().is_some_and(|row| row.ends_with("quit"))
     });
+}
+
+#[test]
+fn a_does_not_stray_from_a_selected_job_that_has_ended() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 110, 30);
+    terminal
+        .shows("Stand-in")
+        .press(&["2l", DOWN, "10m", DOWN, "9m", ENTER].concat())
+        .shows("min  running");
+    terminal.press(&["l", RIGHT, RIGHT, RIGHT, ENTER].concat()).shows_row(&["runaway", "running"]);
+    terminal.press("a").shows_row(&["runaway", "aborted"]);
+    terminal.press("a").shows("The selected job has ended").shows_row(&["spin", "running"]);
+}
+
+#[test]
+fn actions_from_a_pause_meet_the_node_as_it_is() {
+    let node = Node::stand_in(1);
+    let terminal = Terminal::open(&node, "", 110, 30);
+    terminal.shows("Stand-in").press(" ").shows("the driver is released");
+    node.set("init", "hang");
+    terminal
+        .press(&["l", DOWN, "10m", DOWN, "3s", ENTER].concat())
+        .shows("Opening the NVIDIA driver");
+    node.set("init", "");
+    terminal.shows("of 3 s  running").press(" ").shows("The driver stays open");
+    let (_watch, mut lines) = node.watch();
+    lines.until(|snapshot| snapshot["kernels"][0]["state"] == "overdue");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    terminal.press("A").shows("aborted at");
 }

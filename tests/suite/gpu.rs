@@ -163,6 +163,8 @@ fn users_kernels_of_each_type_run_and_are_stopped() {
             node.json(&format!("launch tests/kernels/{kernel} --arg u32:30 --timeout 2s"), 124);
         assert_eq!(launch["trials"][0]["stopped_by"], "worker-ended");
     }
+    node.run("launch tests/kernels/user.cl --entry store --arg buf:f32:1 --arg i32:1")
+        .refuses("Pass --arg f32");
     let polite =
         node.json("launch tests/kernels/user.cl --entry polite --arg abort --timeout 100ms", 124);
     assert_eq!(polite["trials"][0]["stopped_by"], "flag");

@@ -58,6 +58,7 @@ fn every_kernel_is_stopped_at_its_timeout_and_the_next_trial_works() {
         assert_eq!(column(&launch["trials"], "status"), json!(["timed-out", "timed-out"]));
         assert_eq!(column(&launch["trials"], "stopped_by"), json!([means, means]));
         assert!(number(&launch["durations"]["min_ms"]) >= 100.0);
+        assert_eq!(launch["failure_rate"], json!(null), "a trial cut short proves nothing");
     }
 }
 

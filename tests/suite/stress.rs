@@ -182,3 +182,51 @@ fn ctrl_c_and_sigkill_free_everything() {
         lines.until(|snapshot| snapshot["gpus"][0]["contexts"] == 0);
     }
 }
+
+#[test]
+fn a_prediction_allows_for_the_fullest_gpu_and_every_worker() {
+    let several_gpus = Node::stand_in(2);
+    several_gpus.set("gpu1/memory_used", (75 * GIB).to_string());
+    let several_workers = Node::stand_in(1).wrapped("prlimit --nofile=256");
+    for (node, options, cause) in
+        [(several_gpus, "-d 0,1", "gpu-memory"), (several_workers, "--processes 3", "open-files")]
+    {
+        let real = number(&ceiling(&node, options, cause)["contexts"]);
+        for max in [4, 5] {
+            let stress = node.json(&format!("stress --exhaust {options} --max {max}"), 0);
+            assert!(
+                (number(&stress["predicted_ceiling"]["contexts"]) - real).abs() <= 2.0,
+                "{stress}"
+            );
+        }
+    }
+    let only_first_contexts = Node::stand_in(1).json(&format!("{STRESS} --max 3 --processes 3"), 0);
+    assert_eq!(only_first_contexts["predicted_ceiling"], json!(null));
+}
+
+#[test]
+fn gpudogs_own_pipes_are_no_ceiling() {
+    let node = Node::stand_in(1).wrapped("prlimit --nofile=64");
+    node.run(&format!("{STRESS} --max 30 --processes 30")).refuses("Lower --processes");
+}
+
+#[test]
+fn experiments_leave_a_restricted_neighbour_alone() {
+    let node = Node::stand_in(2);
+    node.set("limit_per_gpu", "3").set("gpu1/mode", "2");
+    let experiments = &ceiling(&node, "--experiments", "driver")["experiments"];
+    assert_eq!(experiments["scope"], "per-gpu");
+    assert!(!experiments["notes"].to_string().contains("on GPU 1"));
+}
+
+#[test]
+fn under_mps_no_worker_is_killed() {
+    let node = Node::stand_in(1);
+    node.set("gpu0/mps", format!("{} 1", std::process::id()));
+    node.run("stress --kill --yes").refuses("Leave out --kill");
+    let stress = node.start(&format!("{STRESS} --max 2 --hold 10m --yes --json"));
+    let (_watch, mut lines) = node.watch();
+    lines.until(|snapshot| snapshot["gpus"][0]["contexts"] == 3);
+    signal(stress.pid(), Signal::INT);
+    assert_eq!(stress.finish().exits(130).json()["leaks"]["workers_killed"], false);
+}

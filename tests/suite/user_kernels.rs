@@ -102,12 +102,19 @@ fn arguments_that_do_not_fit_are_explained() {
         ("--entry scale --arg buf:f32:1 --arg f64:1", "Pass --arg f32:VALUE"),
         ("--entry scale --arg buf:f32:1 --arg f32:1 --block 999999", "Check --block"),
         ("--entry scale --arg buf:f32:1 --arg f32:1 --expect 2=1", "which is not a buffer"),
+        (
+            "--entry store --arg buf:f32:1 --arg i32:1",
+            "is real, and got a scalar i32. Pass --arg f32",
+        ),
+        ("--entry store --arg buf:f32:1 --arg f64:1", "Pass --arg f32"),
+        ("--entry place --arg i32:1", "Structures can't be passed"),
         ("--entry greet --arg i8:300", "does not fit the type i8"),
         ("--entry scale --arg buf:f32:999999999999", "a buffer holds 1 to"),
         ("--api cuda", "can only run on OpenCL"),
     ] {
         node.run(&format!("{FILE} {arguments}")).refuses(reason);
     }
+    node.run(&format!("{FILE} --entry store --arg buf:f32:1 --arg f32:2 --expect 1=2")).exits(0);
     node.run("launch missing.cl").refuses("cannot read missing.cl");
     node.run("launch tests/kernels/scale.ptx -d opencl:0.0").refuses("can't run CUDA");
 }

@@ -59,7 +59,12 @@ fn run_job(
     confirmed: bool,
     answer: &dyn Fn(Outcome),
 ) -> Result<(), Outcome> {
-    let seen = collector.observe(Duration::ZERO);
+    let mut seen = collector.observe(Duration::ZERO);
+    // After a pause the driver is opened anew. It settles within seconds, even if it hangs.
+    while !seen.sample.is_settled(&seen.inventory) {
+        std::thread::sleep(Duration::from_millis(100));
+        seen = collector.observe(Duration::ZERO);
+    }
     let approved = actions::review(action, confirmed, &seen, &AskWorkers)?;
     drop(seen);
     let (id, abort) = collector.jobs.admit()?;

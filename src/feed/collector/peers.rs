@@ -3,6 +3,7 @@
 //! A collector that has launched one listens on a socket named by its pid. It answers only its own
 //! user and root, and what comes back is treated as a stranger's.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -136,7 +137,21 @@ pub fn abort(job: JobId) -> Outcome {
 }
 
 #[derive(Default)]
-pub struct Peers(Errands<Pid, io::Result<Kernels>>);
+pub struct Peers {
+    questions: Errands<Pid, io::Result<Vec<LiveKernel>>>,
+    latest: BTreeMap<Pid, Vec<LiveKernel>>,
+}
+
+/// With their times on our clock.
+fn kernels_of(peer: Pid) -> io::Result<Vec<LiveKernel>> {
+    let Kernels { now, kernels } = ask(peer, &Question::Kernels)?;
+    let own = kernels.into_iter().filter(|kernel| kernel.id.collector == peer);
+    let rebase = |kernel: LiveKernel| LiveKernel {
+        running_since: kernel.elapsed(now).map(|elapsed| clock::now() - elapsed),
+        ..kernel
+    };
+    Ok(own.map(rebase).collect())
+}
 
 impl Peers {
     pub fn kernels(&mut self) -> Vec<LiveKernel> {
@@ -145,19 +160,18 @@ impl Peers {
             let name = entry.file_name();
             name.to_str()?.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)
         });
-        for peer in pids.filter(|&peer| peer != Pid::own()).take(MOST_PEERS) {
-            self.0.start(peer, move || ask(peer, &Question::Kernels));
+        let peers: Vec<Pid> = pids.filter(|&peer| peer != Pid::own()).take(MOST_PEERS).collect();
+        for &peer in &peers {
+            self.questions.start(peer, move || kernels_of(peer));
         }
-        let mut all = Vec::new();
-        for (peer, answer) in self.0.gather() {
-            let Ok(Kernels { now, kernels }) = answer else { continue };
-            let own = kernels.into_iter().filter(|kernel| kernel.id.collector == peer);
-            all.extend(own.map(|kernel| LiveKernel {
-                running_since: kernel.elapsed(now).map(|elapsed| clock::now() - elapsed),
-                ..kernel
-            }));
+        for (peer, answer) in self.questions.gather() {
+            match answer {
+                // That a peer is slow does not mean that its kernels have ended.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                answer => drop(self.latest.insert(peer, answer.unwrap_or_default())),
+            }
         }
-        all.sort_by_key(|kernel| kernel.id);
-        all
+        self.latest.retain(|peer, _| peers.contains(peer));
+        self.latest.values().flatten().cloned().collect()
     }
 }

@@ -164,7 +164,8 @@ impl Job {
         self.stage = Stage::Holding(StressResult {
             contexts: self.done,
             stopped_by,
-            predicted: predict(plan, self.done, &rooms, &cost).filter(|_| fault.is_none()),
+            predicted: predict(plan, self.done, &cost, |_| rooms.clone())
+                .filter(|_| fault.is_none()),
             fault,
             cost: Some(cost),
             rooms,

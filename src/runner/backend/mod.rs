@@ -3,6 +3,7 @@
 pub mod cuda;
 mod nvrtc;
 pub mod opencl;
+mod opencl_parameters;
 pub mod ptx;
 
 use std::path::Path;
@@ -135,6 +136,6 @@ pub enum Takes {
     IntegerOrPointer,
     /// Anything of this size.
     Bits(usize),
-    /// A scalar under a type name of the user's own. The driver checks its size.
+    /// A scalar of a type of the user's own, which the compiler would not describe.
     AnyScalar,
 }

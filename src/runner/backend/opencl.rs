@@ -18,10 +18,9 @@ use opencl3::platform::get_platforms;
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use super::{
-    Backend, BufferId, Hardware, Launch, Parameter, Progress, Signature, Source, Takes, Value,
-};
-use crate::model::{Fault, GpuId, NumberClass, NumberType, OpenClAddress, OpenClDevice, Place};
+use super::opencl_parameters as parameters;
+use super::{Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Takes, Value};
+use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, Place};
 use crate::runner::RunError;
 
 const BUILT_INS: &str = include_str!("../../../kernels/builtin.cl");
@@ -150,6 +149,29 @@ impl OpenCl {
         Ok(())
     }
 
+    fn build_users(&mut self, name: &str, text: &str) -> Result<Vec<Signature>, RunError> {
+        const OPTIONS: &str = "-cl-kernel-arg-info -I.";
+        self.build(name, text, OPTIONS)?;
+        let signatures =
+            self.kernels.iter().map(|(name, kernel)| parameters::signature(name, kernel));
+        let mut signatures = signatures.collect::<Result<Vec<_>, _>>().of("clGetKernelArgInfo")?;
+
+        let all = signatures.iter_mut().flat_map(|signature| &mut signature.parameters);
+        let unknown: Vec<_> = all.filter(|parameter| parameter.takes == Takes::AnyScalar).collect();
+        let probes = unknown.iter().enumerate().map(|(at, it)| parameters::probe(at, &it.declared));
+        let with_probes = text.to_owned() + &probes.collect::<String>();
+        if !unknown.is_empty() && self.build(name, &with_probes, OPTIONS).is_ok() {
+            for (number, parameter) in unknown.into_iter().enumerate() {
+                let wanted = format!("{}{number}", parameters::PROBE);
+                let probe = self.kernels.iter().find(|(name, _)| *name == wanted);
+                let shape =
+                    probe.and_then(|(_, it)| it.get_compile_work_group_size(self.device.id()).ok());
+                parameter.takes = parameters::probed(&shape.unwrap_or_default());
+            }
+        }
+        Ok(signatures)
+    }
+
     fn flags(&mut self) -> Result<&mut Flags, Fault> {
         if let Some(flags) = self.flags.take() {
             return Ok(self.flags.insert(flags));
@@ -208,37 +230,6 @@ fn open_session(session: Option<&(Context, CommandQueue)>) -> &(Context, Command
     session.expect("it is taken only by `drop`")
 }
 
-fn parameter(kernel: &Kernel, index: u32) -> Result<Parameter, ClError> {
-    let declared = kernel.get_arg_type_name(index)?;
-    let number = number_type(declared.trim_end_matches(['*', ' ']));
-    let takes = match (kernel.get_arg_address_qualifier(index)?, number) {
-        (kernel::CL_KERNEL_ARG_ADDRESS_LOCAL, _) => Takes::LocalPointer,
-        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, None) => Takes::AnyScalar,
-        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, Some(NumberType { class, bytes })) => {
-            if class == NumberClass::Float { Takes::Float(bytes) } else { Takes::Integer(bytes) }
-        }
-        _ => Takes::Pointer(number),
-    };
-    let space = if takes == Takes::LocalPointer { "local " } else { "" };
-    Ok(Parameter { declared: format!("{space}{declared}"), takes })
-}
-
-fn number_type(name: &str) -> Option<NumberType> {
-    let (integers, bare) = match name.strip_prefix("unsigned ").or(name.strip_prefix('u')) {
-        Some(bare) => (NumberClass::Unsigned, bare),
-        None => (NumberClass::Signed, name),
-    };
-    Some(match bare {
-        "char" => NumberType::new(integers, 1),
-        "short" => NumberType::new(integers, 2),
-        "int" => NumberType::new(integers, 4),
-        "long" => NumberType::new(integers, 8),
-        "float" => NumberType::new(NumberClass::Float, 4),
-        "double" => NumberType::new(NumberClass::Float, 8),
-        _ => return None,
-    })
-}
-
 impl Backend for OpenCl {
     fn hardware(&self) -> Hardware {
         self.hardware
@@ -257,16 +248,9 @@ impl Backend for OpenCl {
         let name = source.path.display().to_string();
         // So that the compiler's messages name the user's file, and not a temporary one.
         let text = format!("#line 1 \"{}\"\n{}", name.escape_default(), source.text);
-        let built = self.build(&name, &text, "-cl-kernel-arg-info -I.");
+        let signatures = self.build_users(&name, &text);
         here.and_then(std::env::set_current_dir).ok();
-        built?;
-
-        let signature = |(name, kernel): &(String, Kernel)| {
-            let parameters = (0..kernel.num_args()?).map(|index| parameter(kernel, index));
-            Ok(Signature { name: name.clone(), parameters: parameters.collect::<Result<_, _>>()? })
-        };
-        let signatures: Result<_, ClError> = self.kernels.iter().map(signature).collect();
-        Ok(signatures.of("clGetKernelArgInfo")?)
+        signatures
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault> {

@@ -42,17 +42,29 @@ pub fn name(evidence: &Evidence) -> StoppedBy {
     }
 }
 
-/// Where this run would have met a ceiling, had it gone on from `held` contexts.
-pub fn predict(plan: &Plan, held: u32, rooms: &[Room], cost: &Usage) -> Option<Headroom> {
-    let ceilings = rooms.iter().filter_map(|room| {
-        // Contexts go round the workers and the GPUs, and each has a limit of this kind to itself.
-        let copies = match room.limit {
-            Limit::OpenFiles | Limit::AddressSpace => u64::from(plan.spec.processes),
-            Limit::GpuMemory => plan.targets.len() as u64,
-            _ => 1,
-        };
-        let more = room.fits(cost)?.saturating_mul(copies);
-        Some(Headroom { contexts: more.saturating_add(held.into()), limited_by: room.limit })
+/// Where this run would have met a ceiling, had it gone on from `held` contexts. `rooms_for` tells
+/// what is left for the context with this many before it.
+pub fn predict(
+    plan: &Plan,
+    held: u32,
+    cost: &Usage,
+    rooms_for: impl Fn(u32) -> Vec<Room>,
+) -> Option<Headroom> {
+    let (workers, gpus) = (plan.spec.processes, plan.targets.len() as u32);
+    // Contexts go round the workers and the GPUs, so the first of those to fill up ends the run.
+    let ceilings = (0..workers.max(gpus)).flat_map(|turn| {
+        rooms_for(held + turn).into_iter().filter_map(move |room| {
+            let round = match room.limit {
+                Limit::OpenFiles | Limit::AddressSpace => workers,
+                Limit::GpuMemory => gpus,
+                _ => 1,
+            };
+            let more = room.fits(cost)?.saturating_mul(round.into());
+            Some(Headroom {
+                contexts: more.saturating_add((held + turn).into()),
+                limited_by: room.limit,
+            })
+        })
     });
     ceilings.min_by_key(|ceiling| ceiling.contexts)
 }

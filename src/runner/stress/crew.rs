@@ -35,8 +35,8 @@ pub struct Crew<'a> {
     /// Oldest first.
     seats: VecDeque<Seat>,
     seen: Arc<Observation>,
-    /// What each step added, and whether it started a worker as well.
-    growth: Vec<(Usage, bool)>,
+    /// What each step added, except those that started a worker and the driver in it as well.
+    growth: Vec<Usage>,
 }
 
 impl<'a> Crew<'a> {
@@ -49,23 +49,24 @@ impl<'a> Crew<'a> {
         self.seats.len() as u32
     }
 
-    fn next_seat(&self) -> Seat {
-        let held = self.seats.len();
-        let member = held % self.plan.spec.processes as usize;
-        Seat { member, target: held % self.plan.targets.len() }
+    /// Of the context with this many before it.
+    fn seat(&self, number: u32) -> Seat {
+        let member = (number % self.plan.spec.processes) as usize;
+        Seat { member, target: number as usize % self.plan.targets.len() }
+    }
+
+    pub fn rooms_for(&self, number: u32) -> Vec<Room> {
+        self.rooms(self.seat(number))
     }
 
     pub fn next_target(&self) -> &Target {
-        &self.plan.targets[self.next_seat().target]
+        &self.plan.targets[self.seat(self.held()).target]
     }
 
-    /// The mean cost of a context. Starting a worker costs more, so such steps count only where
-    /// there are no others.
+    /// The mean cost of a context.
     pub fn cost(&self) -> Option<Usage> {
-        let only_starts = self.growth.iter().all(|&(_, started)| started);
-        let steps = self.growth.iter().skip(1).filter(|&&(_, started)| only_starts || !started);
-        let count = steps.clone().count() as u64;
-        let sum = steps.map(|&(usage, _)| usage).reduce(|a, b| a.zip(&b, u64::saturating_add))?;
+        let count = self.growth.len() as u64;
+        let sum = self.growth.iter().copied().reduce(|a, b| a.zip(&b, u64::saturating_add))?;
         Some(sum.zip(&sum, |total, _| (total + count / 2) / count))
     }
 
@@ -84,14 +85,16 @@ impl<'a> Crew<'a> {
 
     pub fn climb(&mut self, on_step: &mut dyn FnMut(StressStep)) -> Result<Halt, Text> {
         loop {
-            let seat = self.next_seat();
+            let seat = self.seat(self.held());
             if self.held() >= self.plan.spec.max {
                 return Ok(self.halt(StoppedBy::Max, seat));
             }
             let (before, starts_worker) = (self.usage(), seat.member == self.members.len());
             match self.fill(seat, false) {
                 Ok(step) => {
-                    self.growth.push((step.usage.zip(&before, u64::saturating_sub), starts_worker));
+                    if !starts_worker {
+                        self.growth.push(step.usage.zip(&before, u64::saturating_sub));
+                    }
                     on_step(step);
                 }
                 Err(Stopped::Halt(halt)) => return Ok(halt),
@@ -120,8 +123,18 @@ impl<'a> Crew<'a> {
             return Err(Stopped::Halt(self.halt(StoppedBy::Reserve(*room), seat)));
         }
         if seat.member == self.members.len() {
-            let worker =
-                Worker::start(plan.visible.as_deref()).map_err(|f| self.diagnose(f, seat))?;
+            let worker = Worker::start(plan.visible.as_deref()).map_err(|error| {
+                // The collector's pipes to its workers are no ceiling of the driver's.
+                if error.raw_os_error() == Some(libc::EMFILE) {
+                    let reason = format!(
+                        "gpudog has no descriptors left for worker {}; each takes three. Lower \
+                         --processes, or raise `ulimit -n`.",
+                        seat.member + 1
+                    );
+                    return Stopped::Unusable(reason.into());
+                }
+                self.diagnose(Worker::unstarted(&error), seat)
+            })?;
             self.members.push(Member { worker, usage: Usage::default(), rooms });
             self.job.station.claim(self.job.id, self.pids());
         }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use super::crew::Crew;
 use super::{Halt, Plan, leaks};
 use crate::model::{
-    CeilingScope, Experiments, GpuId, GpuState, Limit, Place, StoppedBy, StressSpec, Target, Text,
-    counted,
+    CeilingScope, ComputeMode, Experiments, GpuId, Limit, Place, StoppedBy, StressSpec, Target,
+    Text, counted,
 };
 use crate::runner::{Job, worker};
 
 /// Runs a fresh worker up to `max` contexts on one target, and frees them again.
 fn attempt(job: &Job, plan: &Plan, target: Target, max: u32) -> Option<(u32, StoppedBy)> {
-    let spec = StressSpec { max, processes: 1, kill: true, ..plan.spec.clone() };
-    let plan = Plan { spec, targets: vec![target], visible: plan.visible.clone() };
+    let spec = StressSpec { max, processes: 1, kill: false, ..plan.spec.clone() };
+    let plan = Plan { spec, targets: vec![target], ..plan.clone() };
     let before = job.station.observe(Duration::ZERO);
     let mut crew = Crew::new(job, &plan);
     let (halt, held) = (crew.climb(&mut drop), crew.held());
@@ -58,7 +58,7 @@ pub fn beside(crew: &Crew, stopped_by: StoppedBy) -> Experiments {
 fn idle_neighbour(job: &Job, plan: &Plan, full: &Target) -> Option<Target> {
     let seen = job.station.observe(Duration::ZERO);
     let is_idle = |id: &GpuId| {
-        let gpu = seen.sample.gpu(id).filter(|gpu| gpu.state == GpuState::Ok);
+        let gpu = seen.sample.gpu(id).filter(|gpu| gpu.compute_mode == Ok(ComputeMode::Default));
         gpu.is_some_and(|gpu| gpu.clients.as_ref().is_ok_and(Vec::is_empty))
     };
     let own = full.gpu()?;

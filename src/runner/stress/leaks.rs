@@ -26,7 +26,7 @@ pub fn release_and_check(mut crew: Crew, before: &Sample) -> Leaks {
         }
     }
 
-    let workers_killed = plan.spec.kill || job.is_aborted();
+    let workers_killed = plan.spec.kill || (job.is_aborted() && !plan.under_mps);
     for member in &mut crew.members {
         if workers_killed { member.worker.kill() } else { member.worker.dismiss() }
     }

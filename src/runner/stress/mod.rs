@@ -22,6 +22,8 @@ pub struct Plan {
     pub targets: Vec<Target>,
     /// None leaves workers the GPUs that gpudog sees.
     pub visible: Option<Vec<GpuId>>,
+    /// There a killed worker can take other clients down, so even an abort ends them gently.
+    pub under_mps: bool,
 }
 
 /// Why no more contexts are made.
@@ -48,7 +50,7 @@ pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
     let mut halt = crew.climb(&mut |step| announce(StressNews::Step(step)))?;
     let (contexts, cost) = (crew.held(), crew.cost());
     let predicted = (cost.filter(|_| !halt.stopped_by.is_ceiling()))
-        .and_then(|cost| predict(plan, contexts, &halt.rooms, &cost));
+        .and_then(|cost| predict(plan, contexts, &cost, |number| crew.rooms_for(number)));
 
     if spec.churn > 0 && halt.stopped_by == StoppedBy::Max {
         enter(StressPhase::Churning);

@@ -32,13 +32,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// It must stay on the calling thread, whose end kills it.
-    pub fn start(visible: Option<&[GpuId]>) -> Result<Self, Fault> {
-        Self::spawn(visible)
-            .map_err(|error| Fault::Crash(format!("could not be started: {error}").into()))
+    pub fn unstarted(error: &io::Error) -> Fault {
+        Fault::Crash(format!("could not be started: {error}").into())
     }
 
-    fn spawn(visible: Option<&[GpuId]>) -> io::Result<Self> {
+    /// It must stay on the calling thread, whose end kills it.
+    pub fn start(visible: Option<&[GpuId]>) -> io::Result<Self> {
         let mut command = offspring::command(ROLE);
         if let Some(gpus) = visible {
             command.env("CUDA_VISIBLE_DEVICES", joined(gpus, ","));

@@ -58,7 +58,7 @@ fn enquire(order: &Order) -> Result<Reply, Text> {
     const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
     let asked = std::time::Instant::now();
     let answer = Worker::start(None)
-        .map_err(RunError::from)
+        .map_err(|error| Worker::unstarted(&error).into())
         .and_then(|mut worker| worker.ask(order, &|| asked.elapsed() >= PATIENCE));
     let reply = answer.map_err(|error| error.summary())?;
     reply.ok_or_else(|| "the driver did not list its devices within 20 s".into())

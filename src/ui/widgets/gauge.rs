@@ -22,7 +22,9 @@ pub fn meter(share: f64, width: usize, style: Style, theme: &Theme) -> [Span<'st
 pub fn trend(series: &Series, top: f64, width: usize, style: Style) -> Span<'static> {
     let values = series.last(width);
     let top = values.iter().flatten().copied().fold(top, f64::max);
-    let cells = values.into_iter().map(|value| glyphs::level(value.map(|value| value / top)));
+    // Short of a full cell, so that one row does not run into the next.
+    let cells =
+        values.into_iter().map(|value| glyphs::level(value.map(|value| value / top * 6.0 / 7.0)));
     Span::styled(cells.collect::<String>(), style)
 }
 
