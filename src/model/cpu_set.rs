@@ -40,10 +40,6 @@ impl CpuSet {
         });
         Self(overlaps.filter(|(first, last)| first <= last).collect())
     }
-
-    pub fn contains(&self, cpu: u32) -> bool {
-        self.0.iter().any(|&(first, last)| (first..=last).contains(&cpu))
-    }
 }
 
 impl FromIterator<u32> for CpuSet {

@@ -192,7 +192,6 @@ impl ComputeMode {
 pub struct Throttle(pub u64);
 
 impl Throttle {
-    pub const POWER_CAP: Self = Self(0x4);
     pub const THERMAL: Self = Self(0x20 | 0x40);
 
     /// Idling (0x1) lowers the clocks too, but holds nothing back.
@@ -200,7 +199,7 @@ impl Throttle {
         (Self::THERMAL, "thermal"),
         (Self(0x8), "hardware-slowdown"),
         (Self(0x80), "power-brake"),
-        (Self::POWER_CAP, "power-cap"),
+        (Self(0x4), "power-cap"),
         (Self(0x2), "clock-setting"),
         (Self(0x10), "sync-boost"),
         (Self(0x100), "display-clock"),

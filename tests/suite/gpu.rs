@@ -231,3 +231,23 @@ fn a_memory_ceiling_is_kept_clear_of_or_named() {
         assert!(!items(&exhausted["steps"]).is_empty());
     }
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn sigkill_of_the_dashboard_frees_the_gpu() {
+    let node = idle_gpu();
+    let terminal = dashboard(&node);
+    terminal
+        .press("s4\r")
+        .shows("4 of 4  holding")
+        .press(&["l", DOWN, "50s", ENTER].concat())
+        .shows("OVERDUE");
+    let family = descendants(terminal.program.pid());
+    drop(terminal);
+    crate::support::wait_until_gone(&family);
+    let (_watch, mut lines) = node.watch();
+    lines.until(|it| {
+        it["processes"] == json!([])
+            && number(&it["gpus"][0]["memory_used_bytes"]) < 0.25 * GIB as f64
+    });
+}

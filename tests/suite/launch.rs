@@ -154,3 +154,12 @@ fn a_worker_that_will_not_die_is_reported_and_not_waited_for() {
     let finished = launch.finish().exits(130).says("the driver will not let it go");
     assert_eq!(finished.json()["trials"][0]["stopped_by"], "abandoned");
 }
+
+#[test]
+fn on_a_terminal_trials_show_their_progress() {
+    let node = Node::without_gpu();
+    let launch = "launch spin --duration 50ms --timeout 30s --trials 9000";
+    let mut terminal = crate::support::terminal::Terminal::open(&node, launch, 100, 40);
+    terminal.shows("/9000  ···").press("\x03").shows("histogram");
+    assert_eq!(terminal.program.exit_status().code(), Some(130));
+}

@@ -141,6 +141,8 @@ fn a_file_works_however_it_was_saved() {
         ))
         .exits(0);
     }
+    node.set("empty.cl", "");
+    node.run(&format!("launch {}", node.path("empty.cl").display())).refuses("defines no kernel");
     node.set("unmarked.cl", &utf16[2..]);
     node.run(&format!("launch {}", node.path("unmarked.cl").display())).refuses("Save it as UTF-8");
 }

@@ -140,7 +140,7 @@ impl OpenCl {
             }
             other => other.of("clBuildProgram")?,
         }
-        if program.kernel_names().is_empty() {
+        if program.get_num_kernels().of("clGetProgramInfo")? == 0 {
             return Ok(());
         }
         for kernel in create_program_kernels(&program).of("clCreateKernelsInProgram")? {

@@ -50,7 +50,9 @@ fn number_type(name: &str) -> Option<NumberType> {
 pub fn probe(number: usize, declared: &str) -> String {
     let class = format!("__builtin_classify_type(*({declared} *)0)");
     let shape = format!("sizeof({declared}), 1 + ({class} == 1) + 2 * ({class} == 8), 1");
-    format!("\n__attribute__((reqd_work_group_size({shape}))) kernel void {PROBE}{number}() {{}}\n")
+    // NVIDIA's compiler writes invalid PTX for such a kernel if it is empty.
+    let kernel = format!("kernel void {PROBE}{number}(global int *unused) {{ *unused = 0; }}");
+    format!("\n__attribute__((reqd_work_group_size({shape}))) {kernel}\n")
 }
 
 pub fn probed(shape: &[usize]) -> Takes {

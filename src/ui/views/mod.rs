@@ -27,7 +27,10 @@ const ROOMY: (u16, u16) = (100, 32);
 
 pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
     let mut area = buffer.area;
-    buffer.set_style(area, state.theme.text);
+    // Most themes leave plain text as it is, and a pass over every cell is dear.
+    if state.theme.text != ratatui::style::Style::new() {
+        buffer.set_style(area, state.theme.text);
+    }
     let mut canvas = Canvas {
         buffer,
         state,
