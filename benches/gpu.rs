@@ -58,7 +58,7 @@ fn throughput(node: &Node, api: &str) {
     }
 }
 
-/// Both make their contexts, destroy them one by one, and exit. They take turns, against drift.
+/// Both make their contexts and destroy them one by one. They take turns, against drift.
 fn stress_overhead(node: &Node, api: &str) {
     let ratio = |_| {
         let bare = milliseconds(|| {
