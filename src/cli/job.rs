@@ -78,10 +78,6 @@ pub async fn follow(session: &mut Session, id: JobId, progress: Progress) -> any
                     | Happening::Stress(_, StressNews::Ended(_))
                 )) => break Ok(is_aborting),
                 Ok(Some(Happening::Notice(notice))) => bar.suspend(|| output::say(notice)),
-                Ok(Some(Happening::Launch(_, LaunchNews::Began(spec, target)))) => {
-                    let name = spec.kernel.name();
-                    bar.suspend(|| output::say(format_args!("Kernel {id}: {name} on {target}")));
-                }
                 Ok(_) => {}
                 Err(error) => break Err(error),
             },

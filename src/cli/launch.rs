@@ -124,6 +124,9 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     let Some(id) = job::start(&mut session, action, common).await? else {
         return Ok(Exit::Aborted);
     };
+    if let Some(launch) = session.history.jobs.launch(id) {
+        output::say(format_args!("Kernel {id}: {} on {}", launch.kernel.name, launch.target));
+    }
     job::follow(&mut session, id, progress).await?;
     session.close().await;
 

@@ -50,6 +50,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
+    /// It follows the event with which the job began.
     Started(JobId),
     Done(Text),
     /// Nothing was done. The same command, confirmed, goes ahead.

@@ -264,3 +264,13 @@ fn actions_from_a_pause_meet_the_node_as_it_is() {
     std::thread::sleep(std::time::Duration::from_millis(200));
     terminal.press("A").shows("aborted at");
 }
+
+#[test]
+fn a_pause_just_after_a_launch_does_not_lose_it() {
+    let node = Node::without_gpu();
+    let terminal = on_pocl(&node);
+    terminal.press(&["l", DOWN, "10m", ENTER, " "].concat()).shows("PAUSED");
+    let (_watch, mut lines) = node.watch();
+    lines.until(|snapshot| snapshot["kernels"][0]["state"] == "overdue");
+    terminal.shows("The driver stays open").press(" ").shows("OVERDUE");
+}

@@ -72,8 +72,9 @@ fn run_job(
     if matches!(approved, Approved::Launch(..)) {
         peers::listen(collector);
     }
-    answer(Outcome::Started(id));
+    // In this order, or the front end would for a moment think itself idle, and free to let go.
     collector.announce(approved.announcement(id));
+    answer(Outcome::Started(id));
     let ending = match approved {
         Approved::Launch(spec, target) => {
             if spec.kernel.is(BuiltIn::Fault) && target.gpu().is_some() {

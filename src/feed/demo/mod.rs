@@ -94,7 +94,6 @@ impl Demo {
     pub fn obey(&mut self, request: Request, now: Timestamp) {
         let Request::Command(command) = request else { return };
         let Command { id, action, confirmed } = *command;
-        let mut began = None;
         let outcome = match action {
             Action::Signal { process, signal } => self.stage.signal(process.pid, signal),
             Action::Abort(id) => match self.jobs.iter_mut().find(|job| job.id == id) {
@@ -102,18 +101,21 @@ impl Demo {
                 None => Outcome::refused(format!("{id} is not running.")),
             },
             work => match actions::review(work, confirmed, &self.observe(now), &self.inventory) {
-                Ok(approved) => self.start(approved, now, &mut began),
+                Ok(approved) => self.start(approved, now),
                 Err(outcome) => outcome,
             },
         };
-        let happenings = std::iter::once(Happening::Outcome(id, outcome)).chain(began);
-        self.unsent.extend(happenings.map(|what| Record::Event(Event { at: now, what })));
+        self.announce(Happening::Outcome(id, outcome), now);
     }
 
-    fn start(&mut self, work: Approved, now: Timestamp, began: &mut Option<Happening>) -> Outcome {
+    fn announce(&mut self, what: Happening, at: Timestamp) {
+        self.unsent.push(Record::Event(Event { at, what }));
+    }
+
+    fn start(&mut self, work: Approved, now: Timestamp) -> Outcome {
         self.last_serial += 1;
         let id = JobId { collector: COLLECTOR, serial: self.last_serial };
-        *began = Some(work.announcement(id));
+        self.announce(work.announcement(id), now);
         self.jobs.push(Job::new(id, work, &self.inventory, now));
         Outcome::Started(id)
     }
