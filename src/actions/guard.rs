@@ -4,7 +4,8 @@ use super::target::{Devices, Finder};
 use crate::model::{
     Action, Argument, BuiltIn, ComputeMode, GpuSample, GpuState, HIGHEST_CAP, Happening, JobId,
     Kernel, Language, LaunchNews, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS, Outcome,
-    Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted, joined, nominal,
+    ProcessSample, Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted,
+    joined, nominal,
 };
 use crate::runner::Observation;
 use crate::runner::stress::Plan;
@@ -145,10 +146,8 @@ impl<'a> Review<'a> {
             }
         }
         let others: Vec<String> = (gpu.listed().iter().filter(|client| client.kind.computes()))
-            .filter_map(|client| match sample.process(client.pid) {
-                Some(process) => (!process.ours).then(|| process.label()),
-                None => None,
-            })
+            .filter_map(|client| sample.process(client.pid).filter(|process| !process.ours))
+            .map(ProcessSample::label)
             .collect();
         let mut concerns = Vec::new();
         if let Err(reason) = &gpu.clients {

@@ -8,12 +8,9 @@ pub const RULE: Rule =
     Rule { name: "driver-mismatch", severity: Severity::Critical, scope: Scope::Node, check };
 
 fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
-    let driver = &history.inventory.driver;
-    match (driver, driver.trouble()) {
-        (Driver::Ready(_), _) => Ok(Vec::new()),
-        (Driver::Mismatch, Some((message, advice))) => {
-            Ok(vec![Case { message, advice: advice.into(), gpus: Vec::new(), pids: Vec::new() }])
-        }
+    match &history.inventory.driver {
+        Driver::Ready(_) => Ok(Vec::new()),
+        driver @ Driver::Mismatch => Ok(Vec::from_iter(Case::on_driver(driver))),
         _ => Err("the driver could not be opened"),
     }
 }

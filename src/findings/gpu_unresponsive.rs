@@ -11,14 +11,8 @@ const ADVICE: &str = "Look for NVRM lines in `dmesg`. If it does not come back, 
     and reset it, or reboot the node.";
 
 fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
-    let driver = &history.inventory.driver;
-    if let (Driver::Unresponsive, Some((message, advice))) = (driver, driver.trouble()) {
-        return Ok(vec![Case {
-            message,
-            advice: advice.into(),
-            gpus: Vec::new(),
-            pids: Vec::new(),
-        }]);
+    if let driver @ Driver::Unresponsive = &history.inventory.driver {
+        return Ok(Vec::from_iter(Case::on_driver(driver)));
     }
     let silent = super::gpus(history)?.filter(|gpu| gpu.sample.state == GpuState::Unresponsive);
     let case = |gpu: &Gpu| {

@@ -16,7 +16,7 @@ use std::ops::Deref;
 use serde::Serialize;
 
 use crate::history::{Gpu, History, Presence, Process};
-use crate::model::{GpuId, Pid, Timestamp};
+use crate::model::{Driver, GpuId, Pid, Timestamp};
 
 /// Among findings of one severity, this is their order.
 const RULES: [Rule; 9] = [
@@ -73,6 +73,12 @@ pub struct Case {
 }
 
 impl Case {
+    /// What is wrong with the driver as a whole, if anything.
+    fn on_driver(driver: &Driver) -> Option<Self> {
+        let (message, advice) = driver.trouble()?;
+        Some(Self { message, advice: advice.into(), gpus: Vec::new(), pids: Vec::new() })
+    }
+
     /// About a GPU, and so about everything on it.
     fn on_gpu(gpu: &Gpu, message: String, advice: impl Into<String>) -> Self {
         let pids = gpu.sample.listed().iter().map(|client| client.pid).collect();

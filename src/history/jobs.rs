@@ -74,7 +74,6 @@ pub struct Stress {
     pub id: JobId,
     pub spec: StressSpec,
     pub targets: Vec<Target>,
-    pub began_at: Timestamp,
     pub phase: StressPhase,
     pub steps: Vec<StressStep>,
     pub end: Option<Result<StressResult, Text>>,
@@ -115,7 +114,7 @@ impl Jobs {
     pub(super) fn follow(&mut self, what: &Happening, at: Timestamp) {
         match what {
             Happening::Launch(id, news) => self.follow_launch(*id, news.clone(), at),
-            Happening::Stress(id, news) => self.follow_stress(*id, news.clone(), at),
+            Happening::Stress(id, news) => self.follow_stress(*id, news.clone()),
             _ => {}
         }
     }
@@ -151,21 +150,13 @@ impl Jobs {
         }
     }
 
-    fn follow_stress(&mut self, id: JobId, news: StressNews, at: Timestamp) {
+    fn follow_stress(&mut self, id: JobId, news: StressNews) {
         match (news, self.stresses.iter_mut().find(|stress| stress.id == id)) {
             (StressNews::Began(spec, targets), _) => {
                 let too_many = |stresses: &[Stress]| stresses.len() >= MOST_STRESSES;
                 forget_oldest(&mut self.stresses, too_many, |stress| stress.end.is_some());
                 let (phase, steps) = (StressPhase::Climbing, Vec::new());
-                self.stresses.push(Stress {
-                    id,
-                    spec,
-                    targets,
-                    began_at: at,
-                    phase,
-                    steps,
-                    end: None,
-                });
+                self.stresses.push(Stress { id, spec, targets, phase, steps, end: None });
             }
             (StressNews::Phase(phase), Some(stress)) => stress.phase = phase,
             (StressNews::Step(step), Some(stress)) => stress.steps.push(step),

@@ -93,8 +93,7 @@ impl History {
 
     /// This gpudog's, then the others'.
     pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
-        let own = self.jobs.launches.iter().filter_map(Launch::live);
-        own.chain(&self.peer_kernels)
+        self.jobs.running_launches().chain(&self.peer_kernels)
     }
 
     /// Ours, running or ended, or another gpudog's.

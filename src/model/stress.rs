@@ -173,7 +173,11 @@ impl Leaks {
     const NOISE: Bytes = Bytes::mib(32);
 
     pub fn found(&self) -> bool {
-        self.contexts > 0 || self.workers > 0 || self.gpu_memory.is_ok_and(|b| b > Self::NOISE)
+        self.contexts > 0 || self.workers > 0 || self.memory_remains()
+    }
+
+    pub fn memory_remains(&self) -> bool {
+        self.gpu_memory.is_ok_and(|bytes| bytes > Self::NOISE)
     }
 }
 

@@ -313,7 +313,7 @@ impl Backend for OpenCl {
         match event.command_execution_status().of("clGetEventInfo")?.0 {
             CL_COMPLETE => Ok(Progress::Done),
             code @ ..0 => Err(ClError(code)).of("clEnqueueNDRangeKernel"),
-            // PoCL compiles between "submitted" and "running". NVIDIA never says "running".
+            // PoCL compiles between "submitted" and "running". A GPU need not say "running".
             status if status == CL_RUNNING || !self.hardware.is_cpu => Ok(Progress::Running),
             _ => Ok(Progress::Waiting),
         }
@@ -321,7 +321,7 @@ impl Backend for OpenCl {
 }
 
 impl Drop for OpenCl {
-    /// opencl3 panics when a release fails, as all of them do after a fault.
+    /// opencl3 panics when a release fails, as any may after a fault.
     fn drop(&mut self) {
         fn release<T>(objects: impl IntoIterator<Item = T>) {
             for object in objects {

@@ -34,6 +34,8 @@ pub struct Crew<'a> {
     pub members: Vec<Member>,
     /// Oldest first.
     seats: VecDeque<Seat>,
+    /// The node before the first context, which the leak check compares with.
+    pub before: Arc<Observation>,
     seen: Arc<Observation>,
     /// What each step added, except those that started a worker and the driver in it as well.
     growth: Vec<Usage>,
@@ -41,8 +43,17 @@ pub struct Crew<'a> {
 
 impl<'a> Crew<'a> {
     pub fn new(job: &'a Job<'a>, plan: &'a Plan) -> Self {
-        let seen = job.station.observe(Duration::from_millis(100));
-        Self { job, plan, members: Vec::new(), seats: VecDeque::new(), seen, growth: Vec::new() }
+        let seen = job.station.observe(Duration::ZERO);
+        let before = Arc::clone(&seen);
+        Self {
+            job,
+            plan,
+            members: Vec::new(),
+            seats: VecDeque::new(),
+            before,
+            seen,
+            growth: Vec::new(),
+        }
     }
 
     pub fn held(&self) -> u32 {

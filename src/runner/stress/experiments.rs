@@ -14,10 +14,9 @@ use crate::runner::{Job, worker};
 fn attempt(job: &Job, plan: &Plan, target: Target, max: u32) -> Option<(u32, StoppedBy)> {
     let spec = StressSpec { max, processes: 1, kill: false, ..plan.spec.clone() };
     let plan = Plan { spec, targets: vec![target], ..plan.clone() };
-    let before = job.station.observe(Duration::ZERO);
     let mut crew = Crew::new(job, &plan);
     let (halt, held) = (crew.climb(&mut drop), crew.held());
-    leaks::release_and_check(crew, &before.sample);
+    leaks::release_and_check(crew);
     let Halt { stopped_by, .. } = halt.ok()?;
     // Being held back by the reserve or the user shows nothing.
     (stopped_by == StoppedBy::Max || stopped_by.is_ceiling()).then_some((held, stopped_by))

@@ -1,5 +1,6 @@
 //! Ends a run, and checks that everything is back where it began.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::crew::Crew;
@@ -11,7 +12,7 @@ const EXIT_PATIENCE_PER_CONTEXT: Duration = Duration::from_millis(500);
 /// The GPU's figure can lag behind a process's end.
 const SETTLING: Duration = Duration::from_secs(2);
 
-pub fn release_and_check(mut crew: Crew, before: &Sample) -> Leaks {
+pub fn release_and_check(mut crew: Crew) -> Leaks {
     let (job, plan, pids) = (crew.job, crew.plan, crew.pids());
     let patience = EXIT_PATIENCE + EXIT_PATIENCE_PER_CONTEXT * crew.held();
     let mut contexts = 0;
@@ -33,6 +34,7 @@ pub fn release_and_check(mut crew: Crew, before: &Sample) -> Leaks {
     let deadline = Instant::now() + patience;
     let alive = crew.members.iter_mut().map(|member| member.worker.wait_until(deadline).is_none());
     let workers = alive.filter(|&alive| alive).count() as u32;
+    let before = Arc::clone(&crew.before);
     drop(crew);
 
     let settled_by = Instant::now() + SETTLING;
@@ -41,12 +43,11 @@ pub fn release_and_check(mut crew: Crew, before: &Sample) -> Leaks {
         let growth = |target: &crate::model::Target| {
             let gpu = target.gpu().ok_or(Absent::Unsupported)?;
             let level = |sample| not_others(sample, gpu, &pids);
-            Ok(level(&now.sample)? - level(before)?)
+            Ok(level(&now.sample)? - level(&before.sample)?)
         };
         let gpu_memory = plan.targets.iter().map(growth).sum();
         let leaks = Leaks { workers_killed, gpu_memory, contexts, workers };
-        let only_memory = Leaks { contexts: 0, workers: 0, ..leaks };
-        if !only_memory.found() || Instant::now() >= settled_by {
+        if !leaks.memory_remains() || Instant::now() >= settled_by {
             return leaks;
         }
         std::thread::sleep(Duration::from_millis(50));

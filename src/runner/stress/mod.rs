@@ -44,7 +44,6 @@ pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
     let spec = &plan.spec;
     let announce = |news| job.station.announce(Happening::Stress(job.id, news));
     let enter = |phase| announce(StressNews::Phase(phase));
-    let before = job.station.observe(Duration::ZERO);
     let mut crew = Crew::new(job, plan);
 
     let mut halt = crew.climb(&mut |step| announce(StressNews::Step(step)))?;
@@ -80,7 +79,7 @@ pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
     });
     let full_target = crew.next_target().clone();
     enter(StressPhase::Releasing);
-    let leaks = leaks::release_and_check(crew, &before.sample);
+    let leaks = leaks::release_and_check(crew);
     if let Some(experiments) = &mut experiments {
         enter(StressPhase::Experimenting);
         experiments::with_one_gpu_visible(job, plan, full_target, contexts, experiments);
