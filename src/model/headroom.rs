@@ -92,7 +92,9 @@ pub struct Room {
 impl Room {
     /// How many contexts of this cost fit. None where they take nothing of it.
     pub fn fits(&self, cost: &Usage) -> Option<u64> {
-        self.left.checked_div(self.limit.part_of(cost)?)
+        // The driver opens files for a moment as it makes one, so a context never gets the last.
+        let spare = u64::from(self.limit == Limit::OpenFiles);
+        self.left.saturating_sub(spare).checked_div(self.limit.part_of(cost)?)
     }
 }
 
