@@ -15,3 +15,4 @@ pub mod runner;
 pub mod session;
 pub mod sources;
 pub mod ui;
+pub mod watch;

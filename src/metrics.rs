@@ -98,6 +98,8 @@ pub fn position<T>(metrics: &[Metric<T>], heading: &str) -> usize {
 
 use Shape::{Number, Rest, Words};
 
+pub const UNWATCHED: &str = "unwatched";
+
 pub const GPU: &[Metric<Gpu>] = &[
     metric("GPU", Number(3), 0, |gpu| Ok(Value::Count(gpu.info.index.into()))),
     metric("name", Words(24), 2, |gpu| gpu.info.short_name().map(Value::text)),
@@ -136,6 +138,11 @@ pub const PROCESS: &[Metric<Process>] = &[
     metric("runs on", Words(16), 2, |process| {
         let (cpus, is_pinned) = process.runs_on()?;
         Ok(Value::Text(format!("{cpus}{}", if is_pinned { " (!)" } else { "" })))
+    }),
+    metric("kernel", Words(20), 7, |process| {
+        let otherwise =
+            if process.watch.is_some() || process.sample.ours { "-" } else { UNWATCHED };
+        Ok(Value::text(process.kernel.as_deref().unwrap_or(otherwise)))
     }),
     metric("command", Rest, 0, |process| Ok(Value::Text(command(process)))),
 ];

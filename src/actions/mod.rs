@@ -5,4 +5,4 @@ pub mod signal;
 mod target;
 
 pub use guard::{Approved, review};
-pub use target::Devices;
+pub use target::{AskWorkers, Devices, allowed_gpu};

@@ -8,22 +8,13 @@ use crate::sources::{Root, start_time};
 
 pub fn send(target: ProcessId, signal: Signal) -> Outcome {
     let pid = target.pid;
-    let Some(started) = target.started else {
+    if target.started.is_none() {
         return Outcome::refused(format!(
             "Only the driver can see pid {pid}: here that number may mean another process. Send \
              the signal from the host, as its owner."
         ));
-    };
-    let sent = i32::try_from(pid.0).ok().and_then(process::Pid::from_raw).ok_or(Errno::SRCH);
-    let sent =
-        sent.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())).and_then(|handle| {
-            // Checked after opening: from then on the handle can't come to mean another process.
-            if start_time(&Root::real(), pid).ok() != Some(started) {
-                return Err(Errno::SRCH);
-            }
-            process::pidfd_send_signal(handle, raw_signal(signal))
-        });
-    match sent {
+    }
+    match deliver(target, signal) {
         Ok(()) => Outcome::Done(format!("Sent {signal} to pid {pid}.").into()),
         Err(Errno::SRCH) => Outcome::refused(format!("Process {pid} has ended; nothing was sent.")),
         Err(Errno::PERM) => Outcome::refused(format!(
@@ -33,6 +24,34 @@ pub fn send(target: ProcessId, signal: Signal) -> Outcome {
             "This kernel has no pidfd, which came with Linux 5.3. Use `kill -s {signal} {pid}`."
         )),
         Err(error) => Outcome::refused(format!("Could not signal pid {pid}: {error}.")),
+    }
+}
+
+fn raw_pid(target: ProcessId) -> Result<process::Pid, Errno> {
+    i32::try_from(target.pid.0).ok().and_then(process::Pid::from_raw).ok_or(Errno::SRCH)
+}
+
+fn is_same(target: ProcessId) -> bool {
+    target.started.is_some() && start_time(&Root::real(), target.pid).ok() == target.started
+}
+
+fn deliver(target: ProcessId, signal: Signal) -> Result<(), Errno> {
+    let handle = process::pidfd_open(raw_pid(target)?, PidfdFlags::empty())?;
+    // Checked after opening: from then on the handle can't come to mean another process.
+    if is_same(target) {
+        process::pidfd_send_signal(handle, raw_signal(signal))
+    } else {
+        Err(Errno::SRCH)
+    }
+}
+
+/// For a process that gpudog has started, whose timeout must work on kernels without pidfds too.
+pub fn kill_own(target: ProcessId) -> Result<(), Errno> {
+    match deliver(target, Signal::Kill) {
+        Err(Errno::NOSYS) if is_same(target) => {
+            process::kill_process(raw_pid(target)?, process::Signal::KILL)
+        }
+        other => other,
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::model::{
     Api, GpuId, GpuInfo, Inventory, OpenClDevice, Place, Selector, Target, Text, joined,
 };
+use crate::runner::worker;
 
 const GET_OPENCL: &str = "To run on the CPU, install PoCL (Debian: pocl-opencl-icd).";
 
@@ -12,6 +13,38 @@ pub trait Devices {
     fn opencl(&self) -> Result<Vec<OpenClDevice>, Text>;
     /// Whether `CUDA_VISIBLE_DEVICES` is set.
     fn are_restricted(&self) -> bool;
+}
+
+pub struct AskWorkers;
+
+impl Devices for AskWorkers {
+    fn cuda(&self) -> Result<Vec<GpuId>, Text> {
+        worker::cuda_devices()
+    }
+
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {
+        worker::opencl_devices()
+    }
+
+    fn are_restricted(&self) -> bool {
+        std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()
+    }
+}
+
+/// The GPU that a program may be confined to.
+pub fn allowed_gpu(inventory: &Inventory, selector: &Selector) -> Result<GpuId, String> {
+    let target = Finder { inventory, devices: &AskWorkers }.find(Some(selector), None)?;
+    let gpu = target.gpu().filter(|gpu| gpu.uuid().is_some()).ok_or(format!(
+        "{selector} is no working NVIDIA GPU, and a program can be confined only to one of those."
+    ))?;
+    if AskWorkers.are_restricted() && !AskWorkers.cuda().is_ok_and(|allowed| allowed.contains(gpu))
+    {
+        return Err(format!(
+            "CUDA_VISIBLE_DEVICES hides {}. Choose a GPU that it allows.",
+            target.label
+        ));
+    }
+    Ok(gpu.clone())
 }
 
 pub(super) struct Finder<'a> {

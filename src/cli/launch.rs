@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::{Common, Exit, job, output};
 use crate::findings::Snapshot;
+use crate::history::trials;
 use crate::model::{
     Action, Api, Argument, BuiltIn, Bytes, Expectation, Extent, JobId, Kernel, Language,
     LaunchSpec, Repeat, Selector, ThreadFocus, TrialStatus, UserKernel, joined, measured, nominal,
@@ -143,7 +144,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
         json::document(&snapshot, json::launch::body(launch, &snapshot))
     } else {
         let facts = report::launch::facts(launch, &snapshot, output::TEXT_WIDTH);
-        output::for_locale(&facts.to_text(&snapshot.inventory))
+        output::for_locale(&facts.to_text(snapshot.inventory.demo))
     })?;
     Ok(match launch.status() {
         TrialStatus::Completed => Exit::Done,
@@ -166,7 +167,7 @@ fn progress(snapshot: &Snapshot, id: JobId) -> Option<(f64, String)> {
             },
         ));
     }
-    let strip = report::launch::strip(&launch.trials[done.saturating_sub(RECENT)..], RECENT);
+    let strip = report::trials::strip(&launch.trials[done.saturating_sub(RECENT)..], RECENT);
     let (share, position) = launch.progress(snapshot.now);
-    Some((share, format!("{position}  {strip}  {}", launch.tally())))
+    Some((share, format!("{position}  {strip}  {}", trials::tally(&launch.trials))))
 }

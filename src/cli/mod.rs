@@ -5,16 +5,18 @@ mod dashboard;
 mod job;
 mod launch;
 mod output;
+mod run;
 mod snapshot;
 mod stress;
 mod terminal;
+mod witness;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
 
 use crate::feed::{Settings, collector};
 use crate::model::{Pid, Text, ThreadFocus, parse_duration};
@@ -32,11 +34,32 @@ Exit status:
 
 #[derive(Clone, Copy)]
 enum Exit {
-    Done = 0,
-    ProblemFound = 1,
-    Impossible = 2,
-    TimedOut = 124,
-    Aborted = 130,
+    Done,
+    ProblemFound,
+    Impossible,
+    TimedOut,
+    Aborted,
+    /// These are `run`'s, as with coreutils' `timeout`.
+    RunFailed,
+    UnusableProgram,
+    NoProgram,
+    Like(u8),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Done => 0,
+            Exit::ProblemFound => 1,
+            Exit::Impossible => 2,
+            Exit::TimedOut => 124,
+            Exit::RunFailed => 125,
+            Exit::UnusableProgram => 126,
+            Exit::NoProgram => 127,
+            Exit::Aborted => 130,
+            Exit::Like(programs) => programs,
+        })
+    }
 }
 
 /// A terminal dashboard and watchdog for GPU nodes
@@ -59,7 +82,9 @@ enum Command {
     Snapshot(snapshot::Options),
     /// Run a kernel under a timeout, once or as trials
     Launch(launch::Options),
-    /// Stop a kernel that another gpudog on this node has launched
+    /// Run any CUDA or OpenCL program, time its kernels, and stop one that hangs
+    Run(run::Options),
+    /// Stop a kernel that another gpudog on this node has launched, or watches
     Abort(abort::Options),
     /// Create contexts until something stops it, and name what did
     Stress(stress::Options),
@@ -105,6 +130,10 @@ fn parse_interval(text: &str) -> Result<Duration, String> {
 
 impl Common {
     fn open(&self, threads: ThreadFocus) -> anyhow::Result<Session> {
+        Session::open(self.settings(threads)?, self.demo, self.read_only)
+    }
+
+    fn settings(&self, threads: ThreadFocus) -> anyhow::Result<Settings> {
         let pids: Vec<Pid> = self.pids.iter().copied().map(Pid).collect();
         for &pid in pids.iter().filter(|_| !self.demo) {
             ensure!(
@@ -113,34 +142,44 @@ impl Common {
             );
         }
         let (interval, display_watchdog) = (self.interval, self.display_watchdog);
-        Session::open(
-            Settings { interval, display_watchdog, pids, threads },
-            self.demo,
-            self.read_only,
-        )
+        Ok(Settings { interval, display_watchdog, pids, threads })
     }
 }
 
 pub fn main() -> ExitCode {
-    let exit = match run(Cli::parse()) {
+    // The program's own status may be 2, so `run` has another for gpudog's failures.
+    let lenient = || Cli::command().ignore_errors(true).try_get_matches();
+    let failure = || match lenient().as_ref().map(ArgMatches::subcommand_name) {
+        Ok(Some("run")) => Exit::RunFailed,
+        _ => Exit::Impossible,
+    };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { failure() } else { Exit::Done }.into();
+        }
+    };
+    let exit = match dispatch(cli) {
         Ok(exit) => exit,
         Err(error) if error.is::<output::ClosedPipe>() => Exit::Done,
         Err(error) if error.is::<job::Interrupted>() => Exit::Aborted,
         Err(error) => {
             output::say(format_args!("gpudog: {}", Text::from(format!("{error:#}"))));
-            Exit::Impossible
+            failure()
         }
     };
-    ExitCode::from(exit as u8)
+    exit.into()
 }
 
-fn run(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
+fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
     let on_terminal = std::io::stdout().is_terminal() && !common.json;
     match command {
         Some(Command::Collector) => offspring::exit_at_once(collector::serve().is_err().into()),
         Some(Command::Worker) => Ok(worker::serve().map(|()| Exit::Done)?),
         Some(Command::Snapshot(options)) => block_on(snapshot::run(&options, &common)),
         Some(Command::Launch(options)) => block_on(launch::run(options, &common)),
+        Some(Command::Run(options)) => run::run(&options, &common),
         Some(Command::Abort(options)) => block_on(abort::run(&options, &mut common)),
         Some(Command::Stress(options)) => block_on(stress::run(options, &common)),
         None if on_terminal => block_on(dashboard::run(&dashboard, &common)),
@@ -148,7 +187,7 @@ fn run(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start")?.block_on(command)
 }

@@ -95,7 +95,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
         json::document(&snapshot, json::stress::body(stress, result))
     } else {
         let facts = report::stress::facts(stress, output::TEXT_WIDTH);
-        output::for_locale(&facts.to_text(&snapshot.inventory))
+        output::for_locale(&facts.to_text(snapshot.inventory.demo))
     })?;
     Ok(if result.stopped_by.is_ceiling() || result.leaks.found() {
         Exit::ProblemFound

@@ -4,6 +4,7 @@ pub mod codec;
 pub mod collector;
 pub mod demo;
 mod live;
+pub mod peers;
 
 use std::io;
 use std::time::Duration;

@@ -11,7 +11,10 @@ pub const RULE: Rule =
 fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
     let overdue = history.live_kernels().filter(|kernel| kernel.urgency(now) == Urgency::Overdue);
     let case = |LiveKernel { id, pid, name, gpu, device, timeout, .. }: &LiveKernel| Case {
-        message: format!("{name} on {device} has run past its timeout of {}.", nominal(*timeout)),
+        message: format!(
+            "{name} on {device} has run past its timeout of {}.",
+            nominal(timeout.unwrap_or_default())
+        ),
         advice: format!("Press a in the dashboard, or run `gpudog abort {id}`."),
         gpus: gpu.iter().cloned().collect(),
         pids: vec![*pid],

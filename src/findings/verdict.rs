@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::display_watchdog::way_round;
-use crate::history::{History, Launch};
+use crate::history::History;
+use crate::history::trials::{Subject, Trials};
 use crate::model::{
-    BuiltIn, Fault, Kernel, Throttle, Trial, TrialStatus, counted, joined, measured, median,
+    BuiltIn, Fault, Throttle, Trial, TrialStatus, counted, joined, measured, median,
 };
 
 const LAUNCH_TIMEOUT: i32 = 702;
@@ -52,31 +53,18 @@ pub struct Verdict {
 }
 
 struct Inquest<'a> {
-    launch: &'a Launch,
+    trials: &'a Trials<'a>,
     failed: Vec<&'a Trial>,
     completed: Vec<&'a Trial>,
-    xids: Vec<u64>,
-}
-
-/// The distinct Xids that its GPU logged while it ran.
-pub fn xids_during(launch: &Launch, history: &History) -> Vec<u64> {
-    let during = history.xids.iter().filter(|xid| {
-        Some(&xid.gpu) == launch.target.gpu()
-            && xid.at > launch.began_at
-            && launch.end.as_ref().is_none_or(|(_, ended)| xid.at <= *ended)
-    });
-    let codes: std::collections::BTreeSet<u64> = during.map(|xid| xid.code).collect();
-    codes.into_iter().collect()
 }
 
 /// None where nothing failed.
-pub fn on(launch: &Launch, history: &History) -> Option<Verdict> {
-    let with = |status| launch.trials.iter().filter(|trial| trial.status == status).collect();
+pub fn on(trials: &Trials, history: &History) -> Option<Verdict> {
+    let with = |status| trials.all.iter().filter(|trial| trial.status == status).collect();
     let inquest = Inquest {
-        launch,
+        trials,
         failed: with(TrialStatus::Failed),
         completed: with(TrialStatus::Completed),
-        xids: xids_during(launch, history),
     };
     if inquest.failed.is_empty() {
         return None;
@@ -91,14 +79,19 @@ pub fn on(launch: &Launch, history: &History) -> Option<Verdict> {
         let advice = "Check this GPU's fan and airflow, and try the same kernel on a cooler one.";
         (Cause::Heat, evidence, advice.to_owned())
     } else if let Some(evidence) = kernel_fault {
-        let advice = if launch.spec.kernel.is(BuiltIn::Fault) {
+        let advice = if trials.subject == Subject::BuiltIn(BuiltIn::Fault) {
             "This kernel is meant to fail; the device is fine."
         } else {
             "Check its indexes against the buffers' sizes, with compute-sanitizer on CUDA."
         };
         (Cause::KernelFault, evidence, advice.to_owned())
     } else {
-        let advice = if launch.spec.kernel.is_harmless() {
+        let advice = if inquest.faults().all(|fault| matches!(fault, Fault::Exit(_))) {
+            "No kernel was seen to fail, so read what the program printed."
+        } else if matches!(
+            trials.subject,
+            Subject::BuiltIn(BuiltIn::Spin | BuiltIn::Compute | BuiltIn::Memory)
+        ) {
             "Built-in kernels should never fail, so suspect the device or its driver: read `dmesg`."
         } else {
             "Run more trials, and `gpudog launch compute --for 1m` to test the device itself."
@@ -128,7 +121,7 @@ impl Inquest<'_> {
 
     fn watchdog(&self) -> Option<String> {
         match self.faults().filter(|fault| fault.code() == Some(LAUNCH_TIMEOUT)).count() {
-            0 if self.xids.contains(&WATCHDOG_XID) => {
+            0 if self.trials.xids.contains(&WATCHDOG_XID) => {
                 Some("The GPU logged Xid 8, as it does when its watchdog ends a kernel.".to_owned())
             }
             0 => None,
@@ -180,8 +173,7 @@ impl Inquest<'_> {
     }
 
     fn kernel_fault(&self) -> Option<String> {
-        let kernel = &self.launch.spec.kernel;
-        if matches!(kernel, Kernel::BuiltIn { which, .. } if *which != BuiltIn::Fault) {
+        if matches!(self.trials.subject, Subject::BuiltIn(which) if which != BuiltIn::Fault) {
             return None;
         }
         let is_illegal = |fault: &&Fault| match fault {
@@ -189,21 +181,21 @@ impl Inquest<'_> {
             Fault::Crash(how) => {
                 ["SIGSEGV", "SIGBUS", "SIGILL"].iter().any(|name| how.contains(name))
             }
-            Fault::WrongResult(_) => false,
+            Fault::WrongResult(_) | Fault::Exit(_) => false,
         };
         let illegal = self.faults().filter(is_illegal).count();
         let wrong = self.faults().filter(|fault| matches!(fault, Fault::WrongResult(_))).count();
         if illegal > 0 {
             Some(format!("{} came from an illegal access or instruction.", self.share(illegal)))
-        } else if let Some(xid) = self.xids.iter().find(|xid| KERNEL_XIDS.contains(xid)) {
+        } else if let Some(xid) = self.trials.xids.iter().find(|xid| KERNEL_XIDS.contains(xid)) {
             Some(format!("The GPU logged Xid {xid}, as it does for an illegal access."))
         } else {
-            (wrong == self.launch.trials.len()).then(|| "Every trial gave a wrong result.".into())
+            (wrong == self.trials.all.len()).then(|| "Every trial gave a wrong result.".into())
         }
     }
 
     fn no_pattern(&self) -> String {
-        let xids = match &self.xids[..] {
+        let xids = match &self.trials.xids[..] {
             [] => String::new(),
             xids => format!(" The GPU logged Xid {}.", joined(xids, ", ")),
         };

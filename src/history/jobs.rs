@@ -32,21 +32,8 @@ impl Launch {
         self.end.is_none().then_some(&self.kernel)
     }
 
-    pub fn count(&self, status: TrialStatus) -> usize {
-        self.trials.iter().filter(|trial| trial.status == status).count()
-    }
-
-    /// The launch as a whole: a failure outweighs an abort, and that a timeout.
     pub fn status(&self) -> TrialStatus {
-        if self.count(TrialStatus::Failed) > 0 {
-            TrialStatus::Failed
-        } else if matches!(self.end, Some((LaunchEnd::Aborted, _))) {
-            TrialStatus::Aborted
-        } else if self.count(TrialStatus::TimedOut) > 0 {
-            TrialStatus::TimedOut
-        } else {
-            TrialStatus::Completed
-        }
+        super::trials::status(&self.trials, matches!(self.end, Some((LaunchEnd::Aborted, _))))
     }
 
     /// How far through its trials it is, as a share and in words.

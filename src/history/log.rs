@@ -154,14 +154,8 @@ impl Launch {
                 let link = if trial.status == TrialStatus::Completed { "in" } else { "at" };
                 format!("{} {link} {}", trial.status.words(), measured(trial.elapsed))
             }
-            _ => self.tally(),
+            _ => super::trials::tally(&self.trials),
         };
         (self.status().into(), text)
-    }
-
-    pub fn tally(&self) -> String {
-        let counts = TrialStatus::ALL.map(|status| (self.count(status), status.words()));
-        let present = counts.iter().filter(|(count, _)| *count > 0);
-        joined(present.map(|(count, words)| format!("{count} {words}")), ", ")
     }
 }

@@ -7,6 +7,7 @@ mod log;
 mod process;
 mod series;
 pub mod statistics;
+pub mod trials;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -102,6 +103,23 @@ impl History {
         own.or_else(|| self.peer_kernels.iter().find(|kernel| kernel.id == id))
     }
 
+    /// What aborting another gpudog's kernel does.
+    pub fn consequence_of_abort(&self, kernel: &LiveKernel) -> String {
+        let process = self.process(kernel.pid);
+        let who = process.map_or(format!("pid {}", kernel.pid), |process| process.sample.label());
+        match process.and_then(|process| process.watch.as_ref()) {
+            Some(watch) if watch.abort_kills => {
+                format!("It belongs to {who}, which an abort kills.")
+            }
+            Some(_) => format!(
+                "It belongs to {who}. An abort makes it fail, and where it can't, kills that."
+            ),
+            None => {
+                format!("Another gpudog launched it on {}, in pid {}.", kernel.device, kernel.pid)
+            }
+        }
+    }
+
     pub fn is_running(&self, id: JobId) -> bool {
         self.jobs
             .running()
@@ -166,17 +184,32 @@ impl History {
             let watchdog = self.inventory.display_watchdog;
             self.gpus.push(Gpu::after(before, info, reading, &self.processes, watchdog, tick));
         }
-        self.peer_kernels = sample.peer_kernels;
+        self.set_peer_kernels(sample.peers.kernels);
+    }
+
+    fn set_peer_kernels(&mut self, mut kernels: Vec<LiveKernel>) {
+        for kernel in &mut kernels {
+            // `gpudog run` does not know this node's numbering.
+            if let Some(id) = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some()) {
+                kernel.device = self.inventory.gpu_label(id).into();
+            }
+        }
+        self.processes.iter_mut().for_each(|process| process.find_kernel(&kernels));
+        self.peer_kernels = kernels;
     }
 
     fn ingest_event(&mut self, Event { at, what }: Event) {
         self.jobs.follow(&what, at);
         self.log.happened(&what, &self.jobs, &self.inventory, at);
-        if let Happening::Xid { gpu, code } = what {
-            if self.xids.len() == MOST_XIDS {
-                self.xids.pop_front();
+        match what {
+            Happening::Xid { gpu, code } => {
+                if self.xids.len() == MOST_XIDS {
+                    self.xids.pop_front();
+                }
+                self.xids.push_back(Xid { at, gpu, code });
             }
-            self.xids.push_back(Xid { at, gpu, code });
+            Happening::PeerKernels(kernels) => self.set_peer_kernels(kernels),
+            _ => {}
         }
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::Tick;
 use super::series::{Rate, Series};
 use crate::model::{
-    Absent, Api, Bytes, Client, ContextCount, CpuSet, GpuId, GpuMemory, Headroom, Inventory, Pid,
-    ProcessSample, Reading, Room, Sample, Text, ThreadSample, Timestamp, Usage, median,
+    Absent, Api, Bytes, Client, ContextCount, CpuSet, GpuId, GpuMemory, Headroom, Inventory,
+    LiveKernel, Pid, ProcessSample, Reading, Room, Sample, Text, ThreadSample, Timestamp, Usage,
+    WatchedProcess, median,
 };
 
 const MOST_RUNGS: usize = 64;
@@ -27,6 +28,10 @@ pub struct Process {
     pub limits: Reading<(Vec<Room>, Usage)>,
     pub threads: Vec<Thread>,
     pub threads_read_at: Option<Timestamp>,
+    /// What `gpudog run` tells of it.
+    pub watch: Option<WatchedProcess>,
+    /// The name of the one that has run longest, if it is watched and one runs.
+    pub kernel: Option<Text>,
     cpu: Option<Rate>,
 }
 
@@ -138,6 +143,8 @@ impl Process {
                 limits: Err(Absent::Pending),
                 threads: Vec::new(),
                 threads_read_at: None,
+                watch: None,
+                kernel: None,
                 cpu: None,
             },
         };
@@ -148,11 +155,18 @@ impl Process {
             let rung = Rung { at: tick.at, contexts: contexts.count, memory: client.memory };
             process.climb.record(rung);
         }
+        process.watch = sample.peers.watched.iter().find(|it| it.pid == process.pid()).cloned();
         process.limits = process.find_limits(sample);
         if let Some(threads) = threads {
             process.update_threads(threads, tick);
         }
         process
+    }
+
+    pub(super) fn find_kernel(&mut self, kernels: &[LiveKernel]) {
+        let own = kernels.iter().filter(|it| it.pid == self.pid() && it.running_since.is_some());
+        self.kernel =
+            own.min_by_key(|kernel| kernel.running_since).map(|kernel| kernel.name.clone());
     }
 
     fn update_threads(&mut self, threads: Vec<ThreadSample>, tick: Tick) {

@@ -16,7 +16,7 @@ pub struct FailureRate {
 
 impl FailureRate {
     pub fn among(trials: &[Trial]) -> Option<Self> {
-        let count = |status| trials.iter().filter(|trial| trial.status == status).count();
+        let count = |status| super::trials::count(trials, status);
         let of = count(TrialStatus::Completed) + count(TrialStatus::Failed);
         (of > 0).then(|| Self { failed: count(TrialStatus::Failed), of })
     }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandId, GpuId, JobId, LaunchSpec, Outcome, Pid, StressPhase, StressResult, StressSpec,
-    StressStep, Target, Text, Timestamp, Trial,
+    CommandId, GpuId, JobId, LaunchSpec, LiveKernel, Outcome, Pid, StressPhase, StressResult,
+    StressSpec, StressStep, Target, Text, Timestamp, Trial,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub enum Happening {
     Outcome(CommandId, Outcome),
     Launch(JobId, LaunchNews),
     Stress(JobId, StressNews),
+    /// Other gpudogs' kernels have changed since the last sample.
+    PeerKernels(Vec<LiveKernel>),
     Xid {
         gpu: GpuId,
         code: u64,

@@ -28,6 +28,11 @@ impl GpuId {
         Self::new(&format!("{UNIDENTIFIED}{index}"))
     }
 
+    /// Up to the end of its first group, which is as good as unique.
+    pub fn abbreviated(&self) -> String {
+        self.0.chars().take("GPU-".len() + 8).collect()
+    }
+
     pub fn uuid(&self) -> Option<&str> {
         Some(&*self.0).filter(|id| !id.starts_with(UNIDENTIFIED))
     }

@@ -7,8 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Api, Argument, Bytes, Expectation, Extent, GpuId, GpuSample, JobId, LaunchNews, Pid,
-    Reading, Selector, Target, Text, Throttle, Timestamp,
+    Absent, Api, Argument, Bytes, Expectation, Extent, GpuSample, Reading, Selector, Text, Throttle,
 };
 
 /// Every trial is kept for the percentiles, so their number is bounded.
@@ -187,13 +186,15 @@ pub enum Fault {
     WrongResult(Text),
     #[error("the worker {0}")]
     Crash(Text),
+    #[error("the program {0}")]
+    Exit(Text),
 }
 
 impl Fault {
     pub fn code(&self) -> Option<i32> {
         match self {
             Self::Driver { code, .. } => Some(*code),
-            Self::WrongResult(_) | Self::Crash(_) => None,
+            Self::WrongResult(_) | Self::Crash(_) | Self::Exit(_) => None,
         }
     }
 }
@@ -284,76 +285,5 @@ impl Trial {
 
     pub fn failed(fault: Fault, elapsed: Duration) -> Self {
         Self { fault: Some(fault), ..Self::new(TrialStatus::Failed, elapsed) }
-    }
-}
-
-/// A launch that has not ended, as any gpudog on the node may see it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LiveKernel {
-    pub id: JobId,
-    /// The process that holds its context.
-    pub pid: Pid,
-    pub name: Text,
-    pub gpu: Option<GpuId>,
-    pub device: Text,
-    pub timeout: Duration,
-    /// None while it compiles, and between trials.
-    pub running_since: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Urgency {
-    Preparing,
-    Running,
-    NearTimeout,
-    Overdue,
-}
-
-impl Urgency {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Preparing => "preparing",
-            Self::Running => "running",
-            Self::NearTimeout => "near timeout",
-            Self::Overdue => "OVERDUE",
-        }
-    }
-}
-
-impl LiveKernel {
-    pub fn new(id: JobId, spec: &LaunchSpec, target: &Target) -> Self {
-        Self {
-            id,
-            pid: id.collector,
-            name: spec.kernel.name(),
-            gpu: target.gpu().cloned(),
-            device: target.label.clone(),
-            timeout: spec.timeout,
-            running_since: None,
-        }
-    }
-
-    pub fn follow(&mut self, news: &LaunchNews, at: Timestamp) {
-        self.running_since = match *news {
-            LaunchNews::TrialStarted(pid) => {
-                self.pid = pid;
-                Some(at)
-            }
-            _ => None,
-        };
-    }
-
-    pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
-        self.running_since.map(|start| now.since(start))
-    }
-
-    pub fn urgency(&self, now: Timestamp) -> Urgency {
-        match self.elapsed(now).map(|elapsed| elapsed.div_duration_f64(self.timeout)) {
-            None => Urgency::Preparing,
-            Some(1.0..) => Urgency::Overdue,
-            Some(0.75..) => Urgency::NearTimeout,
-            Some(_) => Urgency::Running,
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, LiveKernel,
+    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, Holdings,
     OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, census,
 };
 
@@ -56,8 +56,8 @@ pub struct Sample {
     pub host: HostSample,
     pub gpus: Vec<GpuSample>,
     pub processes: Vec<ProcessSample>,
-    /// The launches of other gpudogs on this node.
-    pub peer_kernels: Vec<LiveKernel>,
+    /// Those of the other gpudogs on this node.
+    pub peers: Holdings,
 }
 
 impl Sample {

@@ -134,6 +134,7 @@ impl Sub<Duration> for Timestamp {
 pub fn measured(span: Duration) -> String {
     let (seconds, whole) = (span.as_secs_f64(), span.as_secs());
     match seconds {
+        1e-9..0.000_1 => format!("{:.1} µs", seconds * 1e6),
         ..0.01 => format!("{:.2} ms", seconds * 1e3),
         ..0.1 => format!("{:.1} ms", seconds * 1e3),
         ..0.9995 => format!("{:.0} ms", seconds * 1e3),
@@ -165,10 +166,11 @@ pub fn milliseconds(span: Duration) -> f64 {
     span.as_micros() as f64 / 1e3
 }
 
+pub const LONGEST_TIME: Duration = Duration::from_hours(30 * 24);
+
 /// Reads a duration as a person types it, from 1 ms to 30 days.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const ALLOWED: std::ops::RangeInclusive<Duration> =
-        Duration::from_millis(1)..=Duration::from_hours(30 * 24);
+    const ALLOWED: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=LONGEST_TIME;
     match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
         Ok(span) if ALLOWED.contains(&span) => Ok(span),
         Ok(_) => Err(format!("{text:?} is out of range; choose from 1ms to 30d")),

@@ -1,13 +1,10 @@
-//! A launch in words: its outcome, its trials' statistics, its failures and the verdict.
+//! A launch in words: what ran where, how it ended, and what it printed.
 
 use super::Facts;
-use crate::findings::verdict;
-use crate::history::statistics::{Durations, FailureRate};
+use super::trials::{add_distribution, add_outcome, add_verdict};
+use crate::history::trials::Trials;
 use crate::history::{History, Launch, Tone};
-use crate::model::{Repeat, Stop, Trial, TrialStatus, counted, joined, measured, nominal};
-
-const FAILURES_SHOWN: usize = 100;
-const BINS: usize = 8;
+use crate::model::{Repeat, Stop, Trial, counted, joined, measured, nominal};
 
 /// `width` is what there is for a fact's text.
 pub fn facts(launch: &Launch, history: &History, width: usize) -> Facts {
@@ -32,17 +29,14 @@ pub fn facts(launch: &Launch, history: &History, width: usize) -> Facts {
     match trials {
         [] => {}
         [trial] if is_single => single(&mut facts, launch, trial),
-        _ => several(&mut facts, launch, width),
+        _ => add_outcome(&mut facts, trials, launch.status(), width),
     }
-    if let Some(verdict) = verdict::on(launch, history) {
-        let text = format!("{}. {}", verdict.cause.words(), verdict.evidence);
-        facts.add_toned("verdict", Tone::Bad, text);
-        facts.add("advice", verdict.advice);
-    }
+    let series = Trials::of(launch, history);
+    add_verdict(&mut facts, &series, history);
     work(&mut facts, launch);
     facts.add_lines("output", &launch.output);
     if !is_single {
-        distribution(&mut facts, launch, width);
+        add_distribution(&mut facts, &series, width);
     }
     facts
 }
@@ -62,86 +56,6 @@ fn single(facts: &mut Facts, launch: &Launch, trial: &Trial) {
             facts.add("conditions", trial.conditions.to_string());
         }
     }
-}
-
-fn several(facts: &mut Facts, launch: &Launch, width: usize) {
-    let trials = &launch.trials;
-    facts.add_toned("outcome", launch.status().into(), launch.tally());
-    facts.add("trials", strip(trials, width));
-    facts.add("", "· completed  T timed out  X failed  a aborted");
-    if trials.iter().any(|trial| trial.stop == Some(Stop::Abandoned)) {
-        facts.add_toned("", Tone::Bad, "The last would not stop, and may still be running.");
-    }
-    if let Some(rate) = FailureRate::among(trials) {
-        let (FailureRate { failed, of }, (low, high)) = (rate, rate.interval());
-        let [share, low, high] = [rate.share(), low, high].map(percent);
-        let text = if failed == 0 {
-            format!("0 of {of}; with 95% confidence the true rate is under {high}")
-        } else {
-            format!("{failed} of {of}, {share}; with 95% confidence, {low} to {high}")
-        };
-        facts.add("failures", text);
-    }
-}
-
-fn distribution(facts: &mut Facts, launch: &Launch, width: usize) {
-    let trials = &launch.trials;
-    if let Some(durations) = Durations::of(trials) {
-        let marks = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
-        let marks =
-            marks.map(|(name, at)| format!("{name} {}", measured(durations.percentile(at))));
-        facts.add("duration", marks.join("  "));
-        facts.add_lines("histogram", histogram(&durations, width));
-    }
-
-    let failures = trials.iter().zip(1..).filter_map(|(trial, number)| {
-        let (fault, at) = (trial.fault.as_ref()?, measured(trial.elapsed));
-        let moment =
-            launch.target.gpu().map_or(String::new(), |_| format!("; {}", trial.conditions));
-        Some(format!("trial {number} at {at}: {fault}{moment}"))
-    });
-    facts.add_lines("failed", failures.take(FAILURES_SHOWN));
-    if let more @ 1.. = launch.count(TrialStatus::Failed).saturating_sub(FAILURES_SHOWN) {
-        facts.add("", format!("and {more} more; `gpudog launch --json` lists every trial"));
-    }
-}
-
-/// With enough decimals that a small bound is not shown as zero.
-fn percent(share: f64) -> String {
-    let decimals = if share > 0.0 { (-share.log10().floor() - 1.0).max(1.0) as usize } else { 0 };
-    format!("{:.decimals$}%", 100.0 * share)
-}
-
-/// One character a trial. Where there are too many, a character shows the worst of its own.
-pub fn strip(trials: &[Trial], width: usize) -> String {
-    let worst_first =
-        [(TrialStatus::Failed, 'X'), (TrialStatus::TimedOut, 'T'), (TrialStatus::Aborted, 'a')];
-    let mark = |group: &[Trial]| {
-        let found =
-            worst_first.iter().find(|(status, _)| group.iter().any(|t| t.status == *status));
-        found.map_or('·', |&(_, mark)| mark)
-    };
-    trials.chunks(trials.len().div_ceil(width.max(1)).max(1)).map(mark).collect()
-}
-
-fn histogram(durations: &Durations, width: usize) -> Vec<String> {
-    let bins = durations.histogram(BINS);
-    let room = width.saturating_sub(22).clamp(1, 40);
-    let tallest = bins.iter().map(|bin| bin.completed + bin.other).max().unwrap_or(1);
-    let bar = |glyph: &str, count: usize| glyph.repeat((count * room).div_ceil(tallest.max(room)));
-    // Bins can be far narrower than three figures of their bounds would show.
-    let step =
-        bins.get(1).map_or(1.0, |second| second.from.saturating_sub(bins[0].from).as_secs_f64());
-    let decimals = (-(step * 1e3).log10().floor()).clamp(0.0, 3.0) as usize;
-    let line = |bin: &crate::history::statistics::Bin| {
-        let (from, count) = (bin.from.as_secs_f64() * 1e3, bin.completed + bin.other);
-        format!(
-            "{from:>8.decimals$} ms {count:>5} {}{}",
-            bar("█", bin.completed),
-            bar("▒", bin.other)
-        )
-    };
-    bins.iter().map(line).map(|line| line.trim_end().to_owned()).collect()
 }
 
 fn work(facts: &mut Facts, launch: &Launch) {

@@ -3,8 +3,10 @@
 pub mod glyphs;
 pub mod json;
 pub mod launch;
+pub mod run;
 pub mod stress;
 pub mod table;
+pub mod trials;
 
 use std::fmt::Write;
 
@@ -46,8 +48,8 @@ impl Facts {
         }
     }
 
-    pub fn to_text(&self, inventory: &Inventory) -> String {
-        let mut text = if inventory.demo { format!("{DEMO_MARK}\n") } else { String::new() };
+    pub fn to_text(&self, is_demo: bool) -> String {
+        let mut text = if is_demo { format!("{DEMO_MARK}\n") } else { String::new() };
         for fact in &self.0 {
             writeln!(text, "{:width$}{}", fact.label, fact.text, width = Self::LABEL_WIDTH).ok();
         }

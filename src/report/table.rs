@@ -8,7 +8,7 @@ use crate::metrics::{self, Metric, Shape, Value, cell};
 use crate::model::{Driver, counted, joined, measured, nominal};
 
 /// Each column is a heading, and whether it is aligned right.
-fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
     let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
     let rows: Vec<Vec<String>> = std::iter::once(headings).chain(rows).collect();
     let widest = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
@@ -95,7 +95,7 @@ fn kernels(snapshot: &Snapshot) -> String {
             kernel.device.to_string(),
             kernel.urgency(snapshot.now).words().to_owned(),
             kernel.elapsed(snapshot.now).map_or("-".to_owned(), measured),
-            nominal(kernel.timeout),
+            kernel.timeout.map_or("none".to_owned(), nominal),
         ]
     });
     aligned(&columns.map(|heading| (heading, false)), rows)

@@ -15,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Fault, Happening, Inventory, JobId, Pid, Sample, Text};
+pub use backend::opencl::error_name as opencl_error_name;
 pub use backend::ptx;
 
 /// What a running job needs of the collector.

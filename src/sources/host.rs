@@ -8,6 +8,10 @@ use crate::model::{Absent, Bytes, CpuTimes, HostMemory, Reading, Text};
 /// The kernel gives its first pid namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
+pub fn own_name() -> Text {
+    name(&Root::configured())
+}
+
 pub(super) fn name(root: &Root) -> Text {
     root::read_text(root.path("proc/sys/kernel/hostname")).unwrap_or_default().trim().into()
 }

@@ -17,16 +17,20 @@ pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
     let stat = Stat::read(&folder)?;
     Ok(Usage {
         gpu_memory: None,
-        descriptors: count_descriptors(&folder.join("fd"))?,
+        descriptors: count_descriptors(&folder, u64::MAX)?,
         threads: stat.thread_count.into(),
         host_memory: stat.resident,
         address_space: stat.address_space,
     })
 }
 
-fn count_descriptors(folder: &Path) -> io::Result<u64> {
-    match std::fs::read_dir(folder) {
-        Ok(entries) => Ok(entries.count() as u64),
+/// The open-file limit bounds their numbers, so one inherited from above it takes nothing.
+fn count_descriptors(process: &Path, below: u64) -> io::Result<u64> {
+    let folder = process.join("fd");
+    match root::numbered(&folder) {
+        Ok(numbers) => {
+            Ok(numbers.iter().filter(|number| u64::from(number.0) < below).count() as u64)
+        }
         // Since Linux 6.2 anyone may learn their number, as the size of the folder.
         Err(denied) => Some(folder.metadata()?.len()).filter(|&count| count > 0).ok_or(denied),
     }
@@ -34,15 +38,18 @@ fn count_descriptors(folder: &Path) -> io::Result<u64> {
 
 pub fn host_rooms(root: &Root, pid: Pid) -> io::Result<Vec<Room>> {
     let folder = root.process(pid);
-    let usage = host_usage(root, pid)?;
+    let stat = Stat::read(&folder)?;
     let limits = root::read_text(folder.join("limits"))?;
     let soft_limit = |name| value_of(&limits, name)?.split(' ').next()?.parse::<u64>().ok();
     let room = |limit, total: u64, used| Room { limit, left: total.saturating_sub(used), total };
 
+    let open_files = soft_limit("Max open files").map(|total| {
+        count_descriptors(&folder, total).map(|used| room(Limit::OpenFiles, total, used))
+    });
     let rooms = [
-        soft_limit("Max open files").map(|total| room(Limit::OpenFiles, total, usage.descriptors)),
+        open_files.transpose()?,
         soft_limit("Max address space")
-            .map(|total| room(Limit::AddressSpace, total, usage.address_space.0)),
+            .map(|total| room(Limit::AddressSpace, total, stat.address_space.0)),
         soft_limit("Max processes").and_then(|total| {
             Some(room(Limit::UserThreads, total, threads_of_owner(root, &folder, total)?))
         }),

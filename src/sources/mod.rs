@@ -3,6 +3,7 @@
 mod cgroup;
 pub mod clock;
 mod errands;
+pub mod family;
 mod host;
 mod inspection;
 mod limits;
@@ -14,6 +15,7 @@ pub mod stat;
 mod threads;
 
 pub use errands::Errands;
+pub use host::own_name as host_name;
 pub use limits::{host_rooms, host_usage};
 pub use node::Node;
 pub use processes::{Interest, start_time};

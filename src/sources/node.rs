@@ -4,7 +4,7 @@ use super::nvml::Gpus;
 use super::processes::{Interest, Processes};
 use super::root::Root;
 use super::{clock, host};
-use crate::model::{CpuSet, Happening, HostSample, Inventory, ProcessSample, Sample};
+use crate::model::{CpuSet, Happening, Holdings, HostSample, Inventory, ProcessSample, Sample};
 
 pub struct Node {
     root: Root,
@@ -35,7 +35,7 @@ impl Node {
         let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
         let mut processes = self.processes.sample(&gpus, interest, at);
         drop_offline_cpus(&mut processes, &host.cpus.iter().map(|times| times.cpu).collect());
-        (Sample { at, host, gpus, processes, peer_kernels: Vec::new() }, happenings)
+        (Sample { at, host, gpus, processes, peers: Holdings::default() }, happenings)
     }
 }
 

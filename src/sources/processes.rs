@@ -27,6 +27,8 @@ pub struct Interest {
     pub named: Vec<Pid>,
     /// The holders of this gpudog's contexts.
     pub ours: Vec<Pid>,
+    /// Under `gpudog run`.
+    pub watched: Vec<Pid>,
     pub threads: ThreadFocus,
 }
 
@@ -124,8 +126,13 @@ impl Processes {
         gpus: &[GpuSample],
         interest: &Interest,
     ) -> Vec<ProcessSample> {
-        let pids: BTreeSet<Pid> =
-            listed.iter().chain(&interest.named).chain(&interest.ours).copied().collect();
+        let pids: BTreeSet<Pid> = listed
+            .iter()
+            .chain(&interest.named)
+            .chain(&interest.ours)
+            .chain(&interest.watched)
+            .copied()
+            .collect();
         let mut earlier = std::mem::take(&mut self.tracked);
         let mut unseen = Vec::new();
         for pid in pids {

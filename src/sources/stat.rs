@@ -4,12 +4,13 @@ use std::io;
 use std::path::Path;
 
 use super::root;
-use crate::model::{Bytes, CpuSet, RunState, Text};
+use crate::model::{Bytes, CpuSet, Pid, RunState, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
     pub name: Text,
     pub state: RunState,
+    pub parent: Pid,
     pub cpu_ms: u64,
     pub thread_count: u32,
     pub started: u64,
@@ -38,6 +39,7 @@ impl Stat {
                 "Z" | "X" => RunState::Zombie,
                 _ => RunState::Sleeping,
             },
+            parent: Pid(field(4)? as u32),
             cpu_ms: ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second(),
             thread_count: field(20)? as u32,
             started: field(22)?,

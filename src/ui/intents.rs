@@ -153,18 +153,19 @@ impl Turn<'_> {
         let most_urgent =
             jobs.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
         let overdue = most_urgent.filter(|kernel| kernel.urgency(snapshot.now) == Urgency::Overdue);
-        let chosen = selected
-            .or(overdue.map(|kernel| kernel.id))
-            .or(jobs.running().max())
-            .or(snapshot.peer_kernels.first().map(|kernel| kernel.id));
+        let chosen =
+            selected.or(overdue.map(|kernel| kernel.id)).or(jobs.running().max()).or(snapshot
+                .peer_kernels
+                .iter()
+                .max_by_key(|it| it.urgency(snapshot.now))
+                .map(|kernel| kernel.id));
         let Some(id) = chosen else {
             return self.tell(Tone::Plain, "Nothing is running. Press l to launch a kernel.");
         };
         let Some(theirs) = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id) else {
             return self.submit(Action::Abort(id), true);
         };
-        let concern =
-            format!("Another gpudog launched it on {}, in pid {}.", theirs.device, theirs.pid);
+        let concern = snapshot.consequence_of_abort(theirs);
         self.state.dialog = Some(Dialog::Confirm {
             title: format!("Abort {} ({id})?", theirs.name),
             concerns: vec![concern.into()],

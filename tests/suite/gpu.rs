@@ -12,7 +12,7 @@ use crate::support::{GIB, Running, column, descendants, items, mentions, number,
 
 const APIS: [&str; 2] = ["cuda", "opencl"];
 
-fn idle_gpu() -> Node {
+pub fn idle_gpu() -> Node {
     let node = Node::real();
     let (_watch, mut lines) = node.watch();
     let first = lines.until(|_| true);

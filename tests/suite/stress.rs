@@ -67,8 +67,9 @@ fn open_files_are_named_and_predicted() {
 
 #[test]
 fn a_context_that_would_take_the_last_descriptor_is_not_predicted() {
-    let five = Node::stand_in(1).json(&format!("{STRESS} --max 5"), 0);
-    let with_eight = number(&five["steps"][4]["usage"]["descriptors"]) + 3.0 * 18.0;
+    let five =
+        Node::stand_in(1).wrapped("prlimit --nofile=200").json(&format!("{STRESS} --max 5"), 0);
+    let with_eight = 200.0 - number(&five["limits"][0]["left"]) + 3.0 * 18.0;
     for (limit, contexts) in [(with_eight, 7), (with_eight + 1.0, 8)] {
         let node = Node::stand_in(1).wrapped(&format!("prlimit --nofile={limit}"));
         let predicted = &node.json(&format!("{STRESS} --max 5"), 0)["predicted_ceiling"];

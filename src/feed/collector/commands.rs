@@ -2,29 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Collector, peers};
-use crate::actions::{self, Approved, Devices, signal};
+use super::Collector;
+use crate::actions::{self, Approved, AskWorkers, signal};
+use crate::feed::peers::{self, Owner};
 use crate::model::{
-    Action, BuiltIn, Command, FAULT_WARNING, GpuId, Happening, LaunchNews, OpenClDevice, Outcome,
-    Pid, StressNews, Text,
+    Action, BuiltIn, Command, FAULT_WARNING, Happening, LaunchNews, Outcome, Pid, StressNews,
 };
-use crate::runner::{Job, Station, launch, stress, worker};
-
-struct AskWorkers;
-
-impl Devices for AskWorkers {
-    fn cuda(&self) -> Result<Vec<GpuId>, Text> {
-        worker::cuda_devices()
-    }
-
-    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {
-        worker::opencl_devices()
-    }
-
-    fn are_restricted(&self) -> bool {
-        std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()
-    }
-}
+use crate::runner::{Job, Station, launch, stress};
 
 /// Never waits, so that an abort is not held up by the command before it.
 pub fn dispatch(collector: &'static Collector, command: Command) {
@@ -41,7 +25,7 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
         Action::Abort(job) if confirmed => {
             in_background(Box::new(move || answer(peers::abort(job))));
         }
-        Action::Abort(job) => ask(format!("Kernel {job} was launched by another gpudog.")),
+        Action::Abort(job) => ask(format!("Kernel {job} is in the care of another gpudog.")),
         Action::Signal { process, signal } if confirmed => answer(signal::send(process, signal)),
         Action::Signal { process, signal } => ask(format!("{signal} goes to pid {}.", process.pid)),
         work => in_background(Box::new(move || {
@@ -69,8 +53,10 @@ fn run_job(
     drop(seen);
     let (id, abort) = collector.jobs.admit()?;
     let job = Job { id, station: collector, abort: &abort };
-    if matches!(approved, Approved::Launch(..)) {
-        peers::listen(collector);
+    if matches!(approved, Approved::Launch(..))
+        && let Err(trouble) = peers::listen(&collector.jobs)
+    {
+        collector.announce(Happening::Notice(trouble.into()));
     }
     // In this order, or the front end would for a moment think itself idle, and free to let go.
     collector.announce(approved.announcement(id));

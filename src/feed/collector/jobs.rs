@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::lock;
-use crate::model::{JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp};
+use crate::feed::peers::Owner;
+use crate::model::{Holdings, JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp};
 
 /// Each holds a context or more, so a stuck key must not start them without end.
 const MOST_JOBS: usize = 16;
@@ -40,16 +41,6 @@ impl Jobs {
         lock(&self.entries).remove(&id);
     }
 
-    pub fn abort(&self, id: JobId) -> Outcome {
-        match lock(&self.entries).get(&id) {
-            Some(entry) => {
-                entry.abort.store(true, Ordering::Relaxed);
-                Outcome::Done(format!("Aborting {id}.").into())
-            }
-            None => Outcome::refused(format!("{id} is not running.")),
-        }
-    }
-
     pub fn claim(&self, id: JobId, holders: Vec<Pid>) {
         lock(&self.entries).entry(id).and_modify(|entry| entry.holders = holders);
     }
@@ -67,8 +58,22 @@ impl Jobs {
             (_, None) => {}
         });
     }
+}
 
-    pub fn kernels(&self) -> Vec<LiveKernel> {
-        lock(&self.entries).values().filter_map(|entry| entry.kernel.clone()).collect()
+impl Owner for Jobs {
+    fn abort(&self, id: JobId) -> Outcome {
+        match lock(&self.entries).get(&id) {
+            Some(entry) => {
+                entry.abort.store(true, Ordering::Relaxed);
+                Outcome::Done(format!("Aborting {id}.").into())
+            }
+            None => Outcome::refused(format!("{id} is not running.")),
+        }
+    }
+
+    fn holdings(&self) -> Holdings {
+        let kernels =
+            lock(&self.entries).values().filter_map(|entry| entry.kernel.clone()).collect();
+        Holdings { kernels, watched: Vec::new() }
     }
 }

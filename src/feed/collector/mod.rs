@@ -6,7 +6,6 @@
 mod commands;
 mod jobs;
 mod outbox;
-mod peers;
 mod sampler;
 
 use std::io;
@@ -14,8 +13,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::Settings;
 use super::codec::{self, Greeting};
+use super::{Settings, peers};
 use crate::model::{Happening, JobId, Pid, Request};
 use crate::runner::{Observation, Station, offspring};
 use crate::sources::clock;

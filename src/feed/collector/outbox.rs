@@ -29,6 +29,13 @@ impl Outbox {
         self.post(Record::Event(Event { at, what }));
     }
 
+    /// For what the next sample tells too, so that it need not wait for a front end that is behind.
+    pub fn post_news(&self, at: Timestamp, what: Happening) {
+        if self.waiting_samples.load(Ordering::Relaxed) == 0 {
+            self.post_event(at, what);
+        }
+    }
+
     pub fn post_sample(&self, sample: &Sample) {
         if self.waiting_samples.load(Ordering::Relaxed) < MOST_WAITING_SAMPLES {
             self.waiting_samples.fetch_add(1, Ordering::Relaxed);

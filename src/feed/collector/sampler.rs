@@ -5,17 +5,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::peers::Peers;
 use super::{Collector, lock};
 use crate::feed::Settings;
-use crate::model::{Driver, Inventory, OpenClDevice, Pid, Record, Text, ThreadFocus};
+use crate::feed::peers::Peers;
+use crate::model::{
+    Driver, Happening, Inventory, LiveKernel, OpenClDevice, Pid, Record, Text, ThreadFocus,
+};
 use crate::runner::Observation;
-use crate::sources::{Interest, Node, Root};
+use crate::sources::{Interest, Node, Root, clock};
 
 /// The gap between the first samples, which give the first rates.
 const MOMENT: Duration = Duration::from_millis(200);
 /// So that a held key can't make it sample without pause.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
+/// A watched program's kernels come and go, and one that has gone must not seem to run on.
+const PEER_GLANCE: Duration = Duration::from_millis(100);
 
 pub struct Sampler {
     interval: Duration,
@@ -72,9 +76,34 @@ impl Sampler {
             }
             settled_focus = sample.is_settled(inventory).then_some(focus);
             let pause = if rates_due > now { rates_due.min(due) } else { due } - now;
+            let peer_kernels =
+                (!sample.peers.watched.is_empty()).then(|| sample.peers.kernels.clone());
             drop(seen);
-            thread::park_timeout(pause);
+            match peer_kernels {
+                Some(known) => self.follow_peers(collector, known, now + pause),
+                None => thread::park_timeout(pause),
+            }
             thread::sleep(SHORTEST_GAP.min(pause).saturating_sub(now.elapsed()));
+        }
+    }
+
+    /// Until the next sample is due, or this thread is woken.
+    fn follow_peers(&self, collector: &Collector, mut known: Vec<LiveKernel>, until: Instant) {
+        let is_same = |(old, new): (&LiveKernel, &LiveKernel)| {
+            let starts = old.running_since.zip(new.running_since);
+            old.id == new.id && starts.is_none_or(|(old, new)| new.since(old) < PEER_GLANCE)
+        };
+        loop {
+            let began = Instant::now();
+            thread::park_timeout(until.saturating_duration_since(began).min(PEER_GLANCE));
+            if began.elapsed() < PEER_GLANCE || Instant::now() >= until {
+                return;
+            }
+            let kernels = lock(&self.state).peers.holdings().kernels;
+            if known.len() != kernels.len() || !known.iter().zip(&kernels).all(is_same) {
+                collector.outbox.post_news(clock::now(), Happening::PeerKernels(kernels.clone()));
+                known = kernels;
+            }
         }
     }
 
@@ -106,10 +135,16 @@ impl Sampler {
             return Arc::clone(latest);
         }
         let threads = *lock(&self.focus);
-        let interest =
-            Interest { named: self.named.clone(), ours: collector.jobs.holders(), threads };
+        let peers = state.peers.holdings();
+        let watched = peers.watched.iter().map(|process| process.pid).collect();
+        let interest = Interest {
+            named: self.named.clone(),
+            ours: collector.jobs.holders(),
+            watched,
+            threads,
+        };
         let (mut sample, happenings) = state.node.sample(&interest, &mut state.inventory);
-        sample.peer_kernels = state.peers.kernels();
+        sample.peers = peers;
         state.inventory.opencl = self.opencl.get().cloned();
 
         if state.latest.as_ref().is_none_or(|(_, earlier)| earlier.inventory != state.inventory) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::scene::{self, CPUS, OPEN_FILE_LIMIT, Player};
 use crate::model::{
     Absent, Bytes, Client, ComputeMode, CpuSet, CpuTimes, GpuInfo, GpuMemory, GpuSample, GpuState,
-    HostMemory, HostSample, Inspection, Inventory, Limit, Mappings, Outcome, Pid, ProcessId,
-    ProcessSample, ProcessStatus, Room, RunState, Sample, Signal, ThreadSample, Throttle,
-    Timestamp, Traces,
+    Holdings, HostMemory, HostSample, Inspection, Inventory, Limit, Mappings, Outcome, Pid,
+    ProcessId, ProcessSample, ProcessStatus, Room, RunState, Sample, Signal, ThreadSample,
+    Throttle, Timestamp, Traces,
 };
 
 const HOST_MEMORY: Bytes = Bytes::gib(512);
@@ -68,7 +68,7 @@ impl Stage {
             host,
             gpus: inventory.gpus.iter().map(|info| gpu(info, &players, at, seconds)).collect(),
             processes: players.iter().map(|player| self.process(player)).collect(),
-            peer_kernels: Vec::new(),
+            peers: Holdings::default(),
         }
     }
 

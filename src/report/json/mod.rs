@@ -2,15 +2,17 @@
 //! script. docs/json.md describes every field.
 
 pub mod launch;
+pub mod run;
 pub mod snapshot;
 pub mod stress;
+mod trials;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use crate::findings::Snapshot;
-use crate::model::{Absent, Api, Fault, Headroom, Reading, Target, Text};
+use crate::model::{Absent, Api, Fault, Headroom, Reading, Target, Text, Timestamp};
 
 const SCHEMA: u32 = 1;
 
@@ -26,8 +28,11 @@ struct Document<'a, Body> {
 
 /// One line.
 pub fn document(snapshot: &Snapshot, body: impl Serialize) -> String {
-    let (host, demo) = (&snapshot.inventory.host, snapshot.inventory.demo);
-    let document = Document { schema: SCHEMA, host, time: snapshot.now.rfc3339(), demo, body };
+    stamped(&snapshot.inventory.host, snapshot.now, snapshot.inventory.demo, body)
+}
+
+pub fn stamped(host: &str, time: Timestamp, demo: bool, body: impl Serialize) -> String {
+    let document = Document { schema: SCHEMA, host, time: time.rfc3339(), demo, body };
     serde_json::to_string(&document).expect("every key is a string") + "\n"
 }
 
@@ -75,6 +80,7 @@ impl From<&Fault> for Error {
             Fault::Driver { call, name, .. } => ("driver", Some(call), Some(name)),
             Fault::WrongResult(_) => ("wrong-result", None, None),
             Fault::Crash(_) => ("crash", None, None),
+            Fault::Exit(_) => ("exit", None, None),
         };
         Self { kind, call, code: fault.code(), name, message: fault.to_string() }
     }

@@ -160,6 +160,8 @@ struct Process<'a> {
     headroom: Option<Ceiling>,
     cpu_percent: Option<f64>,
     host_memory_bytes: Option<u64>,
+    watched: bool,
+    launches: Option<u64>,
     gpus: Vec<Presence<'a>>,
     threads: Option<Vec<Thread<'a>>>,
     unavailable: Unavailable,
@@ -169,6 +171,7 @@ fn process(process: &history::Process) -> Process<'_> {
     let status = process.sample.status();
     object!(Process {
         pid: process.pid(),
+        watched: process.watch.is_some(),
         gpus: process.gpus.iter().map(presence).collect(),
     } readings {
         name: status.map(|status| &*status.name),
@@ -178,6 +181,7 @@ fn process(process: &history::Process) -> Process<'_> {
         contexts: process.contexts.map(|contexts| contexts.count),
         contexts_accuracy: process.contexts.map(|contexts| contexts.accuracy),
         headroom: process.headroom().map(Ceiling::from),
+        launches: process.watch.as_ref().map(|it| it.launches).ok_or(Absent::Unsupported),
         cpu_percent: process.cpu_percent().map(tenths),
         host_memory_bytes: status.map(|status| status.resident.0),
         threads: status.map(|_| process.threads.iter().map(thread).collect()),
@@ -240,7 +244,7 @@ struct Kernel<'a> {
     name: &'a str,
     state: Urgency,
     elapsed_ms: Option<f64>,
-    timeout_ms: f64,
+    timeout_ms: Option<f64>,
     unavailable: Unavailable,
 }
 
@@ -251,7 +255,7 @@ fn kernel(kernel: &LiveKernel, now: Timestamp) -> Kernel<'_> {
         device: &kernel.device,
         name: &kernel.name,
         state: kernel.urgency(now),
-        timeout_ms: milliseconds(kernel.timeout),
+        timeout_ms: kernel.timeout.map(milliseconds),
     } readings {
         gpu_uuid: kernel.gpu.as_ref().and_then(GpuId::uuid).ok_or(Absent::Unsupported),
         elapsed_ms: kernel.elapsed(now).map(milliseconds).ok_or(Absent::Pending),

@@ -33,11 +33,16 @@ trait Named<T> {
 
 impl<T> Named<T> for Result<T, ClError> {
     fn of(self, call: &str) -> Result<T, Fault> {
-        self.map_err(|ClError(code)| {
-            let name = if code == -9999 { "NVIDIA's catch-all" } else { codes::error_text(code) };
-            Fault::Driver { call: call.into(), code, name: name.into() }
+        self.map_err(|ClError(code)| Fault::Driver {
+            call: call.into(),
+            code,
+            name: error_name(code).into(),
         })
     }
+}
+
+pub fn error_name(code: i32) -> &'static str {
+    if code == -9999 { "NVIDIA's catch-all" } else { codes::error_text(code) }
 }
 
 fn handles() -> Result<Vec<(Device, OpenClDevice)>, RunError> {

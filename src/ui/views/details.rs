@@ -164,6 +164,14 @@ fn process_facts(process: &Process) -> Facts {
         format!("GPU {}: {held}, memory {}, utilisation {busy}", on.index, cell(on.client.memory))
     });
     facts.add_lines("GPUs", gpus);
+    let watched = process.watch.as_ref().map(|watch| {
+        format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
+    });
+    if !process.sample.ours {
+        let otherwise =
+            || format!("not watched, or by another user's gpudog. {}", kernels::HOW_TO_WATCH);
+        facts.add("kernels", watched.unwrap_or_else(otherwise));
+    }
     facts.add("contexts", contexts(process.contexts));
     add_headroom(&mut facts, process);
     facts

@@ -73,7 +73,9 @@ pub fn kernel_state(
     };
     let mut line = Line::from(bar.spans(width, theme));
     let elapsed = elapsed.map_or("-".to_owned(), measured);
-    line.push_span(format!(" {elapsed:>7} of {}  ", nominal(kernel.timeout)));
+    let timeout =
+        kernel.timeout.map_or(String::new(), |timeout| format!(" of {}", nominal(timeout)));
+    line.push_span(format!(" {elapsed:>7}{timeout}  "));
     line.push_span(Span::styled(urgency.words(), KernelBar::look(urgency, theme).1));
     let note = match launch {
         None => format!("  pid {}", kernel.pid),

@@ -1,18 +1,22 @@
 //! The Kernels view: every launch, and the selected one in full.
 
 use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use super::jobs;
-use crate::model::{JobId, Repeat, nominal};
+use crate::history::Process;
+use crate::model::{JobId, Repeat, counted, nominal};
 use crate::report::{self, Facts};
-use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
 use crate::ui::rows::{self, Row};
 use crate::ui::widgets::gauge;
-use crate::ui::widgets::text::{fact_lines, fact_width};
+use crate::ui::widgets::text::{fact_lines, fact_width, paragraph};
+
+pub const HOW_TO_WATCH: &str = "To see a program's kernels: gpudog run -- PROGRAM";
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let all = rows::kernels(canvas.snapshot);
+    draw_watched(canvas, &mut area);
     let Some(Row::Job(id)) = canvas.selected else {
         return jobs::draw_list(canvas, area, "Kernels", &all);
     };
@@ -20,6 +24,33 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     jobs::draw_list(canvas, take_top(&mut area, height), "Kernels", &all);
     let inner = padded(canvas.panel(area, format!("Kernel {id}"), ""));
     canvas.put_leading(inner, lines(canvas, id, inner.width), "Enter");
+}
+
+/// Takes the rows that it needs off the bottom of `area`.
+fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
+    let (theme, processes) = (canvas.theme, &canvas.snapshot.processes);
+    let watched = processes.iter().filter_map(|process| {
+        let launches = counted(process.watch.as_ref()?.launches, "launch");
+        let now =
+            process.kernel.as_ref().map_or("no long kernel now".into(), |it| format!("in {it}"));
+        let label = Span::styled(process.sample.label(), theme.title);
+        Some(Line::from(vec![label, Span::raw(format!("  {launches}, {now}"))]))
+    });
+    let mut lines: Vec<Line> = watched.collect();
+    let computes = |process: &&Process| process.fullest().is_some() && !process.sample.ours;
+    let hint = match processes.iter().filter(computes).filter(|it| it.watch.is_none()).count() {
+        0 if lines.is_empty() => format!("None. {HOW_TO_WATCH}"),
+        0 => String::new(),
+        others => format!("{} not watched. {HOW_TO_WATCH}", counted(others, "GPU process")),
+    };
+    lines.extend(
+        paragraph(&hint, theme.dim, area.width.saturating_sub(4))
+            .into_iter()
+            .filter(|_| !hint.is_empty()),
+    );
+    let height = (lines.len() + canvas.frame_height()).min(usize::from(area.height) / 4);
+    let inner = canvas.panel(take_bottom(area, height), "Watched programs", "");
+    canvas.put_leading(padded(inner), lines, "1");
 }
 
 pub fn lines(canvas: &Canvas, id: JobId, width: u16) -> Vec<Line<'static>> {
@@ -31,9 +62,8 @@ pub fn lines(canvas: &Canvas, id: JobId, width: u16) -> Vec<Line<'static>> {
                 "kernel",
                 format!("{} on {}, in pid {}", kernel.name, kernel.device, kernel.pid),
             );
-            facts.add("timeout", nominal(kernel.timeout));
-            facts
-                .add("owner", "Another gpudog launched it, and reports its result. `a` aborts it.");
+            facts.add("timeout", kernel.timeout.map_or("none".to_owned(), nominal));
+            facts.add("owner", snapshot.consequence_of_abort(kernel));
         }
         return fact_lines(&facts, theme, width);
     };

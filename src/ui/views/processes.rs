@@ -43,6 +43,7 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
     let style = match metric.heading {
         "ctx" | "room" if is_near_ceiling() => theme.bad,
         "ctx" => theme.contexts,
+        "kernel" if process.kernel.is_none() => theme.dim,
         "memory" => theme.memory,
         "util" => theme.load,
         "runs on" if process.runs_on().is_ok_and(|(_, is_pinned)| is_pinned) => theme.warning,

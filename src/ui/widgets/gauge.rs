@@ -28,9 +28,12 @@ pub fn trend(series: &Series, top: f64, width: usize, style: Style) -> Span<'sta
     Span::styled(cells.collect::<String>(), style)
 }
 
+/// What a bar spans that has no mark to reach.
+const OPEN_ENDED: Duration = Duration::from_secs(10);
+
 pub struct KernelBar {
     pub elapsed: Duration,
-    pub timeout: Duration,
+    pub timeout: Option<Duration>,
     pub display_watchdog: Option<Duration>,
     pub urgency: Urgency,
 }
@@ -48,17 +51,18 @@ impl KernelBar {
 
     /// `┃` marks the timeout, and `W` the display's watchdog.
     pub fn spans(&self, width: usize, theme: &Theme) -> Vec<Span<'static>> {
-        let furthest = self.timeout.max(self.display_watchdog.unwrap_or_default());
+        let furthest = self.timeout.max(self.display_watchdog).unwrap_or(OPEN_ENDED);
         let whole = furthest.mul_f64(1.25).max(self.elapsed);
         let cell = |time: Duration| (time.div_duration_f64(whole) * width as f64) as usize;
         let (fill, style) = Self::look(self.urgency, theme);
         let mut cells = vec![Span::styled(fill, style); cell(self.elapsed).min(width)];
         cells.resize(width, Span::styled("·", theme.border));
 
-        let timeout = cell(self.timeout);
+        let timeout = self.timeout.map(cell);
         // Each keeps a cell of its own, even where the two times are equal.
-        let watchdog = self.display_watchdog.map(cell).map(|at| at + usize::from(at == timeout));
-        let marks = [(Some(timeout), "┃", theme.title), (watchdog, "W", theme.warning)];
+        let watchdog =
+            self.display_watchdog.map(cell).map(|at| at + usize::from(Some(at) == timeout));
+        let marks = [(timeout, "┃", theme.title), (watchdog, "W", theme.warning)];
         for (at, mark, style) in marks {
             if let Some(cell) = at.and_then(|at| cells.get_mut(at)) {
                 *cell = Span::styled(mark, style);

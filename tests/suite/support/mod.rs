@@ -4,6 +4,7 @@ pub mod node;
 pub mod proc_tree;
 pub mod programs;
 pub mod terminal;
+pub mod watched;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use std::sync::Once;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::programs::{CUDA, NVML};
+use super::programs::{CUDA, NVML, STREAMS};
 use super::{Finished, Lines, Running, binary, run};
 
 pub struct Node {
@@ -33,6 +33,8 @@ impl Node {
         let folder = TempDir::new().unwrap();
         let environment = vec![
             ("GPUDOG_RUNTIME_DIR", folder.path().into()),
+            ("XDG_CACHE_HOME", folder.path().join("cache").into()),
+            ("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl").into()),
             ("LC_ALL", "C.UTF-8".into()),
             ("TERM", "xterm-256color".into()),
             ("NO_COLOR", "".into()),
@@ -74,6 +76,13 @@ impl Node {
         node.with_env("STAND_IN", folder)
             .with_env("OCL_ICD_VENDORS", nothing)
             .with_env("OCL_ICD_FILENAMES", "")
+    }
+
+    /// Its CUDA has streams and events, and no limits.
+    pub fn with_streams(gpus: u32) -> Self {
+        let node = Self::stand_in(gpus);
+        fs::copy(&*STREAMS, node.path("lib/libcuda.so")).unwrap();
+        node
     }
 
     fn with_libraries(libraries: &[(&Path, &str)]) -> Self {

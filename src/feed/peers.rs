@@ -1,11 +1,12 @@
 //! How the gpudogs of one node see and abort each other's kernels.
 //!
-//! A collector that has launched one listens on a socket named by its pid. It answers only its own
-//! user and root, and what comes back is treated as a stranger's.
+//! A collector that has launched one, and `gpudog run`, listen on a socket named by their pid. They
+//! answer only their own user and root, and what comes back is treated as a stranger's.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, BufReader, Read};
+use std::ops::Deref;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -16,15 +17,15 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Collector;
-use crate::feed::codec;
-use crate::model::{Happening, JobId, LiveKernel, Outcome, Pid, Timestamp};
-use crate::runner::Station;
+use super::codec;
+use crate::model::{Holdings, JobId, LONGEST_TIME, Outcome, Pid, Timestamp};
 use crate::sources::{Errands, clock};
 
 const PATIENCE: Duration = Duration::from_secs(1);
-const LONGEST_MESSAGE: u64 = 64 << 10;
+const LONGEST_MESSAGE: u64 = 1 << 20;
 const MOST_PEERS: usize = 256;
+/// Of one peer's kernels, and of its processes.
+const MOST_HELD: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -34,10 +35,16 @@ enum Question {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Kernels {
+struct Answer {
     /// On the peer's clock.
     now: Timestamp,
-    kernels: Vec<LiveKernel>,
+    holdings: Holdings,
+}
+
+/// What has kernels in its care.
+pub trait Owner {
+    fn holdings(&self) -> Holdings;
+    fn abort(&self, id: JobId) -> Outcome;
 }
 
 /// One folder for all users, so that root finds everyone's. A job's own /tmp would hide it.
@@ -58,27 +65,28 @@ fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
 
 static LISTENING: Once = Once::new();
 
-pub fn listen(collector: &'static Collector) {
+/// Only the first call does anything. The error is for the user.
+pub fn listen(owner: impl Deref<Target: Owner + Sized> + Send + 'static) -> Result<(), String> {
+    let (path, mut started) = (socket(Pid::own()), Ok(()));
     LISTENING.call_once(|| {
-        let path = socket(Pid::own());
         fs::remove_file(&path).ok();
-        let started = UnixListener::bind(&path).and_then(|listener| {
+        started = UnixListener::bind(&path).and_then(|listener| {
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-            collector.spawn("peers", move || {
+            let serve = move || {
                 for stream in listener.incoming().map_while(Result::ok) {
-                    answer(collector, &stream).ok();
+                    answer(&*owner, &stream).ok();
                 }
-            })
+            };
+            std::thread::Builder::new().name("peers".into()).spawn(serve).map(drop)
         });
-        if let Err(error) = started {
-            let notice = format!(
-                "`gpudog abort` can't reach this kernel: {}: {error}. Set GPUDOG_RUNTIME_DIR to a \
-                 folder that you can write.",
-                path.display()
-            );
-            collector.announce(Happening::Notice(notice.into()));
-        }
     });
+    started.map_err(|error| {
+        format!(
+            "Dashboards and `gpudog abort` can't reach these kernels: {}: {error}. Set \
+             GPUDOG_RUNTIME_DIR to a folder that you can write.",
+            path.display()
+        )
+    })
 }
 
 pub fn withdraw() {
@@ -87,16 +95,15 @@ pub fn withdraw() {
     }
 }
 
-fn answer(collector: &Collector, mut stream: &UnixStream) -> io::Result<()> {
+fn answer(owner: &impl Owner, mut stream: &UnixStream) -> io::Result<()> {
     let asker = rustix::net::sockopt::socket_peercred(stream)?.uid;
     if !asker.is_root() && asker != rustix::process::geteuid() {
         return Ok(());
     }
     match receive(stream)? {
-        Question::Abort(job) => codec::write(&mut stream, &collector.jobs.abort(job)),
+        Question::Abort(job) => codec::write(&mut stream, &owner.abort(job)),
         Question::Kernels => {
-            let kernels = Kernels { now: clock::now(), kernels: collector.jobs.kernels() };
-            codec::write(&mut stream, &kernels)
+            codec::write(&mut stream, &Answer { now: clock::now(), holdings: owner.holdings() })
         }
     }
 }
@@ -138,23 +145,29 @@ pub fn abort(job: JobId) -> Outcome {
 
 #[derive(Default)]
 pub struct Peers {
-    questions: Errands<Pid, io::Result<Vec<LiveKernel>>>,
-    latest: BTreeMap<Pid, Vec<LiveKernel>>,
+    questions: Errands<Pid, io::Result<Holdings>>,
+    latest: BTreeMap<Pid, Holdings>,
 }
 
 /// With their times on our clock.
-fn kernels_of(peer: Pid) -> io::Result<Vec<LiveKernel>> {
-    let Kernels { now, kernels } = ask(peer, &Question::Kernels)?;
-    let own = kernels.into_iter().filter(|kernel| kernel.id.collector == peer);
-    let rebase = |kernel: LiveKernel| LiveKernel {
-        running_since: kernel.elapsed(now).map(|elapsed| clock::now() - elapsed),
-        ..kernel
-    };
-    Ok(own.map(rebase).collect())
+fn holdings_of(peer: Pid) -> io::Result<Holdings> {
+    let Answer { now, mut holdings } = ask(peer, &Question::Kernels)?;
+    let ours = clock::now();
+    let to_ours = |time| ours - now.since(time);
+    holdings.kernels.retain(|kernel| kernel.id.collector == peer);
+    holdings.kernels.truncate(MOST_HELD);
+    holdings.watched.truncate(MOST_HELD);
+    for kernel in &mut holdings.kernels {
+        kernel.running_since = kernel.running_since.map(to_ours);
+        // A timeout of zero would make its share of it no number.
+        kernel.timeout = kernel.timeout.map(|it| it.clamp(Duration::from_millis(1), LONGEST_TIME));
+    }
+    holdings.watched.iter_mut().for_each(|process| process.itinerary.retime(to_ours));
+    Ok(holdings)
 }
 
 impl Peers {
-    pub fn kernels(&mut self) -> Vec<LiveKernel> {
+    pub fn holdings(&mut self) -> Holdings {
         let names = fs::read_dir(folder()).into_iter().flatten().flatten();
         let pids = names.filter_map(|entry| {
             let name = entry.file_name();
@@ -162,7 +175,7 @@ impl Peers {
         });
         let peers: Vec<Pid> = pids.filter(|&peer| peer != Pid::own()).take(MOST_PEERS).collect();
         for &peer in &peers {
-            self.questions.start(peer, move || kernels_of(peer));
+            self.questions.start(peer, move || holdings_of(peer));
         }
         for (peer, answer) in self.questions.gather() {
             match answer {
@@ -172,6 +185,9 @@ impl Peers {
             }
         }
         self.latest.retain(|peer, _| peers.contains(peer));
-        self.latest.values().flatten().cloned().collect()
+        Holdings {
+            kernels: self.latest.values().flat_map(|it| it.kernels.clone()).collect(),
+            watched: self.latest.values().flat_map(|it| it.watched.clone()).collect(),
+        }
     }
 }

@@ -1,0 +1,232 @@
+//! `gpudog run`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+
+use super::witness::Witness;
+use super::{Common, Exit, output};
+use crate::actions;
+use crate::history::History;
+use crate::history::trials::{self, Subject, Trials};
+use crate::model::{
+    Conditions, GpuId, MOST_TRIALS, Selector, Text, ThreadFocus, Trial, TrialStatus, parse_duration,
+};
+use crate::report::run::Run;
+use crate::report::{self, json};
+use crate::sources::{clock, host_name};
+use crate::watch::{self, Attempt, OnTimeout, Policy, Supervisor, TimeoutRule, Timeouts};
+
+const AFTER_HELP: &str = "\
+Examples:
+  gpudog run --timeout 2s -- python train.py
+  gpudog run --timeout 500ms --timeout 'autotune*=none' --on-timeout fail -- ./sim
+  gpudog run --trials 60 -- ./flaky
+
+Exit status:
+  124  gpudog killed a process
+  125  gpudog itself failed, or was used wrongly
+  126  the program can't be run
+  127  the program was not found
+  Otherwise the program's own. With --trials, 1 if a trial failed.";
+
+const MOST_RETRIES: i64 = 1000;
+/// How old a trial's temperature may be.
+const TRIAL_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Options {
+    /// How long a kernel may run. With a pattern such as 'gemm*=5s' or 'init=none', how long those
+    /// kernels may; the first pattern that matches counts [default: only watch]
+    #[arg(long = "timeout", value_name = "[PATTERN=]TIME")]
+    timeouts: Vec<TimeoutRule>,
+    /// What to do at a timeout
+    #[arg(long, value_enum, ignore_case = true, value_name = "ACTION", default_value = "kill")]
+    on_timeout: OnTimeout,
+    /// How long `fail` waits for a kernel to stop, before it kills
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = parse_duration)]
+    grace: Duration,
+    /// After a timeout, end the whole program and start it again, up to this many times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=MOST_RETRIES))]
+    retries: u32,
+    /// Run it this many times, and give the failure rate and a verdict
+    #[arg(long, value_name = "N", conflicts_with = "retries")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_TRIALS)))]
+    trials: Option<u32>,
+    /// Let it see only this GPU: NVML index, UUID or its beginning, PCI address, cuda:N or opencl:P.D
+    #[arg(long, short)]
+    device: Option<Selector>,
+    /// Write the summary to this file as well, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print no summary
+    #[arg(long, short)]
+    quiet: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn say(message: &str) {
+    output::say(format_args!("gpudog: {}", output::for_locale(message)));
+}
+
+impl Options {
+    fn policy(&self) -> anyhow::Result<Policy> {
+        let timeouts = Timeouts::new(self.timeouts.clone()).map_err(|reason| anyhow!(reason))?;
+        ensure!(
+            self.retries == 0 || (!timeouts.is_empty() && self.on_timeout != OnTimeout::Warn),
+            "--retries follows a timeout that stops a kernel. Give --timeout, and --on-timeout \
+             kill or fail."
+        );
+        let ends_tree = self.retries > 0 || self.trials.is_some();
+        Ok(Policy { timeouts, on_timeout: self.on_timeout, grace: self.grace, ends_tree })
+    }
+
+    /// Looks at the node only if an option needs that, and goes on looking only for trials.
+    fn consult_node(
+        &self,
+        common: &Common,
+        command: &mut Command,
+    ) -> anyhow::Result<Option<Witness>> {
+        if self.device.is_none() && self.trials.is_none() {
+            return Ok(None);
+        }
+        let mut settings = common.settings(ThreadFocus::None)?;
+        settings.interval = settings.interval.min(TRIAL_INTERVAL);
+        let (witness, history) = Witness::start(settings)?;
+        if let Some(device) = &self.device {
+            let gpu =
+                actions::allowed_gpu(&history.inventory, device).map_err(|why| anyhow!(why))?;
+            command.env("CUDA_VISIBLE_DEVICES", gpu.to_string());
+        }
+        Ok(self.trials.map(|_| witness))
+    }
+}
+
+pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
+    ensure!(!common.demo, "`run` starts a real program, so it has no demo. Leave out --demo.");
+    ensure!(!common.read_only, "{}", crate::session::READ_ONLY);
+    let policy = options.policy()?;
+    // Now, so that a wrong path costs no run. What it holds stays until there is a report.
+    let report = options.report.as_ref().map(|path| {
+        let file = File::options().append(true).create(true).open(path);
+        file.with_context(|| format!("cannot write the report to {}", path.display()))
+    });
+    let report = report.transpose()?;
+    let program = Text::from_bytes(options.command[0].as_encoded_bytes());
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    let (mut supervisor, witness) =
+        Supervisor::new(policy, command, say, |command| options.consult_node(common, command))?;
+
+    let mut series = Series { witness, history: History::default(), trials: Vec::new() };
+    let (began, mut attempts) = (clock::now(), Vec::new());
+    loop {
+        match supervisor.run() {
+            Ok(attempt) => attempts.push(attempt),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                say(&format!("{program} was not found. Check its name, and PATH."));
+                return Ok(Exit::NoProgram);
+            }
+            Err(error) => {
+                say(&format!("cannot run {program}: {error}"));
+                return Ok(Exit::UnusableProgram);
+            }
+        }
+        let (last, done) = (&attempts[attempts.len() - 1], attempts.len() as u32);
+        series.add(last);
+        let is_wanted =
+            options.trials.map_or(last.has_timed_out && done <= options.retries, |it| done < it);
+        if !is_wanted || last.was_aborted || last.status.is_none() || supervisor.is_interrupted() {
+            break;
+        }
+        if options.trials.is_none() {
+            say(&format!("starting {program} again: retry {done} of {}.", options.retries));
+        }
+    }
+
+    let last = &attempts[attempts.len() - 1];
+    let status = trials::status(&series.trials, last.was_aborted);
+    let gpus: Vec<&GpuId> =
+        supervisor.tally.devices.keys().filter_map(|it| it.gpu.as_ref()).collect();
+    let run = Run {
+        program: &program,
+        attempts: &attempts,
+        tally: &supervisor.tally,
+        unmatched_patterns: supervisor.policy.timeouts.unmatched(supervisor.tally.kernels.keys()),
+        trials: options.trials.map(|_| {
+            let Series { trials, history, .. } = &series;
+            (Trials::new(trials, Subject::Program, &gpus, (began, None), history), status, history)
+        }),
+    };
+    let reported = publish(&run, report, options, common);
+    drop((supervisor, series));
+
+    let exit = match (options.trials, last.status) {
+        (Some(_), _) if status == TrialStatus::Failed => Exit::ProblemFound,
+        (Some(_), _) if attempts.iter().any(|attempt| attempt.has_killed) => Exit::TimedOut,
+        (_, Some(status)) if !last.has_killed => Exit::Like(watch::end_like(status)),
+        _ => Exit::TimedOut,
+    };
+    // The program's failure matters more than the report's.
+    match reported {
+        Err(error) if matches!(exit, Exit::Like(0)) => Err(error),
+        _ => Ok(exit),
+    }
+}
+
+struct Series {
+    witness: Option<Witness>,
+    history: History,
+    trials: Vec<Trial>,
+}
+
+impl Series {
+    fn add(&mut self, attempt: &Attempt) {
+        match self.witness.as_ref().map(Witness::ask) {
+            Some(Ok(history)) => self.history = history,
+            Some(Err(error)) => {
+                say(&format!("{error:#}. Later trials have no temperatures or Xids."));
+                (self.witness, self.history.gpus) = (None, Vec::new());
+            }
+            None => {}
+        }
+        let gpus = attempt.gpus.iter().filter_map(|id| Some(&self.history.gpu(id)?.sample));
+        let likeliest =
+            gpus.max_by_key(|gpu| (gpu.display_active.ok(), gpu.temperature_celsius.ok()));
+        self.trials.push(Trial { conditions: Conditions::of(likeliest), ..attempt.as_trial() });
+    }
+}
+
+/// Standard output is the program's, so all of this goes elsewhere.
+fn publish(
+    run: &Run,
+    report: Option<File>,
+    options: &Options,
+    common: &Common,
+) -> anyhow::Result<()> {
+    let document = || json::stamped(&host_name(), clock::now(), false, json::run::body(run));
+    if !options.quiet {
+        let text = || {
+            let facts = report::run::summary(run, output::TEXT_WIDTH).to_text(false);
+            output::for_locale(&(facts + &report::run::kernels(run.tally)))
+        };
+        output::say(if common.json { document() } else { text() }.trim_end());
+    }
+    let Some(mut file) = report else { return Ok(()) };
+    // A pipe or a terminal can't be emptied, and standard output holds the program's own.
+    if !options.report.as_ref().is_some_and(|path| path.starts_with("/dev")) {
+        file.set_len(0).ok();
+    }
+    let written = file.write_all(document().as_bytes()).context("cannot write the report");
+    written.inspect_err(|error| say(&format!("{error:#}")))
+}

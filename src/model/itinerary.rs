@@ -1,0 +1,75 @@
+//! The GPUs that a process has been on, and its hops between them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuId, Timestamp};
+
+const MOST_STAYS: usize = 32;
+const MOST_HOPS: usize = 8;
+
+/// Oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Itinerary {
+    pub stays: Vec<Stay>,
+    pub hops: Vec<Hop>,
+    /// Those that it has left, and has neither returned to nor replaced.
+    vacated: Vec<GpuId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stay {
+    pub gpu: GpuId,
+    pub from: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hop {
+    pub from: GpuId,
+    pub to: GpuId,
+    pub at: Timestamp,
+}
+
+impl Itinerary {
+    pub fn is_on(&self, gpu: &GpuId) -> bool {
+        self.stays.iter().any(|stay| stay.gpu == *gpu && stay.until.is_none())
+    }
+
+    /// Takes the GPUs on which it now has a context. Returns the hops that this makes.
+    pub fn observe(&mut self, gpus: &[GpuId], at: Timestamp) -> Vec<Hop> {
+        for stay in self.stays.iter_mut().filter(|it| it.until.is_none() && !gpus.contains(&it.gpu))
+        {
+            stay.until = Some(at);
+            self.vacated.push(stay.gpu.clone());
+        }
+        let returned: Vec<GpuId> = self.vacated.extract_if(.., |gpu| gpus.contains(gpu)).collect();
+        let mut hops = Vec::new();
+        for gpu in gpus {
+            if !self.is_on(gpu) {
+                self.stays.push(Stay { gpu: gpu.clone(), from: at, until: None });
+                let from = self.vacated.pop_if(|_| !returned.contains(gpu));
+                hops.extend(from.map(|from| Hop { from, to: gpu.clone(), at }));
+            }
+        }
+        let mut surplus = self.stays.len().saturating_sub(MOST_STAYS);
+        self.stays.retain(|stay| {
+            let goes = surplus > 0 && stay.until.is_some();
+            surplus -= usize::from(goes);
+            !goes
+        });
+        self.hops.extend(hops.clone());
+        self.hops.drain(..self.hops.len().saturating_sub(MOST_HOPS));
+        hops
+    }
+
+    /// For one that was kept on another process's clock.
+    pub fn retime(&mut self, to_ours: impl Fn(Timestamp) -> Timestamp) {
+        let stays = self
+            .stays
+            .iter_mut()
+            .flat_map(|stay| std::iter::once(&mut stay.from).chain(&mut stay.until));
+        for time in stays.chain(self.hops.iter_mut().map(|hop| &mut hop.at)) {
+            *time = to_ours(*time);
+        }
+    }
+}

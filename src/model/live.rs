@@ -1,0 +1,99 @@
+//! What is running now, as any gpudog on the node may see it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuId, Itinerary, JobId, LaunchNews, LaunchSpec, Pid, Target, Text, Timestamp};
+
+/// What gpudogs tell each other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Holdings {
+    pub kernels: Vec<LiveKernel>,
+    pub watched: Vec<WatchedProcess>,
+}
+
+/// A process under `gpudog run` that has used a device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WatchedProcess {
+    pub pid: Pid,
+    pub launches: u64,
+    /// Otherwise an abort first tries to stop the kernel alone.
+    pub abort_kills: bool,
+    pub itinerary: Itinerary,
+}
+
+/// A launch that has not ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LiveKernel {
+    pub id: JobId,
+    /// The process that holds its context.
+    pub pid: Pid,
+    pub name: Text,
+    pub gpu: Option<GpuId>,
+    pub device: Text,
+    /// None for a watched program that was given none.
+    pub timeout: Option<Duration>,
+    /// None while it compiles, and between trials.
+    pub running_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Urgency {
+    Preparing,
+    Running,
+    NearTimeout,
+    Overdue,
+}
+
+impl Urgency {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Preparing => "preparing",
+            Self::Running => "running",
+            Self::NearTimeout => "near timeout",
+            Self::Overdue => "OVERDUE",
+        }
+    }
+}
+
+impl LiveKernel {
+    pub fn new(id: JobId, spec: &LaunchSpec, target: &Target) -> Self {
+        Self {
+            id,
+            pid: id.collector,
+            name: spec.kernel.name(),
+            gpu: target.gpu().cloned(),
+            device: target.label.clone(),
+            timeout: Some(spec.timeout),
+            running_since: None,
+        }
+    }
+
+    pub fn follow(&mut self, news: &LaunchNews, at: Timestamp) {
+        self.running_since = match *news {
+            LaunchNews::TrialStarted(pid) => {
+                self.pid = pid;
+                Some(at)
+            }
+            _ => None,
+        };
+    }
+
+    pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
+        self.running_since.map(|start| now.since(start))
+    }
+
+    pub fn urgency(&self, now: Timestamp) -> Urgency {
+        match self
+            .elapsed(now)
+            .map(|elapsed| self.timeout.map_or(0.0, |it| elapsed.div_duration_f64(it)))
+        {
+            None => Urgency::Preparing,
+            Some(1.0..) => Urgency::Overdue,
+            Some(0.75..) => Urgency::NearTimeout,
+            Some(_) => Urgency::Running,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The summary of `gpudog run`.
+
+use super::table::aligned;
+use super::{Facts, trials};
+use crate::history::trials::Trials;
+use crate::history::{History, Tone};
+use crate::model::{TrialStatus, clipped, counted, joined, measured};
+use crate::watch::{Attempt, Remedy, Tally};
+
+const KERNELS_SHOWN: usize = 10;
+/// What a name has of 80 columns.
+const NAME_WIDTH: usize = 40;
+
+pub struct Run<'a> {
+    pub program: &'a str,
+    pub attempts: &'a [Attempt],
+    pub tally: &'a Tally,
+    pub unmatched_patterns: Vec<String>,
+    /// With `--trials`.
+    pub trials: Option<(Trials<'a>, TrialStatus, &'a History)>,
+}
+
+pub fn summary(run: &Run, width: usize) -> Facts {
+    let (tally, mut facts) = (run.tally, Facts::default());
+    let elapsed = measured(run.attempts.iter().map(|attempt| attempt.elapsed).sum());
+    let ending = run.attempts.last().map(Attempt::ending).unwrap_or_default();
+    let outcome = match run.attempts.len() {
+        1 => format!("{} {ending} after {elapsed}", run.program),
+        times => format!("{} ran {times} times in {elapsed}; the last {ending}", run.program),
+    };
+    facts.add("gpudog", outcome);
+    facts.add_lines("not watched", &tally.blind_spots);
+    facts.add_lines("devices", tally.devices.keys().map(|it| format!("{it}, through {}", it.api)));
+    if tally.processes > 0 {
+        let (created, destroyed) = (tally.contexts_created, tally.contexts_destroyed);
+        let processes = counted(tally.processes, "process");
+        facts.add(
+            "contexts",
+            format!("{created} created and {destroyed} destroyed, in {processes}"),
+        );
+    }
+    for (label, failures) in [("refused", &tally.refusals), ("failed", &tally.kernel_failures)] {
+        let mut faults: Vec<String> = failures.iter().map(|it| it.fault.to_string()).collect();
+        faults.sort();
+        let alike = faults.chunk_by(PartialEq::eq).take(KERNELS_SHOWN);
+        facts.add_lines(
+            label,
+            alike.map(|same| format!("{}, {}", same[0], counted(same.len(), "time"))),
+        );
+    }
+    if tally.processes > 0 || tally.blind_spots.is_empty() {
+        facts.add("launches", launches(tally));
+    }
+    if tally.overdue_count > 0 {
+        let with = |remedy| tally.overdue.iter().filter(|it| it.remedy == remedy).count();
+        let (killed, failed) = (with(Remedy::Killed), with(Remedy::Failed));
+        let count = tally.overdue_count;
+        facts.add_toned(
+            "timeouts",
+            Tone::Warning,
+            format!("{count}: {killed} killed, {failed} made to fail"),
+        );
+    }
+    let unmatched = run.unmatched_patterns.iter();
+    facts.add_lines(
+        "patterns",
+        unmatched.map(|it| format!("{it:?} matched no kernel; * stands for any text")),
+    );
+    if let Some((series, status, history)) = &run.trials {
+        trials::add_outcome(&mut facts, series.all, *status, width);
+        trials::add_verdict(&mut facts, series, history);
+        trials::add_distribution(&mut facts, series, width);
+    }
+    facts
+}
+
+fn launches(tally: &Tally) -> String {
+    let kernels = tally.kernels.len() - usize::from(tally.graph_launches() > 0);
+    let parts = [
+        (tally.launches() > 0)
+            .then(|| format!("{} of {}", tally.launches(), counted(kernels, "kernel"))),
+        (tally.graph_launches() > 0).then(|| format!("{} of graphs", tally.graph_launches())),
+        (tally.untimed > 0)
+            .then(|| format!("{} could not be timed, and had no timeout", tally.untimed)),
+    ];
+    Some(joined(parts.into_iter().flatten(), "; "))
+        .filter(|it| !it.is_empty())
+        .unwrap_or("none".into())
+}
+
+/// Empty if there were none.
+pub fn kernels(tally: &Tally) -> String {
+    let ranked = tally.ranked();
+    if ranked.is_empty() {
+        return String::new();
+    }
+    let shown = &ranked[..ranked.len().min(KERNELS_SHOWN)];
+    let rows = shown.iter().map(|(name, times)| {
+        let mark = if times.is_sampled() { "~" } else { "" };
+        let estimate =
+            |time: Option<_>| time.map_or("-".into(), |it| format!("{mark}{}", measured(it)));
+        vec![
+            times.launches.to_string(),
+            times.longest.map_or("-".into(), measured),
+            estimate(times.total()),
+            estimate(times.mean()),
+            clipped(&name.brief(NAME_WIDTH), NAME_WIDTH),
+        ]
+    });
+    let columns =
+        [("launches", true), ("longest", true), ("total", true), ("mean", true), ("kernel", false)];
+    let notes = [
+        (ranked.len() > shown.len())
+            .then(|| format!("{} more: see --report", ranked.len() - shown.len())),
+        shown
+            .iter()
+            .any(|(_, it)| it.is_sampled() && it.total().is_some())
+            .then(|| "~ from a sample".into()),
+        shown.iter().any(|(_, it)| it.total().is_none()).then(|| "- too short to time".into()),
+    ];
+    format!("\n{}\n{}", aligned(&columns, rows), joined(notes.into_iter().flatten(), "   "))
+}

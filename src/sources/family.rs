@@ -1,0 +1,60 @@
+//! The processes that this one has started. They are real, whatever root is configured.
+
+use std::path::PathBuf;
+
+use super::root::{self, Root};
+use super::stat::Stat;
+use super::threads;
+use crate::model::{Pid, ProcessId, RunState};
+
+fn stat(pid: Pid) -> Option<Stat> {
+    Stat::read(&Root::real().process(pid)).ok()
+}
+
+/// With no start time if it has ended.
+pub fn identify(pid: Pid) -> ProcessId {
+    ProcessId { pid, started: stat(pid).map(|stat| stat.started) }
+}
+
+fn living(pid: Pid) -> Option<ProcessId> {
+    // A main thread that has ended shows as a zombie while the others go on.
+    let stat = stat(pid).filter(|stat| stat.state != RunState::Zombie || stat.thread_count > 1)?;
+    Some(ProcessId { pid, started: Some(stat.started) })
+}
+
+pub fn is_alive(process: ProcessId) -> bool {
+    living(process.pid) == Some(process)
+}
+
+pub fn is_descendant(pid: Pid) -> bool {
+    let parent = |&pid: &Pid| Some(stat(pid)?.parent);
+    std::iter::successors(parent(&pid), parent).any(|ancestor| ancestor == Pid::own())
+}
+
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let tasks = Root::real().process(pid).join("task");
+    let lists = root::numbered(&tasks).unwrap_or_default().into_iter();
+    let lists: String =
+        lists.flat_map(|tid| root::read_text(tasks.join(format!("{tid}/children")))).collect();
+    lists.split_ascii_whitespace().flat_map(str::parse).map(Pid).collect()
+}
+
+/// Parents come before their children. Those that have ended are left out.
+pub fn with_descendants(mut pids: Vec<Pid>) -> Vec<ProcessId> {
+    let mut next = 0;
+    while let Some(&pid) = pids.get(next) {
+        pids.extend(children(pid));
+        next += 1;
+    }
+    pids.into_iter().filter_map(living).collect()
+}
+
+/// On NVIDIA's GPUs.
+pub fn contexts(pid: Pid) -> u32 {
+    threads::count_handlers(&Root::real().process(pid)).unwrap_or(0)
+}
+
+/// The name by which other processes of this user can open one of its descriptors.
+pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
+    Root::real().process(pid).join(format!("fd/{descriptor}"))
+}

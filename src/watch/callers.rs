@@ -1,0 +1,113 @@
+//! The socket on which the program's processes hand over their ledgers.
+#![allow(unsafe_code)]
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::ptr::NonNull;
+
+use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
+
+use super::ledger::Ledger;
+use crate::model::Pid;
+use crate::sources::family;
+
+const MOST_UNHEARD: usize = 256;
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+pub struct Callers {
+    name: String,
+    listener: UnixListener,
+    unheard: Vec<(Pid, UnixStream)>,
+}
+
+impl Callers {
+    /// The socket is abstract, so it needs no folder and leaves nothing behind.
+    pub fn listen() -> io::Result<Self> {
+        let name = format!("gpudog-run-{:016x}", random());
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { name, listener, unheard: Vec::new() })
+    }
+
+    /// The value of `ledger::VARIABLE`.
+    pub fn orders(&self, may_trap: bool) -> String {
+        format!("{},{},{}", Pid::own(), u8::from(may_trap), self.name)
+    }
+
+    /// Never waits. A caller with no ledger only says that the library has loaded.
+    pub fn take(&mut self) -> Vec<(Pid, Option<Mapped>)> {
+        let calls =
+            self.listener.incoming().map_while(Result::ok).take(MOST_UNHEARD - self.unheard.len());
+        // Anyone can find the socket, and a stranger's ledger could get the program killed.
+        let trusted = calls.filter_map(|stream| {
+            let caller = sockopt::socket_peercred(&stream).ok()?;
+            let pid = Pid(caller.pid.as_raw_pid().cast_unsigned());
+            (caller.uid == rustix::process::geteuid() || family::is_descendant(pid))
+                .then_some((pid, stream))
+        });
+        self.unheard.extend(trusted.collect::<Vec<_>>());
+        let mut heard = Vec::new();
+        self.unheard.retain(|(pid, stream)| match receive(stream) {
+            Err(Errno::AGAIN) => true,
+            file => {
+                heard.push((*pid, file.ok().flatten().as_ref().and_then(Mapped::of)));
+                false
+            }
+        });
+        heard
+    }
+}
+
+fn receive(stream: &UnixStream) -> Result<Option<OwnedFd>, Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
+    Ok(control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    }))
+}
+
+pub struct Mapped(NonNull<Ledger>);
+
+impl Mapped {
+    fn of(file: &OwnedFd) -> Option<Self> {
+        // A file that could shrink would let its owner crash gpudog with SIGBUS.
+        let is_sealed = fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
+        if !is_sealed || usize::try_from(fstat(file).ok()?.st_size) != Ok(size_of::<Ledger>()) {
+            return None;
+        }
+        let (size, access) = (size_of::<Ledger>(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: a new mapping, at an address of the kernel's choice.
+        let memory = unsafe { mmap(std::ptr::null_mut(), size, access, MapFlags::SHARED, file, 0) };
+        NonNull::new(memory.ok()?.cast()).map(Self)
+    }
+}
+
+impl Deref for Mapped {
+    type Target = Ledger;
+
+    fn deref(&self) -> &Ledger {
+        // SAFETY: it is mapped and aligned, any bytes are a ledger, and all of it may change.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // SAFETY: no reference to it outlives `self`.
+        unsafe { munmap(self.0.as_ptr().cast(), size_of::<Ledger>()) }.ok();
+    }
+}

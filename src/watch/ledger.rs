@@ -1,0 +1,160 @@
+//! The memory in which a watched process tells gpudog of its kernels. Both sides compile this file.
+//!
+//! Shared memory needs no open descriptor, never blocks its writer, has a fixed size, and is still
+//! there when the process has been killed. Any bytes at all are a valid `Ledger`.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
+
+/// Holds "PID,TRAP,NAME": gpudog's pid, 1 if it may ask for a trap, and its abstract socket.
+pub const VARIABLE: &CStr = c"GPUDOG_WATCH";
+
+pub const MOST_KERNELS: usize = 1 << 14;
+pub const MOST_DEVICES: usize = 64;
+pub const MOST_RUNNING: usize = 64;
+pub const MOST_NEWS: usize = 1024;
+pub const LONGEST_NAME: usize = 4096;
+/// Only the pages that are written take memory.
+const NAME_BYTES: usize = 8 << 20;
+
+/// The entry for kernels whose names are unknown, or have no room.
+pub const UNNAMED: u32 = 0;
+/// The entry for all CUDA graphs.
+pub const GRAPH: u32 = 1;
+pub const FIRST_NAMED: u32 = 2;
+
+/// A launch that runs this long is reported while it runs, and timed.
+pub const LONG_NANOSECONDS: u64 = 5_000_000;
+
+#[repr(C)]
+pub struct Ledger {
+    /// The one field that gpudog writes: the context in which to raise a trap.
+    pub trap_request: AtomicU64,
+    /// Launches that were counted and could not be followed.
+    pub untimed: AtomicU64,
+    pub contexts_created: AtomicU64,
+    pub contexts_destroyed: AtomicU64,
+    pub news_count: AtomicU64,
+    pub kernel_count: AtomicU64,
+    pub board: Published<Board>,
+    /// A ring. The entry with number `n` is at `n % MOST_NEWS`.
+    pub news: [Published<News>; MOST_NEWS],
+    pub devices: [Published<Device>; MOST_DEVICES],
+    pub kernels: [Kernel; MOST_KERNELS],
+    pub names: [AtomicU8; NAME_BYTES],
+}
+
+#[repr(C, align(64))]
+pub struct Kernel {
+    pub name_start: AtomicU32,
+    pub name_length: AtomicU32,
+    pub launches: AtomicU64,
+    pub longest: AtomicU64,
+    /// Every long launch.
+    pub long: Sum,
+    /// A sample of the others.
+    pub short: Sum,
+}
+
+#[repr(C)]
+pub struct Sum {
+    pub count: AtomicU64,
+    pub nanoseconds: AtomicU64,
+}
+
+/// The long launches that are running now.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Board {
+    pub count: u64,
+    pub running: [Running; MOST_RUNNING],
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Running {
+    /// Unique in its process.
+    pub id: u64,
+    pub context: u64,
+    pub nanoseconds: u64,
+    pub launch: Launch,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Launch {
+    pub kernel: u32,
+    pub device: u32,
+    /// CUDA's grid, or OpenCL's global size. Zeros for a graph.
+    pub grid: [u32; 3],
+    /// Zeros where OpenCL chooses it.
+    pub block: [u32; 3],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct Device {
+    pub is_opencl: u32,
+    /// Zeros unless it is NVIDIA's.
+    pub uuid: [u8; 16],
+    pub name: [u8; 108],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct News {
+    pub number: u64,
+    pub kind: u32,
+    /// Past the table where it is not known.
+    pub device: u32,
+    pub kernel: u32,
+    pub code: i32,
+    pub call: [u8; 40],
+    /// The driver's name for the code, where it has a call for that.
+    pub error: [u8; 64],
+}
+
+impl News {
+    pub const CREATED: u32 = 1;
+    pub const DESTROYED: u32 = 2;
+    pub const NOT_CREATED: u32 = 3;
+    pub const KERNEL_FAILED: u32 = 4;
+    pub const TRAP_FAILED: u32 = 5;
+    /// `call` is one that the library can't follow in this driver, so it has stopped timing.
+    pub const UNKNOWN_DRIVER: u32 = 6;
+}
+
+/// A value with one writer, whose readers never wait and never see half a change.
+#[repr(C)]
+pub struct Published<T> {
+    /// Odd during a change.
+    version: AtomicU64,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is only ever copied, and a copy that met a change is thrown away.
+unsafe impl<T: Copy> Sync for Published<T> {}
+
+impl<T: Copy> Published<T> {
+    #[allow(dead_code, reason = "each side uses one half")]
+    pub fn write(&self, value: T) {
+        self.version.fetch_add(1, Ordering::Relaxed);
+        fence(Ordering::Release);
+        // SAFETY: the cell is aligned and live, and there is no other writer.
+        unsafe { self.value.get().write_volatile(value) };
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
+    /// None before the first write, and during one.
+    #[allow(dead_code, reason = "each side uses one half")]
+    pub fn read(&self) -> Option<T> {
+        let before = self.version.load(Ordering::Acquire);
+        // SAFETY: as in `write`, and every `T` in this file is made of integers alone.
+        let value = unsafe { self.value.get().read_volatile() };
+        fence(Ordering::Acquire);
+        let is_whole = before.is_multiple_of(2) && self.version.load(Ordering::Relaxed) == before;
+        (is_whole && before > 0).then_some(value)
+    }
+}

@@ -1,0 +1,83 @@
+//! Puts the embedded library where the dynamic loader can map it.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+
+use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
+
+use crate::model::Pid;
+use crate::sources::family::descriptor_path;
+
+const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+
+pub struct Library {
+    path: PathBuf,
+    _in_memory: Option<File>,
+}
+
+impl Library {
+    /// A file is best, as it outlasts gpudog: the program's later children still find it.
+    pub fn place() -> io::Result<Self> {
+        if BYTES.is_empty() {
+            return Err(io::Error::other("it can do that only with glibc, on x86-64 and Arm"));
+        }
+        match in_cache() {
+            Some(path) => Ok(Self { path, _in_memory: None }),
+            None => in_memory(),
+        }
+    }
+
+    /// Ours goes last, so that the user's own libraries keep their place.
+    pub fn preload_list(&self) -> OsString {
+        let mut list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+        list.push(if list.is_empty() { "" } else { ":" });
+        list.push(&self.path);
+        list
+    }
+}
+
+fn in_cache() -> Option<PathBuf> {
+    let named =
+        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+    let cache = named("XDG_CACHE_HOME").or_else(|| Some(named("HOME")?.join(".cache")))?;
+    // Under sudo that may be someone else's home, where root should leave nothing and trust nothing.
+    let is_ours = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
+    let folder = cache.join("gpudog");
+    let existing = folder.ancestors().find_map(|folder| folder.metadata().ok())?;
+    let has_separator =
+        folder.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte));
+    if !is_ours(existing) || has_separator {
+        return None;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    if statvfs(&folder).ok()?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return None;
+    }
+    let mut hasher = DefaultHasher::new();
+    BYTES.hash(&mut hasher);
+    let path = folder.join(format!("watch-{:016x}.so", hasher.finish()));
+    if !fs::read(&path).is_ok_and(|found| found == BYTES) {
+        // Other nodes may share this folder, and be running from the file.
+        let draft = path.with_extension(format!("{:x}", super::callers::random()));
+        let written = fs::write(&draft, BYTES).and_then(|()| fs::rename(&draft, &path));
+        written.inspect_err(|_| drop(fs::remove_file(&draft))).ok()?;
+    }
+    Some(path)
+}
+
+/// Named by gpudog's descriptor, so that it survives a child's closing its own.
+fn in_memory() -> io::Result<Library> {
+    // The flag came with Linux 6.3, which without it may forbid running from the file.
+    let create = |flags| memfd_create("gpudog-watch.so", MemfdFlags::CLOEXEC | flags);
+    let mut file = File::from(create(MemfdFlags::EXEC).or_else(|error| match error {
+        rustix::io::Errno::INVAL => create(MemfdFlags::empty()),
+        other => Err(other),
+    })?);
+    file.write_all(BYTES)?;
+    Ok(Library { path: descriptor_path(Pid::own(), file.as_raw_fd()), _in_memory: Some(file) })
+}

@@ -1,0 +1,63 @@
+//! What `run` says while the program runs.
+
+use super::tally::{DeviceUsed, Overdue, Refusal};
+use crate::model::{Api, Hop, Pid, clipped, counted, joined, measured, nominal};
+
+const LONGEST_NAME: usize = 400;
+
+fn on(device: Option<&DeviceUsed>) -> String {
+    device.map_or(String::new(), |device| format!(" on {device}"))
+}
+
+fn shape(kernel: &Overdue) -> String {
+    let sides = |sides: [u32; 3]| joined(sides, "x");
+    match (kernel.device.as_ref().map(|device| device.api), kernel.block) {
+        _ if kernel.grid == [0; 3] => String::new(),
+        (Some(Api::OpenCl), [0, ..]) => format!(", global size {}", sides(kernel.grid)),
+        (Some(Api::OpenCl), block) => {
+            format!(", global size {}, local size {}", sides(kernel.grid), sides(block))
+        }
+        (_, block) => format!(", grid {}, block {}", sides(kernel.grid), sides(block)),
+    }
+}
+
+pub fn overdue(kernel: &Overdue) -> String {
+    let (what, against) = match kernel.timeout.filter(|_| !kernel.is_aborted) {
+        Some(timeout) => ("timeout", format!(", past its timeout of {}", nominal(timeout))),
+        None => ("aborted", String::new()),
+    };
+    format!(
+        "{what}: {} has run {}{against}\n  in pid {}{}{}",
+        clipped(&kernel.name.full(), LONGEST_NAME),
+        measured(kernel.elapsed),
+        kernel.pid,
+        on(kernel.device.as_ref()),
+        shape(kernel),
+    )
+}
+
+pub fn not_created(refusal: &Refusal) -> String {
+    let Refusal { pid, device, fault, contexts, .. } = refusal;
+    let holding = match contexts {
+        0 => String::new(),
+        _ => format!(
+            " It held {}; `gpudog stress` names what runs out.",
+            counted(contexts, "context")
+        ),
+    };
+    format!("pid {pid} could not create a context{}: {fault}.{holding}", on(device.as_ref()))
+}
+
+pub fn kernel_failed(Refusal { pid, device, kernel, fault, .. }: &Refusal) -> String {
+    let name =
+        kernel.as_ref().map_or("a kernel".to_owned(), |it| clipped(&it.concise(), LONGEST_NAME));
+    format!("{name} failed in pid {pid}{}: {fault}.", on(device.as_ref()))
+}
+
+pub fn hopped(pid: Pid, Hop { from, to, .. }: &Hop) -> String {
+    format!(
+        "pid {pid} left {} and is now on {}. --device keeps a program on one GPU.",
+        from.abbreviated(),
+        to.abbreviated()
+    )
+}

@@ -1,0 +1,99 @@
+//! A kernel's name, in the forms that people read and type.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+use crate::model::Text;
+
+/// Templates can make a short symbol into a name without end.
+const LONGEST: usize = 8192;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KernelName {
+    /// As the driver gives it.
+    Symbol(Text),
+    Graph,
+    Unknown,
+}
+
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+impl KernelName {
+    fn demangled(&self, options: DemangleOptions) -> String {
+        match self {
+            Self::Graph => "(graph)".to_owned(),
+            Self::Unknown => "(unnamed)".to_owned(),
+            Self::Symbol(symbol) => {
+                // Without the prefix, a C name such as `i` would be read as a type.
+                let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol.as_bytes()).ok());
+                let mut text = Bounded(String::new());
+                let done = parsed
+                    .flatten()
+                    .and_then(|it| it.structured_demangle(&mut text, &options).ok());
+                done.map_or_else(|| symbol.to_string(), |()| text.0)
+            }
+        }
+    }
+
+    /// As a profiler shows it: `void ns::gemm<float>(float*, int)`.
+    pub fn full(&self) -> String {
+        self.demangled(DemangleOptions::new())
+    }
+
+    /// `ns::gemm<float>`.
+    pub fn concise(&self) -> String {
+        self.demangled(DemangleOptions::new().no_params().no_return_type())
+    }
+
+    /// `ns::gemm`.
+    fn qualified(&self) -> String {
+        let mut depth = 0u32;
+        let outside_templates = |&character: &char| {
+            depth += u32::from(character == '<');
+            let is_outside = depth == 0;
+            depth = depth.saturating_sub((character == '>').into());
+            is_outside
+        };
+        self.concise().chars().filter(outside_templates).collect()
+    }
+
+    /// `gemm`, `graph` or `unnamed`.
+    pub fn bare(&self) -> String {
+        self.qualified().rsplit("::").next().unwrap_or_default().trim_matches(['(', ')']).to_owned()
+    }
+
+    /// The most telling form that is no wider, as far as there is one.
+    pub fn brief(&self, width: usize) -> String {
+        let concise = self.concise();
+        let from_bare =
+            concise.find(&format!("{}<", self.bare())).map(|start| concise[start..].to_owned());
+        if concise.len() <= width { concise } else { from_bare.unwrap_or_else(|| self.bare()) }
+    }
+
+    pub fn symbol(&self) -> Option<&Text> {
+        if let Self::Symbol(symbol) = self { Some(symbol) } else { None }
+    }
+
+    /// Each that a pattern is tried on.
+    pub fn forms(&self) -> impl Iterator<Item = String> {
+        let symbol = self.symbol().map(ToString::to_string);
+        [self.bare(), self.qualified(), self.concise(), self.full()].into_iter().chain(symbol)
+    }
+
+    /// Why its running long need not mean that it hangs.
+    pub fn excuse(&self) -> Option<&'static str> {
+        match self {
+            Self::Graph => Some("a graph is many kernels"),
+            Self::Unknown => Some("a kernel with no name may be NCCL's"),
+            Self::Symbol(_) => {
+                self.bare().starts_with("nccl").then_some("NCCL waits for its peers")
+            }
+        }
+    }
+}

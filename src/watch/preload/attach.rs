@@ -1,0 +1,123 @@
+//! Finds gpudog, and hands it this process's ledger.
+
+use alloc::vec::Vec;
+use core::ffi::c_int;
+use core::ptr;
+
+use crate::ledger::{Ledger, VARIABLE};
+use crate::lock::Once;
+use crate::sys;
+
+const AF_UNIX: u16 = 1;
+/// A stream that is closed on `exec`, and never makes the program wait.
+const SOCKET_KIND: c_int = 1 | 0o2_000_000 | 0o4000;
+const SOL_SOCKET: c_int = 1;
+const SO_PEERCRED: c_int = 17;
+const SCM_RIGHTS: c_int = 1;
+const MSG_NOSIGNAL: c_int = 0x4000;
+const MFD_CLOEXEC_SEALABLE: u32 = 1 | 2;
+const F_ADD_SEALS: c_int = 1033;
+const F_SEAL_SHRINK: c_int = 2;
+const RLIMIT_FSIZE: c_int = 1;
+const READ_WRITE: c_int = 3;
+const MAP_SHARED: c_int = 1;
+
+pub struct Orders {
+    gpudog: c_int,
+    pub may_trap: bool,
+    /// A `sockaddr_un`.
+    address: Vec<u8>,
+}
+
+pub fn orders() -> Option<&'static Orders> {
+    static ORDERS: Once<Option<Orders>> = Once::new();
+    let read = || {
+        // SAFETY: the value is copied before the environment can change.
+        let value = unsafe { sys::bytes(sys::getenv(VARIABLE.as_ptr())) };
+        let mut parts = str::from_utf8(value).ok()?.split(',');
+        let (gpudog, may_trap) = (parts.next()?.parse().ok()?, parts.next()? == "1");
+        let address = [&AF_UNIX.to_ne_bytes()[..], b"\0", parts.next()?.as_bytes()].concat();
+        Some(Orders { gpudog, may_trap, address })
+    };
+    ORDERS.get_or_init(read).as_ref()
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+/// Reads the orders before the program can clear its environment. The program itself also says
+/// hello, which is how gpudog knows that it is not static or setuid.
+extern "C" fn on_load() {
+    if orders().is_some_and(|orders| orders.gpudog == sys::getppid()) {
+        call_gpudog();
+    }
+}
+
+struct Descriptor(c_int);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, or -1.
+        unsafe { sys::close(self.0) };
+    }
+}
+
+fn call_gpudog() -> Option<Descriptor> {
+    let address = &orders()?.address;
+    let socket = Descriptor(sys::socket(AF_UNIX.into(), SOCKET_KIND, 0));
+    let (mut peer, mut size) = ([0u32; 3], 12);
+    // SAFETY: each buffer is as long as its call is told.
+    let is_connected = unsafe {
+        sys::connect(socket.0, address.as_ptr(), address.len().try_into().ok()?) == 0
+            && sys::getsockopt(
+                socket.0,
+                SOL_SOCKET,
+                SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &raw mut size,
+            ) == 0
+    };
+    // Once gpudog has died, anyone can take its socket's name.
+    let [_, user, _] = peer;
+    (is_connected && (user == 0 || user == sys::geteuid())).then_some(socket)
+}
+
+pub fn open_ledger() -> Option<&'static Ledger> {
+    const SIZE: usize = size_of::<Ledger>();
+    let socket = call_gpudog()?;
+    let mut file_size_limit = [0; 2];
+    // SAFETY: plain calls on a descriptor of our own. Zeros are a valid ledger, and the mapping is
+    // never undone.
+    unsafe {
+        // Going past that limit would raise SIGXFSZ.
+        sys::getrlimit(RLIMIT_FSIZE, &raw mut file_size_limit);
+        let file = Descriptor(sys::memfd_create(c"gpudog-ledger".as_ptr(), MFD_CLOEXEC_SEALABLE));
+        if file_size_limit[0] < SIZE as u64
+            || sys::ftruncate(file.0, SIZE) != 0
+            || sys::fcntl(file.0, F_ADD_SEALS, F_SEAL_SHRINK) != 0
+        {
+            return None;
+        }
+        let memory = sys::mmap(ptr::null_mut(), SIZE, READ_WRITE, MAP_SHARED, file.0, 0);
+        (memory as isize != -1 && send(&socket, &file)).then(|| &*memory.cast())
+    }
+}
+
+fn send(socket: &Descriptor, file: &Descriptor) -> bool {
+    #[repr(C)]
+    struct Rights(usize, c_int, c_int, c_int);
+    let rights = Rights(16 + size_of::<c_int>(), SOL_SOCKET, SCM_RIGHTS, file.0);
+    let piece = [b"L".as_ptr() as usize, 1];
+    let message = sys::Message {
+        name: 0,
+        name_length: 0,
+        pieces: &raw const piece,
+        piece_count: 1,
+        control: (&raw const rights).cast(),
+        control_length: size_of::<Rights>(),
+        flags: 0,
+    };
+    // SAFETY: all that the message points to is live.
+    unsafe { sys::sendmsg(socket.0, &raw const message, MSG_NOSIGNAL) == 1 }
+}

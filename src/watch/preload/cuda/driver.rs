@@ -1,0 +1,113 @@
+//! The calls that the library makes to CUDA by itself.
+
+use core::ffi::c_char;
+use core::ptr;
+
+use crate::bookkeeper::Failure;
+use crate::ledger::Device;
+use crate::symbols::functions;
+use crate::sys::{self, Handle};
+
+pub const NOT_READY: i32 = 600;
+pub const INVALID_CONTEXT: i32 = 201;
+const MULTIPROCESSOR_COUNT: i32 = 16;
+const CAPTURE_MODE_RELAXED: i32 = 2;
+const EVENT_DISABLE_TIMING: u32 = 2;
+
+functions!(Driver {
+    cuGetErrorName(i32, *mut *const c_char);
+    cuDeviceGetUuid(*mut [u8; 16], i32);
+    cuDeviceGetName(*mut u8, i32, i32);
+    cuDeviceGetAttribute(*mut i32, i32, i32);
+    cuDevicePrimaryCtxGetState(i32, *mut u32, *mut i32);
+    cuCtxGetCurrent(*mut Handle);
+    cuCtxGetDevice(*mut i32);
+    cuCtxPushCurrent_v2(Handle);
+    cuCtxPopCurrent_v2(*mut Handle);
+    cuStreamGetCtx(Handle, *mut Handle);
+    cuStreamGetFlags(Handle, *mut u32);
+    cuStreamIsCapturing(Handle, *mut i32);
+    cuThreadExchangeStreamCaptureMode(*mut i32);
+    cuEventCreate(*mut Handle, u32);
+    cuEventRecord(Handle, Handle);
+    cuEventQuery(Handle);
+    cuEventElapsedTime(*mut f32, Handle, Handle);
+    cuEventDestroy_v2(Handle);
+    cuModuleLoadData(*mut Handle, *const c_char);
+    cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    cuStreamCreateWithPriority(*mut Handle, u32, i32);
+    cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, Handle, Handle);
+} optional {
+    cuFuncGetName(*mut *const c_char, Handle);
+    cuKernelGetName(*mut *const c_char, Handle);
+    cuFuncLoad(Handle);
+    cuKernelGetFunction(*mut Handle, Handle);
+    cuCtxFromGreenCtx(*mut Handle, Handle);
+});
+
+/// What a call leaves in its first argument, or its error.
+#[inline]
+pub fn ask<T: Default>(call: impl FnOnce(*mut T) -> i32) -> Result<T, i32> {
+    let mut answer = T::default();
+    match call(&raw mut answer) {
+        0 => Ok(answer),
+        error => Err(error),
+    }
+}
+
+impl Driver {
+    pub fn failure(&self, call: &'static str, code: i32) -> Failure<'static> {
+        // SAFETY: the driver's names for its errors are static.
+        let name =
+            unsafe { ask(|name| (self.cuGetErrorName)(code, name)).map(|it| sys::bytes(it)) };
+        Failure { call, code, name: name.unwrap_or_default() }
+    }
+
+    /// With its number of multiprocessors.
+    pub fn describe(&self, ordinal: i32) -> Option<(Device, u32)> {
+        let mut name = [0; 108];
+        // SAFETY: each buffer is as long as its call expects.
+        unsafe {
+            let uuid = ask(|uuid| (self.cuDeviceGetUuid)(uuid, ordinal)).ok()?;
+            (self.cuDeviceGetName)(name.as_mut_ptr(), 108, ordinal);
+            let units = ask(|it| (self.cuDeviceGetAttribute)(it, MULTIPROCESSOR_COUNT, ordinal));
+            Some((Device { is_opencl: 0, uuid, name }, units.ok()?.cast_unsigned()))
+        }
+    }
+
+    /// Runs `work` with this context current, and leaves the thread's own as it was.
+    pub fn within<T>(
+        &self,
+        context: Handle,
+        work: impl FnOnce() -> Result<T, i32>,
+    ) -> Result<T, i32> {
+        // SAFETY: callers pass a live context, and only what was pushed is popped.
+        unsafe {
+            ask::<()>(|_| (self.cuCtxPushCurrent_v2)(context))?;
+            let result = work();
+            (self.cuCtxPopCurrent_v2)(&mut ptr::null_mut());
+            result
+        }
+    }
+
+    /// Without this, a query on any thread would ruin a graph that another thread is capturing.
+    pub fn beside_captures<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the second call puts back what the first took out.
+        unsafe {
+            let is_relaxed = (self.cuThreadExchangeStreamCaptureMode)(&raw mut mode) == 0;
+            let result = work();
+            if is_relaxed {
+                (self.cuThreadExchangeStreamCaptureMode)(&raw mut mode);
+            }
+            result
+        }
+    }
+
+    #[cold]
+    pub fn create_event(&self, context: Handle, is_timed: bool) -> Option<Handle> {
+        let flags = if is_timed { 0 } else { EVENT_DISABLE_TIMING };
+        // SAFETY: it only writes the handle.
+        self.within(context, || ask(|event| unsafe { (self.cuEventCreate)(event, flags) })).ok()
+    }
+}

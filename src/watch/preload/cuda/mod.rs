@@ -1,0 +1,196 @@
+//! Follows CUDA's launches.
+//!
+//! An event after each launch tells when it has ended, and so when the next on its stream can run.
+//! Only where something else may have come between does a launch get an event before it as well.
+//! Querying an event never waits for the driver's locks, not even while `cuMemFree` or a module's
+//! loading waits for a hung kernel.
+
+pub mod contexts;
+mod driver;
+mod lane;
+mod lanes;
+pub mod names;
+mod trap;
+
+use core::ffi::c_char;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::Watch;
+use crate::ledger;
+use crate::symbols::{self, Substitute};
+use crate::sys::{self, Handle};
+use crate::watcher::Look;
+use contexts::Contexts;
+use driver::{Driver, ask};
+use lanes::Lanes;
+use names::Names;
+
+pub struct Cuda {
+    driver: Driver,
+    contexts: Contexts,
+    lanes: Lanes,
+    names: Names,
+    /// Changes whenever anything but a launch is put on any stream. Its low half counts the calls
+    /// that are doing so now.
+    other_work: AtomicU64,
+    /// Set if the program can queue work that the library does not see.
+    is_blind: AtomicBool,
+}
+
+/// The beginning of `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    shared_memory: u32,
+    pub stream: Handle,
+}
+
+pub struct Request {
+    /// None for a graph.
+    function: Option<Handle>,
+    grid: [u32; 3],
+    block: [u32; 3],
+}
+
+impl Request {
+    pub const GRAPH: Self = Self { function: None, grid: [0; 3], block: [0; 3] };
+
+    #[inline]
+    pub fn kernel(function: Handle, grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self { function: Some(function), grid, block }
+    }
+}
+
+/// Never null, whose meaning depends on the variant of the call that it is passed to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stream(Handle);
+
+impl Stream {
+    const LEGACY: Self = Self(1 as Handle);
+    const PER_THREAD: Self = Self(2 as Handle);
+
+    #[inline]
+    pub fn of(handle: Handle, per_thread: bool) -> Self {
+        match (handle.is_null(), per_thread) {
+            (false, _) => Self(handle),
+            (true, false) => Self::LEGACY,
+            (true, true) => Self::PER_THREAD,
+        }
+    }
+}
+
+#[inline]
+fn active() -> Option<(&'static Watch, &'static Cuda)> {
+    let watch = crate::watch()?;
+    let open = || {
+        let driver =
+            Driver::find().inspect_err(|lacked| watch.books.unknown_driver(lacked)).ok()?;
+        Some(Cuda {
+            driver,
+            contexts: Contexts::new(),
+            lanes: Lanes::new(),
+            names: Names::new(),
+            other_work: AtomicU64::new(0),
+            is_blind: AtomicBool::new(false),
+        })
+    };
+    Some((watch, watch.cuda.get_or_init(open).as_ref()?))
+}
+
+#[inline]
+pub fn launch(request: &Request, stream: Stream, call: impl FnOnce() -> i32) -> i32 {
+    let Some((watch, cuda)) = active() else { return call() };
+    // A captured launch does not run, and an event would become part of the graph.
+    // SAFETY: the program is about to pass the same stream.
+    if ask(|status| unsafe { (cuda.driver.cuStreamIsCapturing)(stream.0, status) }) != Ok(0) {
+        return call();
+    }
+    let kernel = request.function.map_or(ledger::GRAPH, |it| cuda.names.kernel(watch, cuda, it));
+    let lane =
+        if cuda.is_blind.load(Relaxed) { None } else { cuda.lanes.enter(watch, cuda, stream) };
+    let (result, is_followed) = match lane {
+        Some(mut lane) => lane.launch(watch, cuda, request, kernel, call),
+        None => (call(), false),
+    };
+    if is_followed {
+        watch.books.count(kernel);
+        watch.wake_watcher();
+    } else if result == 0 {
+        watch.books.count_untimed(kernel);
+    }
+    result
+}
+
+/// With its stream, it is also kept from coming between another thread's launch and its events.
+#[inline(never)]
+fn enclose_other_work(stream: Option<Stream>, call: &mut dyn FnMut() -> i32) -> i32 {
+    let Some((_, cuda)) = active() else { return call() };
+    let _lane = stream.and_then(|stream| cuda.lanes.enter_known(cuda, stream));
+    cuda.other_work.fetch_add(1, SeqCst);
+    let result = call();
+    cuda.other_work.fetch_add((1 << 32) - 1, SeqCst);
+    result
+}
+
+#[inline]
+pub fn other_work(stream: Option<Stream>, call: impl FnOnce() -> i32) -> i32 {
+    let mut call = Some(call);
+    enclose_other_work(stream, &mut || call.take().map_or(0, |call| call()))
+}
+
+pub fn destroy_stream(stream: Handle, call: impl FnOnce() -> i32) -> i32 {
+    if let Some((_, cuda)) = active() {
+        cuda.lanes.forget(stream);
+    }
+    call()
+}
+
+/// # Safety
+/// The arguments are those of `cuGetProcAddress`, which `call` makes.
+pub unsafe fn get_proc_address(
+    name: *const c_char,
+    found: *mut Handle,
+    version: i32,
+    flags: u64,
+    call: impl FnOnce() -> i32,
+) -> i32 {
+    const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+    let result = call();
+    // SAFETY: the driver has accepted both pointers.
+    let (name, Some(found)) = (unsafe { (sys::bytes(name), found.as_mut()) }) else {
+        return result;
+    };
+    if result != 0 || found.is_null() {
+        return result;
+    }
+    match symbols::substitute(name, version, flags == PER_THREAD_DEFAULT_STREAM, *found) {
+        Substitute::Ours(ours) => *found = ours,
+        Substitute::NotOfInterest => {}
+        Substitute::Unknown => {
+            if let Some((watch, _)) = active().filter(|(_, cuda)| !cuda.is_blind.swap(true, SeqCst))
+            {
+                watch.books.unknown_driver(str::from_utf8(name).unwrap_or_default());
+            }
+        }
+    }
+    result
+}
+
+impl Cuda {
+    pub fn look(&self, watch: &Watch, look: &mut Look) {
+        let mut busy = self.lanes.all().filter(|lane| !lane.is_idle()).peekable();
+        if busy.peek().is_some() {
+            look.is_busy = true;
+            self.driver
+                .beside_captures(|| busy.for_each(|lane| lane.look(watch, &self.driver, look)));
+        }
+    }
+
+    pub fn read_stopwatches(&self, watch: &Watch) {
+        for mut lane in self.lanes.all().filter_map(lane::Lane::try_enter) {
+            lane.reclaim(watch, &self.driver);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What a run amounts to, over all its processes and attempts.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::KernelName;
+use crate::model::{Api, Fault, GpuId, Hop, Pid, Text};
+
+/// Of each list of incidents, so that a run of weeks stays small.
+pub const MOST_LISTED: usize = 1000;
+const MOST_NAMES: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Tally {
+    pub kernels: BTreeMap<KernelName, KernelTimes>,
+    pub untimed: u64,
+    pub processes: u64,
+    pub contexts_created: u64,
+    pub contexts_destroyed: u64,
+    /// How many contexts were seen made on each.
+    pub devices: BTreeMap<DeviceUsed, u64>,
+    pub refusals: Vec<Refusal>,
+    pub kernel_failures: Vec<Refusal>,
+    pub overdue: Vec<Overdue>,
+    pub overdue_count: u64,
+    pub hops: Vec<(Pid, Hop)>,
+    /// What was not watched, and why.
+    pub blind_spots: Vec<String>,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, name: KernelName, times: KernelTimes) {
+        let has_room = self.kernels.len() < MOST_NAMES || self.kernels.contains_key(&name);
+        self.kernels
+            .entry(if has_room { name } else { KernelName::Unknown })
+            .or_default()
+            .add(times);
+    }
+
+    /// Of kernels, each launched by itself.
+    pub fn launches(&self) -> u64 {
+        let kernels = self.kernels.iter().filter(|(name, _)| **name != KernelName::Graph);
+        kernels.fold(0, |all, (_, times)| all.saturating_add(times.launches))
+    }
+
+    pub fn graph_launches(&self) -> u64 {
+        self.kernels.get(&KernelName::Graph).map_or(0, |times| times.launches)
+    }
+
+    /// Those that took the most time first.
+    pub fn ranked(&self) -> Vec<(&KernelName, &KernelTimes)> {
+        let mut kernels: Vec<_> = self.kernels.iter().collect();
+        kernels.sort_by_key(|(_, it)| std::cmp::Reverse((it.total().or(it.longest), it.launches)));
+        kernels
+    }
+}
+
+/// Returns how many were listed before it.
+pub(super) fn list<T>(items: &mut Vec<T>, item: T) -> usize {
+    let earlier = items.len();
+    items.extend((earlier < MOST_LISTED).then_some(item));
+    earlier
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct KernelTimes {
+    pub launches: u64,
+    pub longest: Option<Duration>,
+    /// Every launch that ran long, as a count and a sum.
+    pub long: (u64, Duration),
+    /// A sample of the others.
+    pub short: (u64, Duration),
+}
+
+impl KernelTimes {
+    pub(super) fn add(&mut self, other: Self) {
+        let sum = |a: (u64, Duration), b: (u64, Duration)| {
+            (a.0.saturating_add(b.0), a.1.saturating_add(b.1))
+        };
+        *self = Self {
+            launches: self.launches.saturating_add(other.launches),
+            longest: self.longest.max(other.longest),
+            long: sum(self.long, other.long),
+            short: sum(self.short, other.short),
+        };
+    }
+
+    pub fn timed(&self) -> u64 {
+        self.long.0.saturating_add(self.short.0)
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.timed() < self.launches
+    }
+
+    /// The short launches that were not timed are taken to be like those that were.
+    pub fn total(&self) -> Option<Duration> {
+        let short = match self.launches.saturating_sub(self.long.0) {
+            0 => Duration::ZERO,
+            count => {
+                let mean = self.short.1.as_secs_f64() / self.short.0 as f64;
+                Duration::try_from_secs_f64(mean * count as f64).ok()?
+            }
+        };
+        Some(self.long.1.saturating_add(short))
+    }
+
+    pub fn mean(&self) -> Option<Duration> {
+        Some(self.total()?.div_f64(self.launches.max(1) as f64))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceUsed {
+    pub gpu: Option<GpuId>,
+    pub name: Text,
+    pub api: Api,
+}
+
+impl DeviceUsed {
+    /// The beginning of the UUID, which `--device` takes, as programs number GPUs their own way.
+    pub fn label(&self) -> String {
+        self.gpu.as_ref().map_or_else(|| "OpenCL".to_owned(), GpuId::abbreviated)
+    }
+}
+
+impl fmt::Display for DeviceUsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.label(), self.name)
+    }
+}
+
+/// A context that the driver would not make, or a kernel that failed.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub pid: Pid,
+    pub device: Option<DeviceUsed>,
+    pub kernel: Option<KernelName>,
+    pub fault: Fault,
+    /// How many the process held.
+    pub contexts: u64,
+}
+
+/// A launch that passed its timeout, or was aborted.
+#[derive(Clone, Debug)]
+pub struct Overdue {
+    pub pid: Pid,
+    pub device: Option<DeviceUsed>,
+    pub name: KernelName,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// When it was noticed.
+    pub elapsed: Duration,
+    pub timeout: Option<Duration>,
+    pub is_aborted: bool,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Remedy {
+    /// The kernel was left to run, or ended by itself within the grace time.
+    Warned,
+    /// It was made to fail.
+    Failed,
+    Killed,
+}

@@ -1,0 +1,276 @@
+// Stands in for libcuda.so.1 where streams and events matter. Nothing runs: each stream keeps the
+// time at which its work will be over. A kernel takes as many milliseconds as its argument says.
+// With OLD_DRIVER it can't name a function.
+
+#define _GNU_SOURCE
+#include "settings.h"
+#include <dlfcn.h>
+#include <pthread.h>
+#include <time.h>
+
+enum { INVALID_DEVICE = 101, NOT_READY = 600, ILLEGAL_ADDRESS = 700, LAUNCH_FAILED = 719 };
+enum { CAPTURE_INVALIDATED = 901, UNITS = 8, RELAXED = 2, MILLISECOND = 1000000 };
+
+struct stream {
+    struct context *context;
+    u64 busy_until, captured;
+    int is_blocking, is_capturing;
+};
+
+struct context {
+    int gpu, error;
+    struct stream legacy;
+    u64 blocking_until, full_until, busy_until, fails_at;
+};
+
+struct event {
+    struct context *context;
+    u64 ready_at;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct context *primary;
+static _Atomic int captures, capture_error;
+static __thread struct context *current, *pushed;
+static __thread struct stream own_stream;
+static __thread int capture_mode;
+
+static u64 now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+static u64 later(u64 a, u64 b) { return a > b ? a : b; }
+
+static struct stream *resolve(struct stream *stream) {
+    own_stream.context = current;
+    own_stream.is_blocking = 1;
+    return (size_t)stream < 2 ? &current->legacy : (size_t)stream == 2 ? &own_stream : stream;
+}
+
+// Returns when the work will be over.
+static u64 enqueue(struct stream *stream, u64 earliest, u64 span, int fills) {
+    stream = resolve(stream);
+    struct context *context = stream->context;
+    if (stream->is_capturing) {
+        return stream->captured += span;
+    }
+    pthread_mutex_lock(&lock);
+    u64 start = later(later(now(), earliest), stream->busy_until);
+    start = later(start, stream->is_blocking ? context->legacy.busy_until : 0);
+    start = later(start, stream == &context->legacy ? context->blocking_until : 0);
+    const u64 end = stream->busy_until = start + span;
+    context->blocking_until = later(context->blocking_until, stream->is_blocking ? end : 0);
+    context->full_until = later(context->full_until, fills ? end : 0);
+    context->busy_until = later(context->busy_until, end);
+    pthread_mutex_unlock(&lock);
+    return end;
+}
+
+static int error_of(const volatile struct context *context) {
+    return context->error && now() >= context->fails_at ? context->error : 0;
+}
+
+static int wait_until(const struct context *context, u64 time) {
+    while (now() < time && !error_of(context)) {
+        usleep(200);
+    }
+    return error_of(context);
+}
+
+int cuInit(void) { return failure(-1, "cuda_init"); }
+int cuDeviceGetAttribute(int *value) { return *value = UNITS, 0; }
+int cuDeviceGetName(char *name) { return !strcpy(name, "Stand-in"); }
+int cuGetErrorName(int code, const char **name) {
+    return *name = code == INVALID_DEVICE ? "CUDA_ERROR_INVALID_DEVICE" : "CUDA_ERROR_STAND_IN", 0;
+}
+
+// CUDA_VISIBLE_DEVICES may name one GPU, by its UUID.
+int cuDeviceGetUuid(unsigned char *uuid, int ordinal) {
+    unsigned gpu = ordinal;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    sscanf(visible ? visible : "", "GPU-a0%2x", &gpu);
+    const unsigned char bytes[16] = {0xa0, gpu};
+    memcpy(uuid, bytes, sizeof bytes);
+    return (u64)ordinal < (visible ? 1 : number(-1, "count", 1)) ? 0 : INVALID_DEVICE;
+}
+
+static void account(int gpu, int contexts) {
+    char name[32];
+    snprintf(name, sizeof name, "live/%d", getpid());
+    write_setting(gpu, name, "%d %d", contexts, contexts << 29);
+}
+
+static int create(struct context **made, int gpu) {
+    unsigned char uuid[16];
+    const int error = cuDeviceGetUuid(uuid, gpu);
+    if (!error && (*made = calloc(1, sizeof **made))) {
+        **made = (struct context){.gpu = gpu, .legacy = {.context = *made}};
+        account(gpu, 1);
+    }
+    return error;
+}
+
+int cuCtxCreate_v2(struct context **made, unsigned flags, int gpu) {
+    (void)flags;
+    const int error = create(made, gpu);
+    return error ? error : !(current = *made);
+}
+
+// An event that is used after this crashes the program, as it may with the real driver.
+int cuCtxDestroy_v2(struct context *context) {
+    wait_until(context, context->busy_until);
+    account(context->gpu, 0);
+    return context->gpu = -1, 0;
+}
+
+int cuDevicePrimaryCtxRetain(struct context **made, int gpu) {
+    return create(&primary, gpu) || !(*made = primary);
+}
+
+int cuDevicePrimaryCtxRelease_v2(void) { return cuCtxDestroy_v2(primary), primary = NULL, 0; }
+int cuDevicePrimaryCtxGetState(int gpu, unsigned *flags, int *is_active) {
+    return (void)gpu, *flags = 0, *is_active = primary != NULL, 0;
+}
+
+int cuCtxSetCurrent(struct context *context) { return current = context, 0; }
+int cuCtxGetCurrent(struct context **context) { return *context = current, 0; }
+int cuCtxPushCurrent_v2(struct context *context) { return pushed = current, current = context, 0; }
+int cuCtxPopCurrent_v2(void) { return current = pushed, 0; }
+int cuCtxGetDevice(int *gpu) { return *gpu = current->gpu, 0; }
+
+int cuStreamCreate(struct stream **made, unsigned flags) {
+    *made = malloc(sizeof **made);
+    return !*made || (**made = (struct stream){.context = current, .is_blocking = !flags}, 0);
+}
+
+int cuStreamCreateWithPriority(struct stream **made, unsigned flags) {
+    return cuStreamCreate(made, flags);
+}
+
+int cuStreamGetCtx(struct stream *stream, struct context **context) {
+    return *context = resolve(stream)->context, 0;
+}
+
+int cuStreamGetFlags(struct stream *stream, unsigned *flags) {
+    return *flags = (size_t)stream > 2 && !stream->is_blocking, 0;
+}
+
+int cuStreamSynchronize(struct stream *stream) {
+    return wait_until(current, resolve(stream)->busy_until);
+}
+
+int cuEventCreate(struct event **made) {
+    *made = malloc(sizeof **made);
+    return !*made || (**made = (struct event){.context = current}, 0);
+}
+
+int cuEventDestroy_v2(struct event *event) { return free(event), 0; }
+
+int cuEventRecord(struct event *event, struct stream *stream) {
+    capture_error |= resolve(stream)->is_capturing;
+    return event->ready_at = enqueue(stream, 0, 0, 0), 0;
+}
+
+int cuEventQuery(const struct event *event) {
+    if (event->context->gpu < 0) {
+        abort();
+    }
+    capture_error |= captures && capture_mode != RELAXED;
+    const int error = error_of(event->context);
+    return error ? error : now() < event->ready_at ? NOT_READY : 0;
+}
+
+int cuEventElapsedTime(float *ms, const struct event *start, const struct event *end) {
+    return *ms = (float)(end->ready_at - start->ready_at) / MILLISECOND, 0;
+}
+
+int cuStreamWaitEvent(struct stream *stream, const struct event *event) {
+    return !enqueue(stream, event->ready_at, 0, 0);
+}
+
+int cuLaunchHostFunc(struct stream *stream, const void *function, u64 ms) {
+    return (void)function, !enqueue(stream, 0, ms * MILLISECOND, 0);
+}
+
+int cuMemAlloc_v2(void) { return 0; }
+int cuMemHostAlloc(void) { return 0; }
+int cuMemFree_v2(void) { return wait_until(current, current->busy_until); }
+int cuMemcpyHtoDAsync_v2(u64 to, const void *from, size_t size, struct stream *stream) {
+    return (void)to, (void)from, !enqueue(stream, 0, size / 50, 0);
+}
+
+int cuModuleLoadData(void) { return wait_until(current, current->busy_until); }
+int cuModuleGetFunction(const char **function, const void *module, const char *name) {
+    return (void)module, !(*function = strdup(name));
+}
+
+#ifndef OLD_DRIVER
+int cuFuncGetName(const char **name, const char *function) { return *name = function, 0; }
+#endif
+
+static int launch(const char *function, unsigned blocks, struct stream *stream, u64 **values) {
+    const int is_trap = strcmp(function, "gpudog_trap") == 0;
+    const u64 span = is_trap ? 0 : **values * MILLISECOND;
+    const u64 end = enqueue(stream, current->full_until, span, blocks >= UNITS);
+    if (is_trap || strcmp(function, "fault") == 0) {
+        current->fails_at = end;
+        current->error = is_trap ? LAUNCH_FAILED : (int)number(-1, "fault", ILLEGAL_ADDRESS);
+    }
+    return 0;
+}
+
+#define LAUNCH(name, on)                                                                           \
+    int name(const char *function, unsigned x, unsigned y, unsigned z, unsigned a, unsigned b,     \
+             unsigned c, unsigned shared, struct stream *stream, u64 **values) {                   \
+        (void)a, (void)b, (void)c, (void)shared;                                                   \
+        return launch(function, x * y * z, on, values);                                            \
+    }
+LAUNCH(cuLaunchKernel, stream)
+LAUNCH(cuLaunchKernel_ptsz, stream ? stream : (struct stream *)2)
+LAUNCH(cuLaunchCooperativeKernel, stream)
+
+int cuLaunchKernelEx(struct stream *const *config, const char *function, u64 **values) {
+    return launch(function, 1, config[4], values);
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    const int before = capture_mode;
+    return capture_mode = *mode, *mode = before, 0;
+}
+
+int cuStreamIsCapturing(struct stream *stream, int *status) {
+    return *status = resolve(stream)->is_capturing, 0;
+}
+
+int cuStreamBeginCapture_v2(struct stream *stream) {
+    captures++;
+    return stream->captured = 0, stream->is_capturing = 1, 0;
+}
+
+int cuStreamEndCapture(struct stream *stream, u64 *graph) {
+    captures--;
+    stream->is_capturing = 0, *graph = stream->captured;
+    return capture_error ? CAPTURE_INVALIDATED : 0;
+}
+
+int cuGraphInstantiateWithFlags(u64 *runnable, u64 graph) { return *runnable = graph, 0; }
+int cuGraphLaunch(u64 span, struct stream *stream) { return !enqueue(stream, 0, span, 0); }
+
+// For a version of the future it hands out a launch that is not the one of that name.
+int cuGetProcAddress_v2(const char *name, void **found, int version, u64 flags) {
+    void *own = dlopen("libcuda.so.1", RTLD_NOW);
+    void *(*look_up)(void *, const char *) = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym");
+    const char *const suffixes[] = {flags ? "_ptsz" : "_v2", ""};
+    *found = NULL;
+    for (int i = 0; i < 2 && !*found; i++) {
+        char symbol[128];
+        snprintf(symbol, sizeof symbol, "%s%s", name, suffixes[i]);
+        *found = look_up(own, symbol);
+    }
+    if (version > 20000 && strcmp(name, "cuLaunchKernel") == 0) {
+        *found = cuLaunchCooperativeKernel;
+    }
+    return 0;
+}

@@ -1,0 +1,182 @@
+//! A program under `gpudog run` behaves as it does alone, and is told apart when it is not watched.
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::node::Node;
+use crate::support::programs::{self, Holder, LAUNCH_CUDA, NVML};
+use crate::support::terminal::Terminal;
+use crate::support::watched::{Launcher, reported};
+use crate::support::{descendants, number, run, signal, state, wait_for, wait_until_gone};
+
+fn in_shell(script: &str) -> String {
+    format!("-- sh -c {}", shlex::try_quote(script).unwrap())
+}
+
+#[test]
+fn streams_status_and_inheritance_are_the_programs() {
+    let node = Node::real();
+    let mut job = node.start(&format!("run --quiet {}", in_shell("cat; echo oops >&2; exit 2")));
+    job.0.stdin.take().unwrap().write_all(b"in\x1b\n").unwrap();
+    let finished = job.finish().exits(2);
+    assert_eq!([finished.stdout, finished.stderr], ["in\x1b\n", "oops\n"]);
+
+    let node = Node::real().wrapped("env --ignore-signal=HUP,CHLD --block-signal=USR1");
+    // Signals 1 to 28: glibc keeps 32 and 33 for itself.
+    let signals = ["sed", "-n", r"s/^Sig[BI].*\(.\{7\}\)$/\1/p", "/proc/self/status"];
+    for probe in [&signals[..], &["ls", "/proc/self/fd"]] {
+        let alone = run(node.program(probe[0]).args(&probe[1..])).exits(0);
+        assert!(alone.stdout.lines().count() >= 2);
+        assert_eq!(run(node.gpudog("run --").args(probe)).exits(0).stdout, alone.stdout);
+    }
+    let mut dying = node.start(&format!("run {}", in_shell("kill -SEGV $$")));
+    assert_eq!(dying.exit_status().signal(), Some(libc::SIGSEGV));
+}
+
+#[test]
+fn its_own_failures_have_statuses_of_their_own() {
+    let node = Node::real();
+    node.run("run -- no-such-program").exits(127).says("was not found");
+    node.run("run -- /etc/passwd").exits(126).says("Permission denied");
+    for (options, reason) in [
+        ("--timeout 2", "not a duration"),
+        ("--timeout =2s", "has no pattern"),
+        ("--timeout 1s --timeout 2s", "given twice"),
+        ("--retries 2", "Give --timeout"),
+        ("--report /no/such/folder.json", "cannot write the report"),
+        ("--read-only", "--read-only"),
+        ("--demo", "no demo"),
+    ] {
+        assert_eq!(
+            node.run(&format!("run {options} -- echo ran")).exits(125).says(reason).stdout,
+            ""
+        );
+    }
+    node.set("old.json", "kept");
+    node.run(&format!("run --report {} -- no-such-program", node.path("old.json").display()))
+        .exits(127);
+    assert_eq!(std::fs::read_to_string(node.path("old.json")).unwrap(), "kept");
+}
+
+#[test]
+fn signals_are_passed_on_once() {
+    let script =
+        "trap 'echo usr1' USR1; trap 'exit 42' TERM; echo ready; while :; do sleep 0.02; done";
+    let node = Node::real();
+    let mut job = node.start(&format!("run {}", in_shell(script)));
+    let mut lines = job.lines();
+    assert_eq!(lines.next_line(), "ready");
+    signal(job.pid(), Signal::USR1);
+    assert_eq!(lines.next_line(), "usr1");
+    signal(job.pid(), Signal::TERM);
+    assert_eq!(job.exit_status().code(), Some(42));
+}
+
+#[test]
+fn the_terminal_and_job_control_work() {
+    let node = Node::real().with_env("PS1", "shell>");
+    let mut shell = node.program("setsid");
+    shell.args(["--ctty", "bash", "--norc", "--noprofile", "-i"]).env("HISTFILE", "/dev/null");
+    node.set("job.sh", "n=0; trap 'n=$((n+1))' INT; [ -t 0 ] && echo on a terminal; until read l; do :; done; echo got $l after $n; exit 6");
+    let terminal = Terminal::of(shell, 200, 40);
+    let command =
+        format!("{} run -- sh {}\r", node.binary.display(), node.path("job.sh").display());
+    terminal.shows("shell>").press(&command).shows("on a terminal").press("\x03").shows("^C");
+    let family = descendants(terminal.program.pid());
+    terminal.press("\x1a").shows("Stopped");
+    assert_eq!(family.iter().map(|&pid| state(pid)).collect::<Vec<_>>(), [Some('T'); 2]);
+    terminal.press("fg; echo status $?\r");
+    wait_for(|| (state(family[1]) != Some('T')).then_some(()), || "it to go on".into());
+    terminal.press("text\r").shows("got text after 1").shows("status 6");
+}
+
+#[test]
+fn an_existing_preload_keeps_its_place_and_sanitizers_start() {
+    let node = Node::stand_in(1).with_env("LD_PRELOAD", &*NVML);
+    let seen =
+        node.run(&format!("run {}", in_shell("echo $LD_PRELOAD; grep -c nvml.so /proc/self/maps")));
+    assert!(seen.exits(0).stdout.starts_with(&format!("{}:/", NVML.display())));
+    let sanitized =
+        programs::build("tests/programs/launch_cuda.c", "sanitized", &["-fsanitize=address"]);
+    Launcher::new(Node::real(), &sanitized).run("", "say", 0).0.prints("here");
+}
+
+#[test]
+fn it_loads_with_no_folder_to_run_from_and_no_descriptors() {
+    let bare = "env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME -u HOME";
+    let node = Node::with_streams(1).wrapped(bare);
+    let script = format!(
+        "echo $LD_PRELOAD; exec 3<&- 4<&- 5<&- 6<&-; {} close spin:0:4 close spin sync",
+        LAUNCH_CUDA.display()
+    );
+    let (finished, report) = reported(&node, &in_shell(&script), 0);
+    finished.prints("/fd/");
+    assert_eq!(report["launches"], 5);
+
+    let node = Node::with_streams(1);
+    let cache = node.path("cache");
+    std::fs::create_dir_all(&cache).unwrap();
+    node.set(
+        "noexec.sh",
+        format!("mount -t tmpfs -o noexec none {} && exec \"$@\"", cache.display()),
+    );
+    let wrapper =
+        format!("unshare --map-root-user --mount sh {}", node.path("noexec.sh").display());
+    let (finished, report) = reported(&node.wrapped(&wrapper), &in_shell(&script), 0);
+    finished.prints("/fd/");
+    assert_eq!(report["launches"], 5);
+}
+
+#[test]
+fn what_is_not_watched_still_runs_and_is_named() {
+    let node = Node::stand_in(1);
+    node.set("static.c", "int main(void) { return 4; }");
+    let alone = programs::build(node.path("static.c").to_str().unwrap(), "static", &["-static"]);
+    let (finished, report) = reported(&node, &format!("-- {}", alone.display()), 4);
+    finished.says("not watched:").says("static, setuid");
+    assert_eq!([&report["watched"], &report["launches"]], [&json!(false), &json!(null)]);
+
+    let holder = Holder::program().display().to_string();
+    let script = format!("sleep 3 | env -u LD_PRELOAD {holder} cuda 2");
+    reported(&node, &in_shell(&script), 0).0.says("has 2 contexts that gpudog did not see made");
+    let lacks_events = format!("-- {holder} cuda 2");
+    reported(&node, &lacks_events, 0).0.prints("held 2 error 0").says("not watched: this driver's");
+}
+
+#[test]
+fn the_program_and_its_later_children_survive_gpudog() {
+    let node = Node::with_streams(1);
+    let program = LAUNCH_CUDA.display();
+    let script = format!("{program} spin say read spin:50 sync say; {program} spin sync say");
+    let mut job = node.start(&format!("run --timeout 10ms {}", in_shell(&script)));
+    let (mut lines, mut input) = (job.lines(), job.0.stdin.take().unwrap());
+    lines.next_line();
+    let family = descendants(job.pid());
+    signal(job.pid(), Signal::KILL);
+    job.exit_status();
+    writeln!(input).unwrap();
+    assert_eq!([lines.next_line(), lines.next_line()], ["here"; 2]);
+    wait_until_gone(&family);
+    assert_eq!(std::io::read_to_string(job.0.stderr.take().unwrap()).unwrap(), "");
+}
+
+#[test]
+fn the_librarys_memory_does_not_grow_with_launches() {
+    let launcher = Launcher::cuda(Node::with_streams(1));
+    let mut job =
+        launcher.start("--json", "spin:0:100000 sync say read spin:0:2000000 sync say read");
+    let (mut lines, mut input) = (job.lines(), job.0.stdin.take().unwrap());
+    let pages = [(); 2].map(|()| {
+        lines.next_line();
+        let memory =
+            std::fs::read_to_string(format!("/proc/{}/statm", descendants(job.pid())[0])).unwrap();
+        writeln!(input).unwrap();
+        memory.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
+    });
+    assert!(pages[1] <= pages[0] + 128, "{pages:?}");
+    let summary: serde_json::Value = serde_json::from_reader(job.0.stderr.take().unwrap()).unwrap();
+    assert_eq!(number(&summary["launches"]) as u64, 2_100_000);
+}

@@ -1,0 +1,160 @@
+//! Programs under `gpudog run`, and what must hold for them on every driver.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::node::Node;
+use super::programs::{LAUNCH_CUDA, LAUNCH_OPENCL};
+use super::{Finished, Running, column, items, mentions, number};
+
+/// A program that follows a script, as `tests/programs/script.h` describes.
+pub struct Launcher {
+    pub node: Node,
+    pub program: String,
+}
+
+impl Launcher {
+    pub fn new(node: Node, program: &Path) -> Self {
+        Self { node, program: program.display().to_string() }
+    }
+
+    pub fn cuda(node: Node) -> Self {
+        Self::new(node, &LAUNCH_CUDA)
+    }
+
+    pub fn opencl(node: Node) -> Self {
+        Self::new(node, &LAUNCH_OPENCL)
+    }
+
+    pub fn start(&self, options: &str, script: &str) -> Running {
+        self.node.start(&format!("run {options} -- {} {script}", self.program))
+    }
+
+    #[track_caller]
+    pub fn run(&self, options: &str, script: &str, status: i32) -> (Finished, Value) {
+        reported(&self.node, &format!("{options} -- {} {script}", self.program), status)
+    }
+
+    /// Each script takes longer than its timeout, and no kernel of it does.
+    #[track_caller]
+    pub fn is_never_stopped(&self, scripts: &[&str]) {
+        for script in scripts {
+            let (_, report) = self.run("--timeout 500ms", &format!("{script} sync"), 0);
+            assert_eq!(
+                [&report["timeouts"], &report["untimed_launches"]],
+                [&json!([]), &json!(0)],
+                "{script}"
+            );
+            assert!(
+                report["watched"] == true && number(&report["attempts"][0]["elapsed_ms"]) > 500.0,
+                "{report}"
+            );
+        }
+    }
+
+    /// In each script `other` hangs.
+    #[track_caller]
+    pub fn is_stopped_at_the_hang(&self, scripts: &[&str]) {
+        for script in scripts {
+            let (finished, report) = self.run("--timeout 300ms", script, 124);
+            finished.says("timeout: other has run").says("past its timeout of 300 ms");
+            assert_eq!(column(&report["timeouts"], "name"), json!(["other"]), "{script}");
+            assert_eq!(report["timeouts"][0]["action"], "killed");
+            assert!(number(&report["timeouts"][0]["elapsed_ms"]) >= 300.0);
+        }
+    }
+
+    pub fn keeps_healthy_cuda_programs(&self) {
+        self.is_never_stopped(&[
+            "spin:2:400",
+            "stream:4 spin:300:3 stream:5 after:4 other:300",
+            "stream:4 other:1 host:700 other:1",
+            "stream:4 other:1 copy:160 other:1",
+            "stream:1 other:1 stream:0 spin:300:3 stream:1 other:300",
+            "other:1 stream:1 spin:300:3 stream:0 other:300",
+            "stream:4 fill:300 stream:5 fill:300 stream:6 fill:300",
+            "stream:4 spin:300 graph:100:3",
+            "threads:200:3",
+        ]);
+    }
+
+    pub fn stops_hung_cuda_kernels(&self) {
+        self.is_stopped_at_the_hang(&[
+            "other:0:5000 spin:0:700 other:30000 spin:0:5000 sync",
+            "other:30000 free",
+            "other:30000 gpu:0",
+            "primary other:30000 release",
+            "stream:4 nccl:250 stream:5 other:30000 stream:6 spin:1:200 sync",
+        ]);
+    }
+
+    pub fn counts_every_kind_of_cuda_launch(&self) {
+        let script = "primary spin:0:3000 extended together threads:0:5 stream:4 graph:0:7 other:60:2 sync release";
+        let (_, report) = self.run("", script, 0);
+        let totals = ["launches", "graph_launches", "contexts_created", "contexts_destroyed"];
+        assert_eq!(totals.map(|field| number(&report[field]) as u64), [3024, 1, 1, 1], "{report}");
+        let spin = kernel(&report, "void demo::spin<4>(unsigned long)");
+        assert_eq!(spin["launches"], 3022);
+        assert!(number(&spin["timed_launches"]) > 0.0 && spin["mean_ms"].is_number(), "{spin}");
+        assert_eq!(kernel(&report, "other")["timed_launches"], 2);
+    }
+
+    pub fn lets_a_cuda_kernel_fail_alone(&self) {
+        let (finished, report) =
+            self.run("--timeout 200ms --on-timeout fail", "other:30000 sync", 3);
+        finished.prints("cuStreamSynchronize failed with 719").says("can't use CUDA again");
+        assert_eq!(
+            [&report["timeouts"][0]["action"], &report["kernel_failures"]],
+            [&json!("failed"), &json!([])]
+        );
+        let full = self.run("--timeout 200ms --on-timeout fail --grace 1s", "fill:30000 sync", 124);
+        full.0.says("could not be stopped alone");
+    }
+
+    pub fn reports_hidden_cuda_failures(&self) {
+        let (finished, report) = self.run("", "spin hide:9 fault sleep:300", 0);
+        finished.says(
+            "could not create a context: cuCtxCreate returned 101 (CUDA_ERROR_INVALID_DEVICE)",
+        );
+        assert_eq!(report["context_failures"][0]["contexts"], 1);
+        assert_eq!(report["kernel_failures"][0]["error"]["code"], 700);
+    }
+
+    pub fn watches_opencl(&self) {
+        self.is_never_stopped(&[
+            "spin:2:400",
+            "spin:300:3 stream:3 after:0 other:300",
+            "other:1 host:700 other:1",
+            "stream:1 spin:300 after:1 spin:300",
+        ]);
+        self.is_stopped_at_the_hang(&[
+            "spin:0:3000 other:30000 spin:0:100 sync",
+            "stream:1 other:30000 sync",
+        ]);
+        let (_, report) =
+            self.run("", "spin:0:500 stream:2 other:0:3 sync hide release spin sync", 0);
+        let totals = ["launches", "contexts_created", "contexts_destroyed"];
+        assert_eq!(totals.map(|field| number(&report[field]) as u64), [504, 2, 1], "{report}");
+        assert_eq!(kernel(&report, "other")["timed_launches"], 3);
+        mentions(
+            &report["context_failures"][0]["error"]["message"],
+            "clCreateContextFromType returned -1 (CL_DEVICE_NOT_FOUND)",
+        );
+    }
+}
+
+/// Runs `gpudog run` with a report, and reads that.
+#[track_caller]
+pub fn reported(node: &Node, arguments: &str, status: i32) -> (Finished, Value) {
+    let report = tempfile::NamedTempFile::new_in(node.folder.path()).unwrap();
+    let finished =
+        node.run(&format!("run --report {} {arguments}", report.path().display())).exits(status);
+    (finished, serde_json::from_reader(report).unwrap())
+}
+
+#[track_caller]
+pub fn kernel<'a>(report: &'a Value, name: &str) -> &'a Value {
+    let found = items(&report["kernels"]).iter().find(|kernel| kernel["name"] == name);
+    found.unwrap_or_else(|| panic!("no kernel {name} in {report:#}"))
+}
