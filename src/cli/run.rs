@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
+use rustix::fs::fstat;
+use rustix::stdio;
 
 use super::witness::Witness;
 use super::{Common, Exit, output};
@@ -121,7 +124,7 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         let file = File::options().append(true).create(true).open(path);
         file.with_context(|| format!("cannot write the report to {}", path.display()))
     });
-    let report = report.transpose()?;
+    let report = report.transpose()?.map(|file| (is_standard_stream(&file), file));
     let program = Text::from_bytes(options.command[0].as_encoded_bytes());
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
@@ -184,6 +187,12 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     }
 }
 
+/// As with `--report /dev/stdout`, where the program's own output must stay.
+fn is_standard_stream(file: &File) -> bool {
+    let identity = |descriptor| fstat(descriptor).map(|it| (it.st_dev, it.st_ino));
+    [stdio::stdout(), stdio::stderr()].into_iter().any(|it| identity(it) == identity(file.as_fd()))
+}
+
 struct Series {
     witness: Option<Witness>,
     history: History,
@@ -210,7 +219,7 @@ impl Series {
 /// Standard output is the program's, so all of this goes elsewhere.
 fn publish(
     run: &Run,
-    report: Option<File>,
+    report: Option<(bool, File)>,
     options: &Options,
     common: &Common,
 ) -> anyhow::Result<()> {
@@ -222,9 +231,9 @@ fn publish(
         };
         output::say(if common.json { document() } else { text() }.trim_end());
     }
-    let Some(mut file) = report else { return Ok(()) };
-    // A pipe or a terminal can't be emptied, and standard output holds the program's own.
-    if !options.report.as_ref().is_some_and(|path| path.starts_with("/dev")) {
+    let Some((is_shared, mut file)) = report else { return Ok(()) };
+    if !is_shared {
+        // A pipe or a terminal has nothing to empty.
         file.set_len(0).ok();
     }
     let written = file.write_all(document().as_bytes()).context("cannot write the report");

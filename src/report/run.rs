@@ -116,7 +116,10 @@ pub fn kernels(tally: &Tally) -> String {
             .iter()
             .any(|(_, it)| it.is_sampled() && it.total().is_some())
             .then(|| "~ from a sample".into()),
-        shown.iter().any(|(_, it)| it.total().is_none()).then(|| "- too short to time".into()),
+        shown
+            .iter()
+            .any(|(_, it)| it.total().is_none())
+            .then(|| "- short launches were not timed".into()),
     ];
     format!("\n{}\n{}", aligned(&columns, rows), joined(notes.into_iter().flatten(), "   "))
 }

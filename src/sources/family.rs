@@ -58,3 +58,8 @@ pub fn contexts(pid: Pid) -> u32 {
 pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
     Root::real().process(pid).join(format!("fd/{descriptor}"))
 }
+
+pub fn own_descriptors() -> Vec<i32> {
+    let numbers = root::numbered(Root::real().path("proc/self/fd")).unwrap_or_default();
+    numbers.into_iter().map(|number| number.0.cast_signed()).collect()
+}

@@ -25,6 +25,14 @@ pub fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
+pub enum Call {
+    /// The library has loaded.
+    Hello,
+    Ledger(Mapped),
+    /// It has no ledger to give, or one of another gpudog's.
+    Failure,
+}
+
 pub struct Callers {
     name: String,
     listener: UnixListener,
@@ -45,8 +53,8 @@ impl Callers {
         format!("{},{},{}", Pid::own(), u8::from(may_trap), self.name)
     }
 
-    /// Never waits. A caller with no ledger only says that the library has loaded.
-    pub fn take(&mut self) -> Vec<(Pid, Option<Mapped>)> {
+    /// Never waits.
+    pub fn take(&mut self) -> Vec<(Pid, Call)> {
         let calls =
             self.listener.incoming().map_while(Result::ok).take(MOST_UNHEARD - self.unheard.len());
         // Anyone can find the socket, and a stranger's ledger could get the program killed.
@@ -60,8 +68,8 @@ impl Callers {
         let mut heard = Vec::new();
         self.unheard.retain(|(pid, stream)| match receive(stream) {
             Err(Errno::AGAIN) => true,
-            file => {
-                heard.push((*pid, file.ok().flatten().as_ref().and_then(Mapped::of)));
+            call => {
+                heard.push((*pid, call.unwrap_or(Call::Failure)));
                 false
             }
         });
@@ -69,15 +77,16 @@ impl Callers {
     }
 }
 
-fn receive(stream: &UnixStream) -> Result<Option<OwnedFd>, Errno> {
+fn receive(stream: &UnixStream) -> Result<Call, Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
-    Ok(control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+    let message = recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
+    let ledger = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => Mapped::of(&files.next()?),
         _ => None,
-    }))
+    });
+    Ok(ledger.map_or(if message.bytes == 0 { Call::Hello } else { Call::Failure }, Call::Ledger))
 }
 
 pub struct Mapped(NonNull<Ledger>);

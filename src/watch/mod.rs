@@ -4,6 +4,7 @@
 
 mod attempt;
 mod callers;
+mod echo;
 #[allow(dead_code, reason = "the library uses the rest")]
 mod ledger;
 mod library;

@@ -4,28 +4,52 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::FromRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Resource, Rlimit};
 
+use super::echo::{Echo, next_signal};
 use crate::actions::signal;
 use crate::model::{Pid, ProcessId};
 use crate::sources::family;
 
 const JOB_CONTROL: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime changes that before `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn note() {
+        WAS_SIGPIPE_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
+    }
+    note
+};
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new one the call changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Takes over gpudog's signals. It must be made before any thread is.
 pub struct Parent {
     signals: File,
+    echo: Echo,
     inherited_mask: libc::sigset_t,
     inherited_sigchld: libc::sighandler_t,
-    /// Children that are not the program's: the shell's, from before `exec`, and the collector.
+    /// Children that are not the program's: the shell's, from before `exec`, and gpudog's own.
     strangers: Vec<Pid>,
     child: Option<Pid>,
     is_child_stopped: bool,
@@ -94,6 +118,7 @@ impl Parent {
             (File::from_raw_fd(descriptor), libc::signal(SIGCHLD, libc::SIG_DFL))
         };
         Ok(Self {
+            echo: Echo::start(&signals)?,
             signals,
             inherited_mask,
             inherited_sigchld,
@@ -109,9 +134,12 @@ impl Parent {
     pub fn prepare(&mut self, command: &mut Command) {
         let (mask, sigchld) = (self.inherited_mask, self.inherited_sigchld);
         let restore = move || {
-            // SAFETY: both calls are safe between `fork` and `exec`.
+            // SAFETY: these calls are safe between `fork` and `exec`.
             unsafe {
                 libc::signal(SIGCHLD, sigchld);
+                if WAS_SIGPIPE_IGNORED.load(Ordering::Relaxed) {
+                    libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                }
                 libc::sigprocmask(libc::SIG_SETMASK, &raw const mask, std::ptr::null_mut());
             }
             Ok(())
@@ -124,6 +152,13 @@ impl Parent {
     pub fn start(&mut self, command: &mut Command) -> io::Result<Pid> {
         self.is_child_stopped = false;
         Ok(*self.child.insert(Pid(command.spawn()?.id())))
+    }
+
+    /// After the last start, so that whoever is at the other end of a pipe sees the program close it.
+    pub fn let_go_of_streams() -> io::Result<()> {
+        let nothing = File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&nothing)?;
+        Ok(rustix::stdio::dup2_stdout(&nothing)?)
     }
 
     /// The program and all that it has started.
@@ -139,10 +174,8 @@ impl Parent {
         if poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Some(&patience)) != Ok(1) {
             return None;
         }
-        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
-        while self.signals.read_exact(&mut record).is_ok() {
-            let [signal, _, code, sender]: [i32; 4] = bytemuck::pod_read_unaligned(&record[..16]);
-            self.hear(signal, code, Pid(sender.cast_unsigned()));
+        while let Some((signal, sender)) = next_signal(&self.signals) {
+            self.hear(signal, sender);
         }
         let status = self.reap();
         if let Some(signal) = self.stop_request.take_if(|_| self.is_child_stopped) {
@@ -152,22 +185,20 @@ impl Parent {
         status
     }
 
-    fn hear(&mut self, signal: c_int, code: c_int, sender: Pid) {
+    fn hear(&mut self, signal: c_int, sender: Pid) {
         match signal {
             SIGCHLD => return,
-            SIGHUP | SIGINT | SIGQUIT | SIGTERM => self.is_interrupted = true,
+            SIGHUP | SIGINT | SIGQUIT | SIGTERM => self.is_interrupted |= !is_ignored(signal),
             SIGCONT => self.stop_request = None,
             _ if JOB_CONTROL.contains(&signal) => self.stop_request = Some(signal),
             _ => {}
         }
-        // The terminal's signals reach the whole group, but for a hang-up, which goes to the leader
-        // of the session alone. What the program sends to its group it has had too.
-        let leads = process::getsid(None) == Ok(process::getpid());
-        let had_it = match code {
-            libc::SI_KERNEL => !(leads && matches!(signal, SIGHUP | SIGCONT)),
-            _ => family::is_descendant(sender),
-        };
-        if let Some(child) = self.child.filter(|_| !had_it) {
+        let was_to_group = self.echo.has_had(signal);
+        let Some(child) = self.child else { return };
+        let group = process::getpgid(process::Pid::from_raw(child.0.cast_signed()));
+        let has_had_it = was_to_group && group == Ok(process::getpgrp());
+        // What the program sends to its parent is not meant for itself.
+        if !has_had_it && !family::is_descendant(sender) {
             // SAFETY: it has no requirements. The child is unreaped, so its pid is still its own.
             unsafe { libc::kill(child.0.cast_signed(), signal) };
         }

@@ -39,7 +39,7 @@ def cupy():
 def jax():
     import jax
 
-    step = jax.jit(lambda it: jax.numpy.tanh(it @ it / 256))
+    step = jax.jit(lambda it: jax.numpy.tanh(it @ it / 64))
     matrix = jax.numpy.ones((256, 256))
     for _ in range(10):
         matrix = step(matrix)

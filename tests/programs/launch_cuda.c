@@ -11,6 +11,7 @@
 //     after:N    waits for stream N       host:MS   waits for the host
 //     copy:N     copies 256 MiB N times   fault     launches a kernel that faults
 //     sync       waits for all            free      frees memory, which waits for all
+//     barrier    records an event on the default stream, which blocking streams then wait for
 //     gpu:N      destroys its context, and makes one on GPU N
 //     primary    takes the primary context            release   releases it
 //     hide:N     makes a context on GPU N, and ignores failure
@@ -162,6 +163,9 @@ static void use_driver(const char *step, word a, word b) {
         DO(cuEventCreate, &made, 2L);
         DO(cuEventRecord, made, streams[a % STREAMS]);
         DO(cuStreamWaitEvent, stream, made, 0L);
+    } else if (IS("barrier")) {
+        DO(cuEventCreate, &made, 2L);
+        DO(cuEventRecord, made, 0L);
     } else if (IS("host")) {
         DO(cuLaunchHostFunc, stream, pause_host, a);
     } else if (IS("copy")) {

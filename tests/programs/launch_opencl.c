@@ -58,7 +58,7 @@ static void set_up(void) {
         platform = platforms[i % count];
         (void)TRY(clGetDeviceIDs, platform, i < count ? GPU : 0xffffffffL, 1L, &device, NULL);
     }
-    int error;
+    int error = 0;
     context = MAKE(clCreateContext, NULL, 1L, &device, NULL, NULL, &error);
     must("clCreateContext", error);
     program = MAKE(clCreateProgramWithSource, context, 1L, &SOURCE, NULL, NULL);

@@ -218,7 +218,7 @@ static int launch(const char *function, unsigned blocks, struct stream *stream, 
         current->fails_at = end;
         current->error = is_trap ? LAUNCH_FAILED : (int)number(-1, "fault", ILLEGAL_ADDRESS);
     }
-    return 0;
+    return getenv("CUDA_LAUNCH_BLOCKING") ? wait_until(current, end) : 0;
 }
 
 #define LAUNCH(name, on)                                                                           \

@@ -8,10 +8,8 @@ use serde_json::json;
 use crate::support::node::Node;
 use crate::support::programs::{self, OLD_STREAMS};
 use crate::support::terminal::Terminal;
-use crate::support::watched::{Launcher, kernel, reported};
-use crate::support::{
-    column, descendants, items, mentions, number, process, signal, wait_until_gone,
-};
+use crate::support::watched::{Launcher, kernel, program_of, reported};
+use crate::support::{column, items, mentions, number, process, signal, wait_until_gone};
 
 fn cuda() -> Launcher {
     Launcher::cuda(Node::with_streams(2))
@@ -71,6 +69,27 @@ fn launches_are_seen_however_the_driver_is_reached() {
 }
 
 #[test]
+fn cuda_launch_blocking_changes_nothing() {
+    cuda().works_where_launches_block();
+}
+
+#[test]
+fn a_library_that_forwards_to_the_driver_is_seen_through_once() {
+    let node = Node::with_streams(1);
+    node.set("stub.c", "#include <dlfcn.h>\nint cuCtxCreate_v2(void *made, int flags, int gpu) { int (*real)(void *, int, int) = dlsym(dlopen(\"libcuda.so.1\", RTLD_NOW), __func__); return real(made, flags, gpu); }");
+    let stub = programs::build(
+        node.path("stub.c").to_str().unwrap(),
+        "stub.so",
+        &["-shared", "-fPIC", "-ldl"],
+    );
+    let options =
+        ["-DLINKED", stub.to_str().unwrap(), programs::STREAMS.to_str().unwrap(), "-pthread"];
+    let program = programs::build("tests/programs/launch_cuda.c", "behind_stub", &options);
+    let (_, report) = Launcher::new(node, &program).run("", "spin sync", 0);
+    assert_eq!([&report["contexts_created"], &report["launches"]], [&json!(1), &json!(1)]);
+}
+
+#[test]
 fn an_old_driver_still_gives_names() {
     let launcher = cuda();
     std::fs::copy(&*OLD_STREAMS, launcher.node.path("lib/libcuda.so")).unwrap();
@@ -95,7 +114,7 @@ fn compiling_and_being_suspended_count_for_nothing() {
     let mut job = launcher.start("--timeout 1500ms", "spin sync spin:700 sleep:100 say sync");
     let mut lines = job.lines();
     lines.next_line();
-    let program = descendants(job.pid())[0];
+    let program = program_of(&job);
     signal(program, Signal::STOP);
     std::thread::sleep(std::time::Duration::from_secs(2));
     signal(program, Signal::CONT);
@@ -227,7 +246,7 @@ fn snapshot_and_abort_reach_a_watched_kernel_that_has_no_timeout() {
         ["name", "device", "state", "timeout_ms"].map(|field| shown[field].clone()),
         [json!("spin"), json!("GPU 1"), json!("running"), json!(null)]
     );
-    assert_eq!(process(&snapshot, descendants(job.pid())[0])["launches"], 1);
+    assert_eq!(process(&snapshot, program_of(&job))["launches"], 1);
     launcher.node.run(&format!("abort {}", shown["id"])).exits(0);
     job.finish().exits(3).prints("failed with 719");
 }

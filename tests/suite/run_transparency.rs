@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use crate::support::node::Node;
 use crate::support::programs::{self, Holder, LAUNCH_CUDA, NVML};
 use crate::support::terminal::Terminal;
-use crate::support::watched::{Launcher, reported};
+use crate::support::watched::{Launcher, program_of, reported};
 use crate::support::{descendants, number, run, signal, state, wait_for, wait_until_gone};
 
 fn in_shell(script: &str) -> String {
@@ -24,7 +24,7 @@ fn streams_status_and_inheritance_are_the_programs() {
     let finished = job.finish().exits(2);
     assert_eq!([finished.stdout, finished.stderr], ["in\x1b\n", "oops\n"]);
 
-    let node = Node::real().wrapped("env --ignore-signal=HUP,CHLD --block-signal=USR1");
+    let node = Node::real().wrapped("env --ignore-signal=HUP,CHLD,PIPE --block-signal=USR1");
     // Signals 1 to 28: glibc keeps 32 and 33 for itself.
     let signals = ["sed", "-n", r"s/^Sig[BI].*\(.\{7\}\)$/\1/p", "/proc/self/status"];
     for probe in [&signals[..], &["ls", "/proc/self/fd"]] {
@@ -62,17 +62,48 @@ fn its_own_failures_have_statuses_of_their_own() {
 }
 
 #[test]
-fn signals_are_passed_on_once() {
-    let script =
-        "trap 'echo usr1' USR1; trap 'exit 42' TERM; echo ready; while :; do sleep 0.02; done";
-    let node = Node::real();
+fn a_signal_arrives_once_whether_it_is_sent_to_gpudog_or_to_the_group() {
+    let script = "trap 'echo usr1' USR1; trap 'echo usr2' USR2; trap 'exit 42' TERM; echo ready; while :; do :; done";
+    let node = Node::real().wrapped("setsid");
     let mut job = node.start(&format!("run {}", in_shell(script)));
-    let mut lines = job.lines();
+    let (mut lines, group) = (job.lines(), Pid::from_raw(job.pid().cast_signed()).unwrap());
     assert_eq!(lines.next_line(), "ready");
-    signal(job.pid(), Signal::USR1);
-    assert_eq!(lines.next_line(), "usr1");
+    for _ in 0..10 {
+        // gpudog hears of it only after the program has, so a second one could not merge with it.
+        signal(job.pid(), Signal::STOP);
+        kill_process_group(group, Signal::USR1).unwrap();
+        assert_eq!(lines.next_line(), "usr1");
+        signal(job.pid(), Signal::CONT);
+        signal(job.pid(), Signal::USR2);
+        assert_eq!(lines.next_line(), "usr2");
+    }
     signal(job.pid(), Signal::TERM);
     assert_eq!(job.exit_status().code(), Some(42));
+}
+
+#[test]
+fn a_hang_up_under_nohup_cancels_no_trial_and_a_closed_output_is_seen_at_once() {
+    let node = Node::real().wrapped("env --ignore-signal=HUP");
+    let (_, report) =
+        reported(&node, &format!("--trials 3 {}", in_shell("kill -HUP $PPID; sleep 0.05")), 0);
+    assert_eq!(report["failure_rate"]["trials"], 3);
+
+    let mut job = node.start(&format!("run {}", in_shell("exec >&-; read line")));
+    assert_eq!(std::io::read_to_string(job.0.stdout.take().unwrap()).unwrap(), "");
+    writeln!(job.0.stdin.take().unwrap()).unwrap();
+    assert_eq!(job.exit_status().code(), Some(0));
+}
+
+#[test]
+fn a_report_replaces_a_file_and_follows_the_programs_output() {
+    let node = Node::real();
+    let path = node.path("report.json");
+    node.set("report.json", "x".repeat(9000));
+    node.run(&format!("run --report {} -- true", path.display())).exits(0);
+    assert!(std::fs::read_to_string(&path).unwrap().starts_with(r#"{"schema":1,"#));
+    let mut command = node.gpudog("run --report /dev/stdout -- echo mine");
+    run(command.stdout(std::fs::File::create(&path).unwrap())).exits(0);
+    assert!(std::fs::read_to_string(&path).unwrap().starts_with("mine\n{"));
 }
 
 #[test]
@@ -86,6 +117,7 @@ fn the_terminal_and_job_control_work() {
         format!("{} run -- sh {}\r", node.binary.display(), node.path("job.sh").display());
     terminal.shows("shell>").press(&command).shows("on a terminal").press("\x03").shows("^C");
     let family = descendants(terminal.program.pid());
+    let family = [family[0], family[2]];
     terminal.press("\x1a").shows("Stopped");
     assert_eq!(family.iter().map(|&pid| state(pid)).collect::<Vec<_>>(), [Some('T'); 2]);
     terminal.press("fg; echo status $?\r");
@@ -139,6 +171,9 @@ fn what_is_not_watched_still_runs_and_is_named() {
     finished.says("not watched:").says("static, setuid");
     assert_eq!([&report["watched"], &report["launches"]], [&json!(false), &json!(null)]);
 
+    let cramped = Launcher::cuda(Node::with_streams(1).wrapped("prlimit --fsize=1000000"));
+    cramped.run("", "spin sync say", 0).0.prints("here").says("could not share 9 MiB");
+
     let holder = Holder::program().display().to_string();
     let script = format!("sleep 3 | env -u LD_PRELOAD {holder} cuda 2");
     reported(&node, &in_shell(&script), 0).0.says("has 2 contexts that gpudog did not see made");
@@ -171,8 +206,7 @@ fn the_librarys_memory_does_not_grow_with_launches() {
     let (mut lines, mut input) = (job.lines(), job.0.stdin.take().unwrap());
     let pages = [(); 2].map(|()| {
         lines.next_line();
-        let memory =
-            std::fs::read_to_string(format!("/proc/{}/statm", descendants(job.pid())[0])).unwrap();
+        let memory = std::fs::read_to_string(format!("/proc/{}/statm", program_of(&job))).unwrap();
         writeln!(input).unwrap();
         memory.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
     });

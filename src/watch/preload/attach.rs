@@ -84,8 +84,14 @@ fn call_gpudog() -> Option<Descriptor> {
 }
 
 pub fn open_ledger() -> Option<&'static Ledger> {
-    const SIZE: usize = size_of::<Ledger>();
     let socket = call_gpudog()?;
+    let ledger = create_ledger();
+    let was_sent = send(&socket, ledger.as_ref().map(|(_, file)| file));
+    ledger.filter(|_| was_sent).map(|(ledger, _)| ledger)
+}
+
+fn create_ledger() -> Option<(&'static Ledger, Descriptor)> {
+    const SIZE: usize = size_of::<Ledger>();
     let mut file_size_limit = [0; 2];
     // SAFETY: plain calls on a descriptor of our own. Zeros are a valid ledger, and the mapping is
     // never undone.
@@ -100,14 +106,16 @@ pub fn open_ledger() -> Option<&'static Ledger> {
             return None;
         }
         let memory = sys::mmap(ptr::null_mut(), SIZE, READ_WRITE, MAP_SHARED, file.0, 0);
-        (memory as isize != -1 && send(&socket, &file)).then(|| &*memory.cast())
+        (memory as isize != -1).then(|| (&*memory.cast(), file))
     }
 }
 
-fn send(socket: &Descriptor, file: &Descriptor) -> bool {
+/// A message with no file tells gpudog that this process goes unwatched.
+fn send(socket: &Descriptor, file: Option<&Descriptor>) -> bool {
     #[repr(C)]
     struct Rights(usize, c_int, c_int, c_int);
-    let rights = Rights(16 + size_of::<c_int>(), SOL_SOCKET, SCM_RIGHTS, file.0);
+    let rights =
+        Rights(16 + size_of::<c_int>(), SOL_SOCKET, SCM_RIGHTS, file.map_or(-1, |file| file.0));
     let piece = [b"L".as_ptr() as usize, 1];
     let message = sys::Message {
         name: 0,
@@ -115,7 +123,7 @@ fn send(socket: &Descriptor, file: &Descriptor) -> bool {
         pieces: &raw const piece,
         piece_count: 1,
         control: (&raw const rights).cast(),
-        control_length: size_of::<Rights>(),
+        control_length: file.map_or(0, |_| size_of::<Rights>()),
         flags: 0,
     };
     // SAFETY: all that the message points to is live.

@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::ledger::{self, Device, Kernel, Ledger, News};
 use crate::lock::Lock;
@@ -74,18 +74,19 @@ impl Bookkeeper {
         &self.ledger.kernels[index as usize % ledger::MOST_KERNELS]
     }
 
+    /// Returns how many there were before.
     #[inline]
-    pub fn launches(&self, kernel: u32) -> u64 {
-        self.kernel(kernel).launches.load(Relaxed)
+    pub fn count(&self, kernel: u32) -> u64 {
+        self.kernel(kernel).launches.fetch_add(1, Relaxed)
     }
 
-    #[inline]
-    pub fn count(&self, kernel: u32) {
-        self.kernel(kernel).launches.fetch_add(1, SeqCst);
+    #[cold]
+    pub fn uncount(&self, kernel: u32) {
+        self.kernel(kernel).launches.fetch_sub(1, Relaxed);
     }
 
-    pub fn count_untimed(&self, kernel: u32) {
-        self.count(kernel);
+    #[cold]
+    pub fn note_untimed(&self) {
         self.ledger.untimed.fetch_add(1, Relaxed);
     }
 

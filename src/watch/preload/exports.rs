@@ -132,9 +132,19 @@ hooks! {
         (a: Word, b: Word, c: Word, stream: Handle)
         => |call| code(cuda::other_work(Some(call.stream(stream)), call.coded()));
 
-    // These take their turn on some stream. None has more than nine arguments, all integers, and
+    // These take their turn on some stream, which on the default one makes others wait too.
+    // None has more than nine arguments, all integers, and
     // passing on more than it has does no harm.
     cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040,
+    cuEventRecord 2000, cuEventRecord_ptsz 2000,
+    cuEventRecordWithFlags 11010, cuEventRecordWithFlags_ptsz 11010,
+    cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000,
+    cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070,
+    cuStreamWriteValue64 9000, cuStreamWriteValue64_ptsz 9000,
+    cuStreamWriteValue64_v2 11070, cuStreamWriteValue64_v2_ptsz 11070,
+    cuStreamAttachMemAsync 6000, cuStreamAttachMemAsync_ptsz 6000,
+    cuSignalExternalSemaphoresAsync 10000, cuSignalExternalSemaphoresAsync_ptsz 10000,
+    cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020,
     cuGraphUpload 11010, cuGraphUpload_ptsz 11010,
     cuGraphicsMapResources 3000, cuGraphicsMapResources_ptsz 3000,
     cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020,

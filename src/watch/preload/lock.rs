@@ -1,4 +1,4 @@
-//! Locks over libc's, as there is no standard library here.
+//! Locks, as there is no standard library here.
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
@@ -6,32 +6,47 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sys;
 
+/// Unlike libc's it is released by a plain store, which matters at every launch. The price is that
+/// a thread that has to wait polls.
 pub struct Lock<T> {
-    /// Zeros are an unlocked `pthread_mutex_t`.
-    mutex: UnsafeCell<[u64; 6]>,
+    is_held: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only under the mutex, and drivers' handles work on any thread.
+// SAFETY: the value is reached only under the lock, and drivers' handles work on any thread.
 unsafe impl<T> Sync for Lock<T> {}
 
 pub struct Guard<'a, T>(&'a Lock<T>);
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: UnsafeCell::new([0; 6]), value: UnsafeCell::new(value) }
+        Self { is_held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        // SAFETY: it is a valid mutex, and can't move while it is borrowed.
-        unsafe { sys::pthread_mutex_lock(self.mutex.get()) };
+        if self.is_held.swap(true, Ordering::Acquire) {
+            wait_for(&self.is_held);
+        }
         Guard(self)
     }
 
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        // SAFETY: as in `lock`.
-        (unsafe { sys::pthread_mutex_trylock(self.mutex.get()) } == 0).then(|| Guard(self))
+        (!self.is_held.swap(true, Ordering::Acquire)).then(|| Guard(self))
+    }
+}
+
+#[cold]
+fn wait_for(is_held: &AtomicBool) {
+    // A few launches' time. A longer wait is for the GPU.
+    const SPINS: u32 = 1000;
+    let mut tries = 0u32;
+    while is_held.load(Ordering::Relaxed) || is_held.swap(true, Ordering::Acquire) {
+        tries = tries.saturating_add(1);
+        match tries.checked_sub(SPINS) {
+            None => core::hint::spin_loop(),
+            Some(naps) => _ = sys::usleep(naps.min(1000)),
+        }
     }
 }
 
@@ -39,14 +54,14 @@ impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: the mutex is held.
+        // SAFETY: the lock is held.
         unsafe { &*self.0.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the mutex is held.
+        // SAFETY: the lock is held.
         unsafe { &mut *self.0.value.get() }
     }
 }
@@ -54,8 +69,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this thread holds it.
-        unsafe { sys::pthread_mutex_unlock(self.0.mutex.get()) };
+        self.0.is_held.store(false, Ordering::Release);
     }
 }
 
@@ -122,3 +136,7 @@ impl Bell {
         unsafe { sys::sem_wait(self.0.get()) };
     }
 }
+
+/// On cache lines of its own, so that the watcher's writes cost a launch nothing.
+#[repr(align(128))]
+pub struct Apart<T>(pub T);

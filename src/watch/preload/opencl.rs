@@ -172,7 +172,10 @@ impl Enqueue {
             };
             let Some(device) = device.filter(|_| has_room) else {
                 let result = call(self.event);
-                (result == 0).then(|| watch.books.count_untimed(kernel()));
+                if result == 0 {
+                    watch.books.count(kernel());
+                    watch.books.note_untimed();
+                }
                 return result;
             };
 

@@ -63,6 +63,13 @@ fn is_driver(file: &[u8]) -> bool {
     name.starts_with(b"libcuda.so") || name.starts_with(b"libOpenCL")
 }
 
+/// Otherwise it may be another's wrapper, which would ask `dlsym` for the real one and get ours.
+fn is_in_driver(function: Handle) -> bool {
+    let mut owner = sys::AddressInfo { file: ptr::null(), rest: [0; 3] };
+    // SAFETY: any address may be asked about, and the file's name is used at once.
+    unsafe { sys::dladdr(function, &raw mut owner) != 0 && is_driver(sys::bytes(owner.file)) }
+}
+
 /// A driver's function, even if the driver was loaded for one plug-in alone. Null if there is none.
 pub fn find(symbol: &CStr) -> Handle {
     unsafe extern "C" fn note(object: *const sys::LoadedObject, _: usize, files: Handle) -> c_int {
@@ -104,19 +111,14 @@ unsafe extern "C" fn choose(object: Handle, name: *const c_char) -> Choice {
     if object == RTLD_NEXT {
         return pass_on;
     }
-    let mut owner = sys::AddressInfo { file: ptr::null(), rest: [0; 3] };
-    // SAFETY: these are the program's own arguments, and the file's name is used at once.
+    // SAFETY: these are the program's own arguments.
     let answer = unsafe {
         let found = next_dlsym()(object, name);
         let is_ours = object == RTLD_DEFAULT || found == (hook.ours)();
         if is_ours && hook.real().is_null() {
             // Our export must not make a driver seem to be there. This fails, and says why.
             next_dlsym()(RTLD_NEXT, name)
-        } else if !found.is_null()
-            && sys::dladdr(found, &raw mut owner) != 0
-            && is_driver(sys::bytes(owner.file))
-            && !hook.real().is_null()
-        {
+        } else if is_in_driver(found) && is_in_driver(hook.real()) {
             (hook.ours)()
         } else {
             found
@@ -148,7 +150,7 @@ unsafe extern "C" fn dlsym(object: Handle, name: *const c_char) -> Handle {
 pub enum Substitute {
     Ours(Handle),
     NotOfInterest,
-    /// A variant from a CUDA that is newer than this library.
+    /// A variant from a CUDA that is newer than this library, or one behind another wrapper.
     Unknown,
 }
 
@@ -167,7 +169,7 @@ pub fn substitute(name: &[u8], version: i32, per_thread: bool, real: Handle) -> 
     match fitting.map(|(hook, _)| hook).max_by_key(|hook| hook.since) {
         None => Substitute::NotOfInterest,
         Some(hook)
-            if hook.real() == real || (version <= NEWEST_KNOWN && !hook.real().is_null()) =>
+            if (hook.real() == real || version <= NEWEST_KNOWN) && is_in_driver(hook.real()) =>
         {
             Substitute::Ours((hook.ours)())
         }

@@ -79,9 +79,6 @@ unsafe extern "C" {
     fn pthread_detach(thread: usize) -> c_int;
     fn pthread_setname_np(thread: usize, name: *const c_char) -> c_int;
     fn pthread_sigmask(how: c_int, new: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
-    pub fn pthread_mutex_lock(mutex: *mut [u64; 6]) -> c_int;
-    pub fn pthread_mutex_trylock(mutex: *mut [u64; 6]) -> c_int;
-    pub fn pthread_mutex_unlock(mutex: *mut [u64; 6]) -> c_int;
     pub fn sem_init(semaphore: *mut [u64; 4], shared: c_int, value: u32) -> c_int;
     pub fn sem_wait(semaphore: *mut [u64; 4]) -> c_int;
     pub fn sem_post(semaphore: *mut [u64; 4]) -> c_int;

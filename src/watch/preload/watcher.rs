@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::Watch;
 use crate::ledger::{self, Board, LONG_NANOSECONDS, Launch, Running};
-use crate::lock::{Bell, Lock, Once};
+use crate::lock::{Apart, Bell, Lock, Once};
 use crate::sys::{self, Handle};
 
 pub const PAUSE_MICROSECONDS: u32 = 1000;
@@ -18,7 +18,7 @@ pub struct Watcher {
     is_started: Once<bool>,
     is_asleep: AtomicBool,
     bell: Bell,
-    clocks: Lock<Clocks>,
+    clocks: Apart<Lock<Clocks>>,
 }
 
 /// A launch that nothing on its own stream or queue holds back.
@@ -71,7 +71,7 @@ impl Watcher {
             is_started: Once::new(),
             is_asleep: AtomicBool::new(false),
             bell: Bell::new(),
-            clocks: Lock::new(Clocks::default()),
+            clocks: Apart(Lock::new(Clocks::default())),
         }
     }
 }
@@ -92,10 +92,11 @@ impl Watch {
     }
 
     /// Takes a look from the program's own thread, before it ends or frees something.
+    #[cold]
     pub fn catch_up(&self) {
         // The watcher itself can come here, through a driver's callback, so this must give up.
         for _ in 0..100 {
-            if let Some(mut clocks) = self.watcher.clocks.try_lock() {
+            if let Some(mut clocks) = self.watcher.clocks.0.try_lock() {
                 clocks.tick(self);
                 return;
             }
@@ -109,15 +110,15 @@ extern "C" fn run(watch: Handle) -> Handle {
     let watch: &'static Watch = unsafe { &*watch.cast() };
     let (watcher, mut idle_looks) = (&watch.watcher, 0);
     loop {
-        // Before the look, so that a launch is either seen by it or rings the bell.
-        let may_sleep = idle_looks >= LOOKS_BEFORE_SLEEP;
-        if may_sleep {
+        idle_looks = if watcher.clocks.0.lock().tick(watch) { 0 } else { idle_looks + 1 };
+        // Said a whole look before it is so. A launch is then either seen by that look or rings
+        // the bell, and needs no fence.
+        if idle_looks == LOOKS_BEFORE_SLEEP {
             watcher.is_asleep.store(true, SeqCst);
         }
-        let is_busy = watcher.clocks.lock().tick(watch);
-        idle_looks = if is_busy || may_sleep { 0 } else { idle_looks + 1 };
-        if may_sleep && !is_busy {
+        if idle_looks > LOOKS_BEFORE_SLEEP {
             watcher.bell.wait();
+            idle_looks = 0;
         } else {
             sys::usleep(PAUSE_MICROSECONDS);
         }

@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::callers::Callers;
+use super::callers::{Call, Callers};
 use super::library::Library;
 use super::process::{News, Process};
 use super::program::Parent;
@@ -132,6 +132,9 @@ impl Supervisor {
     pub fn run(&mut self) -> io::Result<Attempt> {
         let began = Instant::now();
         let program = self.parent.start(&mut self.command)?;
+        if !self.policy.ends_tree {
+            Parent::let_go_of_streams().ok();
+        }
         let (mut roll_call, mut search, mut give_up) = (began, began + SEARCH, None);
         let mut status = loop {
             let (status, now) = (self.parent.wait(TICK), Instant::now());
@@ -174,9 +177,18 @@ impl Supervisor {
 
     fn read_ledgers(&mut self) {
         let calls = self.watching.as_mut().map(|(callers, _)| callers.take()).unwrap_or_default();
-        for (pid, ledger) in calls {
+        for (pid, call) in calls {
             self.has_loaded = true;
-            let Some(ledger) = ledger else { continue };
+            let ledger = match call {
+                Call::Hello => continue,
+                Call::Ledger(ledger) => ledger,
+                Call::Failure => {
+                    self.admit(format!(
+                        "pid {pid} could not share 9 MiB with gpudog. Check `ulimit -f`, -n and -v."
+                    ));
+                    continue;
+                }
+            };
             let id = family::identify(pid);
             // It has called `exec`, which ended the kernels of its old ledger.
             self.close_where(|process| process.id == id);

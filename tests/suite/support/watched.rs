@@ -76,6 +76,7 @@ impl Launcher {
             "stream:4 fill:300 stream:5 fill:300 stream:6 fill:300",
             "stream:4 spin:300 graph:100:3",
             "threads:200:3",
+            "stream:1 spin:20:40 stream:2 other:1 barrier other:1",
         ]);
     }
 
@@ -87,6 +88,12 @@ impl Launcher {
             "primary other:30000 release",
             "stream:4 nccl:250 stream:5 other:30000 stream:6 spin:1:200 sync",
         ]);
+    }
+
+    pub fn works_where_launches_block(self) {
+        let launcher = Self { node: self.node.with_env("CUDA_LAUNCH_BLOCKING", "1"), ..self };
+        launcher.is_never_stopped(&["spin:0:3000 spin:100:4 stream:4 host:600 other:1"]);
+        launcher.is_stopped_at_the_hang(&["spin:1:5 other:30000"]);
     }
 
     pub fn counts_every_kind_of_cuda_launch(&self) {
@@ -157,4 +164,9 @@ pub fn reported(node: &Node, arguments: &str, status: i32) -> (Finished, Value) 
 pub fn kernel<'a>(report: &'a Value, name: &str) -> &'a Value {
     let found = items(&report["kernels"]).iter().find(|kernel| kernel["name"] == name);
     found.unwrap_or_else(|| panic!("no kernel {name} in {report:#}"))
+}
+
+/// The first child of `gpudog run` is its own.
+pub fn program_of(job: &Running) -> u32 {
+    super::descendants(job.pid())[1]
 }

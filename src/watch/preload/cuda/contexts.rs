@@ -7,7 +7,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 use super::driver::ask;
-use super::lane::{Lane, Latest};
+use super::events::Latest;
+use super::lane::Lane;
 use super::trap::Trap;
 use super::{Cuda, active};
 use crate::Watch;
@@ -93,6 +94,12 @@ impl Cuda {
         Some(context)
     }
 
+    fn is_primary_active(&self, ordinal: i32) -> bool {
+        // SAFETY: it only writes the two numbers.
+        ask(|active| unsafe { (self.driver.cuDevicePrimaryCtxGetState)(ordinal, &mut 0, active) })
+            == Ok(1)
+    }
+
     fn refused(&self, watch: &Watch, call: &'static str, ordinal: Option<i32>, code: i32) {
         let device = ordinal.and_then(|ordinal| self.driver.describe(ordinal));
         let device = device.map_or(NO_DEVICE, |(device, _)| watch.books.device(device));
@@ -172,11 +179,14 @@ pub unsafe fn create(made: *mut Handle, ordinal: i32, call: impl FnOnce() -> i32
 /// # Safety
 /// As for `make`.
 pub unsafe fn retain(made: *mut Handle, ordinal: i32, call: impl FnOnce() -> i32) -> i32 {
+    let Some((_, cuda)) = active() else { return call() };
+    let was_active = cuda.is_primary_active(ordinal);
     // SAFETY: the caller's.
     let result = unsafe { make("cuDevicePrimaryCtxRetain", made, ordinal, call) };
-    if let Some((_, cuda)) = active().filter(|_| result == 0) {
-        *cuda.contexts.0.lock().retains.entry(ordinal).or_default() += 1;
-    }
+    let mut known = cuda.contexts.0.lock();
+    let retains = known.retains.entry(ordinal).or_default();
+    // If someone holds it unseen, no count would tell which release is the last.
+    *retains += u32::from(result == 0 && (*retains > 0 || !was_active));
     result
 }
 
@@ -224,12 +234,5 @@ pub fn release(ordinal: i32, call: impl FnOnce() -> i32) -> i32 {
         1 => Ending::Certain,
         _ => return call(),
     };
-    cuda.close(watch, is_primary(ordinal), ending, || {
-        let result = call();
-        // SAFETY: it only writes the two numbers.
-        let is_active = ask(|active| unsafe {
-            (cuda.driver.cuDevicePrimaryCtxGetState)(ordinal, &mut 0, active)
-        });
-        (result, is_active != Ok(1))
-    })
+    cuda.close(watch, is_primary(ordinal), ending, || (call(), !cuda.is_primary_active(ordinal)))
 }

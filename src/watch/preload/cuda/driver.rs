@@ -41,6 +41,7 @@ functions!(Driver {
     cuFuncGetName(*mut *const c_char, Handle);
     cuKernelGetName(*mut *const c_char, Handle);
     cuFuncLoad(Handle);
+    cuStreamGetId(Handle, *mut usize);
     cuKernelGetFunction(*mut Handle, Handle);
     cuCtxFromGreenCtx(*mut Handle, Handle);
 });

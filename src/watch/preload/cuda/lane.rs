@@ -4,28 +4,26 @@
 //! when the driver's queue is full, which is just what a hung kernel brings about.
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use super::Cuda;
 use super::contexts::Context;
 use super::driver::{Driver, INVALID_CONTEXT, NOT_READY, ask};
-use super::{Cuda, Request, Stream};
+use super::events::{Binding, Events, Stopwatch};
 use crate::Watch;
 use crate::ledger::{self, Launch, News};
-use crate::lock::{Guard, Lock};
-use crate::sys::{self, Handle};
+use crate::lock::{Apart, Guard, Lock};
+use crate::sys::Handle;
 use crate::watcher::{Fill, Look, Sighting};
 
 /// Twice what the driver lets a stream queue.
 const CAPACITY: u64 = 2048;
 /// Timed events cost five times what plain ones do, so only so many launches get them.
 const SAMPLE_EVERY: u64 = 1024;
-/// A slower call was loading or compiling, which its stopwatch may have counted.
-const QUICK_CALL: u64 = 200_000;
 /// The driver or the context has been shut down.
 const GONE: [i32; 3] = [4, INVALID_CONTEXT, 709];
 const CAPTURE_ERRORS: core::ops::RangeInclusive<i32> = 900..=908;
@@ -37,13 +35,9 @@ pub struct Lane {
     head: Apart<AtomicU64>,
     tail: Apart<AtomicU64>,
     /// Held by the watcher while it uses this lane's events.
-    pub watched: Lock<Option<Arc<Context>>>,
+    pub watched: Apart<Lock<Option<Arc<Context>>>>,
     order: Apart<Lock<Producer>>,
 }
-
-/// On cache lines of its own, as two threads write to a lane.
-#[repr(align(128))]
-struct Apart<T>(T);
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -51,6 +45,8 @@ struct Slot {
     /// The launching thread's until `head` has passed it, and again once `tail` has.
     entry: UnsafeCell<Entry>,
     was_long: AtomicBool,
+    /// Stands for the end of a launch that has no event for it.
+    has_returned: AtomicBool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,30 +60,10 @@ struct Entry {
     is_doubtful: bool,
 }
 
-struct Stopwatch {
-    launch: u64,
-    events: [Handle; 2],
-    is_valid: bool,
-}
-
 #[derive(Default)]
 struct Producer {
     binding: Option<Binding>,
-    reclaimed: u64,
-    spare_events: Vec<Handle>,
-    spare_stopwatches: Vec<[Handle; 2]>,
-    stopwatches: VecDeque<Stopwatch>,
-    /// `Cuda::other_work` at the last launch, if that one was followed.
-    settled_at: Option<u64>,
-    /// When the context last turned to this stream from another.
-    turned_to_at: u64,
-}
-
-pub struct Binding {
-    pub stream: Stream,
-    pub context: Arc<Context>,
-    /// Whether it and the legacy default stream wait for each other.
-    pub is_blocking: bool,
+    events: Events,
 }
 
 /// The right to add to a lane.
@@ -106,7 +82,7 @@ impl Lane {
             ring: ring.into(),
             head: Apart(AtomicU64::new(0)),
             tail: Apart(AtomicU64::new(0)),
-            watched: Lock::new(None),
+            watched: Apart(Lock::new(None)),
             order: Apart(Lock::new(Producer::default())),
         })
     }
@@ -134,8 +110,18 @@ impl Lane {
         unsafe { *self.slot(launch).entry.get() }
     }
 
+    #[inline]
+    fn publish(&self, head: u64, entry: Entry) {
+        let slot = self.slot(head);
+        // SAFETY: the slot has been reclaimed, and the watcher reads it only once `head` has moved.
+        unsafe { *slot.entry.get() = entry };
+        slot.was_long.store(false, Relaxed);
+        slot.has_returned.store(false, Relaxed);
+        self.head.0.store(head + 1, Release);
+    }
+
     pub fn look(&self, watch: &Watch, driver: &Driver, look: &mut Look) {
-        let watched = self.watched.lock();
+        let watched = self.watched.0.lock();
         let Some(context) = watched.as_ref().filter(|it| !it.is_closing.load(SeqCst)) else {
             return;
         };
@@ -186,17 +172,23 @@ impl Lane {
         self.tail.0.store(finished, Release);
     }
 
-    /// Tries both ends first, as a stream is mostly either idle or at one long kernel.
+    /// Works back from the newest, as a stream mostly keeps up, or else is at one long kernel.
     fn first_unfinished(
         &self,
         tail: u64,
         head: u64,
         has_passed: impl Fn(Handle) -> Result<bool, i32>,
     ) -> Result<u64, i32> {
-        let (mut low, mut high, mut guesses) = (tail, head, [head - 1, tail].into_iter());
+        let (mut low, mut high) = (tail, head);
+        let mut guesses = [head - 1, head.saturating_sub(3), tail].into_iter();
         while low < high {
-            let guess = guesses.next().unwrap_or(low.midpoint(high));
-            if has_passed(self.entry(guess).end)? {
+            let guess = guesses.next().unwrap_or(low.midpoint(high)).clamp(low, high - 1);
+            let end = self.entry(guess).end;
+            if if end.is_null() {
+                self.slot(guess).has_returned.load(Acquire)
+            } else {
+                has_passed(end)?
+            } {
                 low = guess + 1;
             } else {
                 high = guess;
@@ -221,22 +213,23 @@ impl Entered<'_> {
         let producer = &mut *self.producer;
         if producer.binding.as_ref().is_some_and(|old| !Arc::ptr_eq(&old.context, &binding.context))
         {
-            let timed = producer.spare_stopwatches.drain(..).flatten();
-            for event in producer.spare_events.drain(..).chain(timed) {
+            let timed = producer.events.spare_stopwatches.drain(..).flatten();
+            for event in producer.events.spare.drain(..).chain(timed) {
                 // SAFETY: its context lives, or `abandon` would have dropped it.
                 unsafe { (driver.cuEventDestroy_v2)(event) };
             }
         }
-        *self.lane.watched.lock() = Some(Arc::clone(&binding.context));
-        (producer.binding, producer.settled_at) = (Some(binding), None);
+        *self.lane.watched.0.lock() = Some(Arc::clone(&binding.context));
+        (producer.binding, producer.events.settled_at) = (Some(binding), None);
     }
 
     /// Its context has gone, and taken the events with it.
     pub fn abandon(&mut self) {
         let head = self.lane.head.0.load(Relaxed);
-        *self.lane.watched.lock() = None;
+        *self.lane.watched.0.lock() = None;
         self.lane.tail.0.store(head, Release);
-        *self.producer = Producer { reclaimed: head, ..Producer::default() };
+        *self.producer =
+            Producer { binding: None, events: Events { reclaimed: head, ..Events::default() } };
     }
 
     /// Takes back the events of the launches that have ended, and reads their stopwatches. The
@@ -245,13 +238,13 @@ impl Entered<'_> {
     pub fn reclaim(&mut self, watch: &Watch, driver: &Driver) {
         let (lane, producer) = (self.lane, &mut *self.producer);
         let tail = lane.tail.0.load(Acquire);
-        for launch in core::mem::replace(&mut producer.reclaimed, tail)..tail {
+        for launch in core::mem::replace(&mut producer.events.reclaimed, tail)..tail {
             let Entry { start, end, .. } = lane.entry(launch);
-            producer.spare_events.push(end);
-            producer.spare_events.extend((!start.is_null()).then_some(start));
+            producer.events.spare.extend([start, end].into_iter().filter(|event| !event.is_null()));
         }
-        while let Some(stopwatch) = producer.stopwatches.pop_front_if(|it| it.launch < tail) {
-            let Stopwatch { launch, events: [start, end], is_valid } = stopwatch;
+        while let Some(stopwatch) = producer.events.stopwatches.pop_front_if(|it| it.launch < tail)
+        {
+            let Stopwatch { launch, events: [start, end], is_valid, .. } = stopwatch;
             // SAFETY: both are this lane's, and have passed.
             let read = || ask(|time| unsafe { (driver.cuEventElapsedTime)(time, start, end) });
             if is_valid
@@ -264,112 +257,74 @@ impl Entered<'_> {
                     false,
                 );
             }
-            producer.spare_stopwatches.push([start, end]);
+            producer.events.spare_stopwatches.push([start, end]);
         }
     }
 
-    /// Returns the driver's result, and whether the watcher will follow the launch.
+    /// Returns the driver's result, and whether the watcher follows the launch. `earlier` is how
+    /// often this kernel has been launched before. The usual way through is kept short: a launch
+    /// finds all this out of the cache.
     #[inline]
     pub fn launch(
         &mut self,
-        watch: &Watch,
-        cuda: &Cuda,
-        request: &Request,
-        kernel: u32,
+        (watch, cuda): (&Watch, &Cuda),
+        launch: Launch,
+        earlier: u64,
         call: impl FnOnce() -> i32,
     ) -> (i32, bool) {
         let (lane, driver) = (self.lane, &cuda.driver);
-        if lane.tail.0.load(Relaxed) != self.producer.reclaimed {
+        let head = lane.head.0.load(Relaxed);
+        // The watcher may be starved of CPU time.
+        if head - lane.tail.0.load(Relaxed) >= CAPACITY {
+            watch.catch_up();
+        }
+        if lane.tail.0.load(Relaxed) != self.producer.events.reclaimed {
             self.reclaim(watch, driver);
         }
-        let (producer, head) = (&mut *self.producer, lane.head.0.load(Relaxed));
-        let settled_at = producer.settled_at.take();
-        let Some(Binding { stream, context, is_blocking }) =
-            producer.binding.as_ref().filter(|_| head - producer.reclaimed < CAPACITY)
-        else {
-            return (call(), false);
-        };
-        // SAFETY: the event is of this stream's context, and the stream is not being captured.
-        let record = |event| unsafe { (driver.cuEventRecord)(event, stream.0) } == 0;
-        let mut mark = || {
-            let event = producer.spare_events.pop();
-            let event = event.or_else(|| driver.create_event(context.handle, false))?;
-            record(event).then_some(event).or_else(|| {
-                producer.spare_events.push(event);
-                None
-            })
-        };
-
-        if context.latest_lane.turn_to(lane) {
-            producer.turned_to_at = sys::nanoseconds();
-        }
-        let follows_another = *is_blocking && context.latest_blocking_lane.turn_to(lane);
+        let Producer { binding, events } = &mut *self.producer;
+        let Some(binding) = binding.as_ref() else { return (call(), false) };
+        let (context, settled_at) = (&*binding.context, events.settled_at.take());
         let other_work = cuda.other_work.load(SeqCst);
-        let is_settled =
-            settled_at == Some(other_work) && other_work as u32 == 0 && !follows_another;
-        let Some(start) = (if is_settled { Some(Handle::default()) } else { mark() }) else {
-            return (call(), false);
+        let is_settled = settled_at == Some(other_work)
+            && other_work as u32 == 0
+            && context.latest_lane.is(lane);
+        let start = match is_settled {
+            _ if head - events.reclaimed >= CAPACITY => None,
+            true => Some(Handle::default()),
+            false => events.mark_start(driver, binding, lane),
         };
+        let Some(start) = start else { return (call(), false) };
+        let (launch, launched_at) =
+            (Launch { device: context.device, ..launch }, events.turned_to_at);
+        let mut entry =
+            Entry { launch, start, end: Handle::default(), launched_at, is_doubtful: false };
 
-        let earlier = watch.books.launches(kernel);
-        let is_sampled =
-            earlier < 2 || earlier.is_multiple_of(earlier.next_power_of_two().min(SAMPLE_EVERY));
-        let stopwatch = is_sampled.then(|| {
-            let create = || driver.create_event(context.handle, true);
-            let events =
-                producer.spare_stopwatches.pop().or_else(|| Some([create()?, create()?]))?;
-            Some((events, record(events[0]), sys::nanoseconds()))
-        });
+        let is_sampled = earlier.is_multiple_of(SAMPLE_EVERY) || earlier.is_power_of_two();
+        let stopwatch = is_sampled.then(|| events.start_stopwatch(driver, binding, head)).flatten();
+        // There the call returns only once the kernel has ended.
+        if cuda.launches_block {
+            lane.publish(head, entry);
+            watch.wake_watcher();
+        }
         let result = call();
-        let stopwatch = stopwatch.flatten().map(|(events, has_started, began)| {
-            let is_quick = result == 0 && sys::nanoseconds() - began < QUICK_CALL;
-            Stopwatch {
-                launch: head,
-                events,
-                is_valid: has_started && is_quick && record(events[1]),
-            }
-        });
-        let Some(end) = (result == 0).then(mark).flatten() else {
-            producer.spare_events.extend((!start.is_null()).then_some(start));
-            producer.spare_stopwatches.extend(stopwatch.map(|it| it.events));
+        let stopwatch = stopwatch.map(|it| it.stop(driver, binding, result == 0));
+        if cuda.launches_block {
+            events.stopwatches.extend(stopwatch);
+            lane.slot(head).has_returned.store(true, Release);
+            return (result, true);
+        }
+        let Some(end) = (result == 0).then(|| events.mark(driver, binding)).flatten() else {
+            events.spare.extend((!start.is_null()).then_some(start));
+            events.spare_stopwatches.extend(stopwatch.map(|it| it.events));
             return (result, false);
         };
-
-        let entry = Entry {
-            launch: Launch {
-                kernel,
-                device: context.device,
-                grid: request.grid,
-                block: request.block,
-            },
-            start,
-            end,
-            launched_at: producer.turned_to_at,
-            is_doubtful: *is_blocking && !context.latest_blocking_lane.is(lane),
-        };
-        // SAFETY: the slot has been reclaimed, and the watcher reads it only once `head` has moved.
-        unsafe { *lane.slot(head).entry.get() = entry };
-        lane.slot(head).was_long.store(false, Relaxed);
-        producer.stopwatches.extend(stopwatch);
-        producer.settled_at = Some(other_work);
-        lane.head.0.store(head + 1, Release);
+        if let Some(stopwatch) = stopwatch {
+            events.stopwatches.push_back(stopwatch);
+        }
+        (entry.end, entry.is_doubtful) =
+            (end, binding.is_blocking && !context.latest_blocking_lane.is(lane));
+        events.settled_at = Some(other_work);
+        lane.publish(head, entry);
         (0, true)
-    }
-}
-
-/// The lane that was launched on last, among some.
-#[derive(Default)]
-pub struct Latest(AtomicU64);
-
-impl Latest {
-    #[inline]
-    fn is(&self, lane: &Lane) -> bool {
-        self.0.load(SeqCst) == lane.number
-    }
-
-    /// Returns whether that is a change.
-    #[inline]
-    fn turn_to(&self, lane: &Lane) -> bool {
-        !self.is(lane) && self.0.swap(lane.number, SeqCst) != lane.number
     }
 }

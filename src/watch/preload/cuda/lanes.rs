@@ -7,7 +7,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::contexts::Context;
 use super::driver::ask;
-use super::lane::{Binding, Entered, Lane};
+use super::events::Binding;
+use super::lane::{Entered, Lane};
 use super::{Cuda, Stream};
 use crate::Watch;
 use crate::lock::{Lock, Once};
@@ -45,7 +46,7 @@ impl Lanes {
     /// Those that have this context's events.
     pub fn of(&self, context: &Context) -> Vec<&Lane> {
         let is_its =
-            |lane: &&Lane| lane.watched.lock().as_ref().is_some_and(|it| it.id == context.id);
+            |lane: &&Lane| lane.watched.0.lock().as_ref().is_some_and(|it| it.id == context.id);
         self.all().filter(is_its).collect()
     }
 
@@ -142,10 +143,19 @@ impl Lanes {
 fn key_of(cuda: &Cuda, stream: Stream) -> Option<Key> {
     let owner = match stream {
         Stream::LEGACY => 1,
-        Stream::PER_THREAD => sys::pthread_self(),
+        Stream::PER_THREAD => own_stream(cuda),
         Stream(handle) => return Some([handle as usize, 0]),
     };
     // SAFETY: it only writes the handle.
     let context = ask(|context| unsafe { (cuda.driver.cuCtxGetCurrent)(context) }).ok()?;
     Some([context as usize, owner])
+}
+
+/// By its id where the driver gives one, as a new thread can get the handle of one that has ended.
+#[cold]
+fn own_stream(cuda: &Cuda) -> usize {
+    // SAFETY: it only writes the id.
+    let id =
+        cuda.driver.cuStreamGetId.map(|call| ask(|id| unsafe { call(Stream::PER_THREAD.0, id) }));
+    id.and_then(Result::ok).map_or_else(|| sys::pthread_self(), |id| id.wrapping_add(2))
 }

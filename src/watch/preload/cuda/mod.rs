@@ -7,6 +7,7 @@
 
 pub mod contexts;
 mod driver;
+mod events;
 mod lane;
 mod lanes;
 pub mod names;
@@ -17,7 +18,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::Watch;
-use crate::ledger;
+use crate::ledger::{self, Launch};
 use crate::symbols::{self, Substitute};
 use crate::sys::{self, Handle};
 use crate::watcher::Look;
@@ -36,6 +37,7 @@ pub struct Cuda {
     other_work: AtomicU64,
     /// Set if the program can queue work that the library does not see.
     is_blind: AtomicBool,
+    launches_block: bool,
 }
 
 /// The beginning of `CUlaunchConfig`.
@@ -94,6 +96,9 @@ fn active() -> Option<(&'static Watch, &'static Cuda)> {
             names: Names::new(),
             other_work: AtomicU64::new(0),
             is_blind: AtomicBool::new(false),
+            // SAFETY: the value is read at once.
+            launches_block: unsafe { sys::bytes(sys::getenv(c"CUDA_LAUNCH_BLOCKING".as_ptr())) }
+                == b"1",
         })
     };
     Some((watch, watch.cuda.get_or_init(open).as_ref()?))
@@ -110,15 +115,17 @@ pub fn launch(request: &Request, stream: Stream, call: impl FnOnce() -> i32) -> 
     let kernel = request.function.map_or(ledger::GRAPH, |it| cuda.names.kernel(watch, cuda, it));
     let lane =
         if cuda.is_blind.load(Relaxed) { None } else { cuda.lanes.enter(watch, cuda, stream) };
+    // Before the launch, as an atomic operation after it would wait for its writes to the GPU.
+    let earlier = watch.books.count(kernel);
+    let launch = Launch { kernel, device: 0, grid: request.grid, block: request.block };
     let (result, is_followed) = match lane {
-        Some(mut lane) => lane.launch(watch, cuda, request, kernel, call),
+        Some(mut lane) => lane.launch((watch, cuda), launch, earlier, call),
         None => (call(), false),
     };
-    if is_followed {
-        watch.books.count(kernel);
-        watch.wake_watcher();
-    } else if result == 0 {
-        watch.books.count_untimed(kernel);
+    match (result, is_followed) {
+        (0, true) => watch.wake_watcher(),
+        (0, false) => watch.books.note_untimed(),
+        _ => watch.books.uncount(kernel),
     }
     result
 }
