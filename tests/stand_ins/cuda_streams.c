@@ -20,7 +20,7 @@ struct stream {
 struct context {
     int gpu, error;
     struct stream legacy;
-    u64 blocking_until, full_until, busy_until, fails_at;
+    u64 blocking_until, full_until, busy_until, fails_at, queue_free_at;
 };
 
 struct event {
@@ -213,7 +213,10 @@ int cuFuncGetName(const char **name, const char *function) { return *name = func
 static int launch(const char *function, unsigned blocks, struct stream *stream, u64 **values) {
     const int is_trap = strcmp(function, "gpudog_trap") == 0;
     const u64 span = is_trap ? 0 : **values * MILLISECOND;
-    const u64 end = enqueue(stream, current->full_until, span, blocks >= UNITS);
+    const u64 earliest = later(current->full_until, current->queue_free_at);
+    const u64 end = enqueue(stream, earliest, span, blocks >= UNITS);
+    // With one queue, a kernel can't begin until the one that was launched before it has.
+    current->queue_free_at = getenv("CUDA_DEVICE_MAX_CONNECTIONS") ? end - span : 0;
     if (is_trap || strcmp(function, "fault") == 0) {
         current->fails_at = end;
         current->error = is_trap ? LAUNCH_FAILED : (int)number(-1, "fault", ILLEGAL_ADDRESS);

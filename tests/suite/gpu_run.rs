@@ -80,8 +80,7 @@ fn healthy_cuda_programs_are_never_stopped() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn streams_that_share_a_hardware_queue_are_not_stopped_for_it() {
-    let launcher = Launcher::cuda(idle_gpu().with_env("CUDA_DEVICE_MAX_CONNECTIONS", "1"));
-    launcher.is_never_stopped(&["stream:5 other:1 stream:4 spin:20:40 stream:5 other:1"]);
+ Launcher::cuda(idle_gpu()).works_where_streams_share_a_queue();
 }
 
 #[test]

@@ -69,7 +69,8 @@ fn launches_are_seen_however_the_driver_is_reached() {
 }
 
 #[test]
-fn cuda_launch_blocking_changes_nothing() {
+fn blocking_launches_and_shared_queues_change_nothing() {
+ cuda().works_where_streams_share_a_queue();
     cuda().works_where_launches_block();
 }
 

@@ -203,6 +203,8 @@ hooks! {
         => |call| code(cuda::contexts::release(device, call.coded()));
     cuDevicePrimaryCtxReset 7000, cuDevicePrimaryCtxReset_v2 11000: (device: i32)
         => |call| code(cuda::contexts::reset(device, call.coded()));
+    cuStreamCreate 2000, cuStreamCreateWithPriority 5050, cuGreenCtxStreamCreate 12050:
+        (a: Word, b: Word, c: Word, d: Word) => |call| code(cuda::create_stream(call.coded()));
     cuStreamDestroy 2000, cuStreamDestroy_v2 4000: (stream: Handle)
         => |call| code(cuda::destroy_stream(stream, call.coded()));
 

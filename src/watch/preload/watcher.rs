@@ -44,16 +44,26 @@ pub struct Fill {
 #[derive(Default)]
 pub struct Look {
     pub sightings: Vec<Sighting>,
+    /// Where streams share the GPU's queues: a context, and when a launch was made that has not
+    /// begun. Any later one of that context may be queued behind it, and no event would tell.
+    pub backlogs: Vec<(u64, u64)>,
     /// Whether any launch has yet to end.
     pub is_busy: bool,
     /// The launches that had run long at the last look. Their time is recorded here.
     pub long: Vec<u64>,
 }
 
+impl Look {
+    fn may_be_queued(&self, seen: &Sighting) -> bool {
+        self.backlogs.iter().any(|&(context, at)| context == seen.context && at < seen.launched_at)
+    }
+}
+
 struct Clock {
     seen: Sighting,
     /// None while it waits for room.
     elapsed: Option<u64>,
+    since_sighted: u64,
 }
 
 #[derive(Default)]
@@ -134,7 +144,9 @@ impl Clocks {
         let look = &mut self.look;
         look.is_busy = false;
         look.long.clear();
+        look.backlogs.clear();
         for clock in &mut self.ticking {
+            clock.since_sighted += passed;
             clock.elapsed = clock.elapsed.map(|elapsed| elapsed + passed);
             look.long.extend(clock.long().map(|_| clock.seen.id));
         }
@@ -143,13 +155,22 @@ impl Clocks {
 
         self.ticking.retain(|clock| {
             let again = look.sightings.iter().position(|seen| seen.id == clock.seen.id);
-            if let (None, Some(elapsed)) = (again, clock.long()) {
+            // One that ends before the backlog does was not behind it.
+            let overtook =
+                clock.since_sighted >= LONG_NANOSECONDS && look.may_be_queued(&clock.seen);
+            if let (None, Some(elapsed)) =
+                (again, clock.long().or(overtook.then_some(clock.since_sighted)))
+            {
                 watch.books.time(clock.seen.launch.kernel, elapsed, true);
             }
             again.map(|index| look.sightings.swap_remove(index)).is_some()
         });
         look.sightings.sort_unstable_by_key(|seen| seen.launched_at);
-        self.ticking.extend(look.sightings.drain(..).map(|seen| Clock { seen, elapsed: None }));
+        self.ticking.extend(look.sightings.drain(..).map(|seen| Clock {
+            seen,
+            elapsed: None,
+            since_sighted: 0,
+        }));
         self.start_those_with_room();
         self.publish(watch);
         self.look.is_busy
@@ -158,7 +179,7 @@ impl Clocks {
     /// A kernel can't run while those before it, on other streams, fill the device.
     fn start_those_with_room(&mut self) {
         for index in 0..self.ticking.len() {
-            let Clock { seen, elapsed: None } = &self.ticking[index] else { continue };
+            let Clock { seen, elapsed: None, .. } = &self.ticking[index] else { continue };
             let in_its_way = self.ticking.iter().enumerate().filter(|&(position, other)| {
                 let is_ahead = position < index && !other.seen.is_doubtful;
                 other.seen.context == seen.context && (is_ahead || other.elapsed.is_some())
@@ -168,7 +189,8 @@ impl Clocks {
                 let mut others = self.ticking.iter().filter(|other| other.seen.id != seen.id);
                 others.any(|other| other.seen.context == seen.context && !other.seen.is_doubtful)
             };
-            if taken < seen.fill.units.max(1).into() && !(seen.is_doubtful && is_behind_any()) {
+            let may_wait = self.look.may_be_queued(seen) || (seen.is_doubtful && is_behind_any());
+            if taken < seen.fill.units.max(1).into() && !may_wait {
                 self.ticking[index].elapsed = Some(0);
             }
         }

@@ -3,8 +3,8 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::driver::ask;
 use super::events::Latest;
@@ -28,6 +28,8 @@ pub struct Context {
     /// In the ledger.
     pub device: u32,
     pub units: u32,
+    /// How many it has had, with the default one.
+    pub streams: AtomicU32,
     pub latest_lane: Latest,
     pub latest_blocking_lane: Latest,
     pub has_failed: AtomicBool,
@@ -83,6 +85,7 @@ impl Cuda {
             is_created,
             device: watch.books.device(device),
             units,
+            streams: AtomicU32::new(1),
             latest_lane: Latest::default(),
             latest_blocking_lane: Latest::default(),
             has_failed: AtomicBool::new(false),

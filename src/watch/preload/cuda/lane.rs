@@ -23,7 +23,7 @@ use crate::watcher::{Fill, Look, Sighting};
 /// Twice what the driver lets a stream queue.
 const CAPACITY: u64 = 2048;
 /// Timed events cost five times what plain ones do, so only so many launches get them.
-const SAMPLE_EVERY: u64 = 1024;
+const SAMPLE_EVERY: u64 = 4096;
 /// The driver or the context has been shut down.
 const GONE: [i32; 3] = [4, INVALID_CONTEXT, 709];
 const CAPTURE_ERRORS: core::ops::RangeInclusive<i32> = 900..=908;
@@ -120,8 +120,8 @@ impl Lane {
         self.head.0.store(head + 1, Release);
     }
 
-    pub fn look(&self, watch: &Watch, driver: &Driver, look: &mut Look) {
-        let watched = self.watched.0.lock();
+    pub fn look(&self, watch: &Watch, cuda: &Cuda, look: &mut Look) {
+        let (driver, watched) = (&cuda.driver, self.watched.0.lock());
         let Some(context) = watched.as_ref().filter(|it| !it.is_closing.load(SeqCst)) else {
             return;
         };
@@ -155,6 +155,10 @@ impl Lane {
             }
             (head, None)
         });
+        let waiting = finished + u64::from(running.is_some());
+        if waiting < head && context.streams.load(Relaxed) > cuda.connections {
+            look.backlogs.push((context.id, self.entry(waiting).launched_at));
+        }
         look.sightings.extend(running.map(|Entry { launch, launched_at, is_doubtful, .. }| {
             let blocks =
                 launch.grid.iter().fold(1, |all: u64, &side| all.saturating_mul(side.into()));

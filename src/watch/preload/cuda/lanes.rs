@@ -93,6 +93,7 @@ impl Lanes {
             (context, ask(|flags| (driver.cuStreamGetFlags)(stream.0, flags)).unwrap_or(0))
         };
         let context = cuda.context(watch, context, false).filter(|_| watch.start_watcher())?;
+        context.streams.fetch_add((stream == Stream::PER_THREAD).into(), Relaxed);
         context.arm_trap(driver);
         let binding = Binding { stream, context, is_blocking: flags & STREAM_NON_BLOCKING == 0 };
 

@@ -38,6 +38,8 @@ pub struct Cuda {
     /// Set if the program can queue work that the library does not see.
     is_blind: AtomicBool,
     launches_block: bool,
+    /// How many queues the GPU gives a context. Further streams share them.
+    connections: u32,
 }
 
 /// The beginning of `CUlaunchConfig`.
@@ -83,6 +85,11 @@ impl Stream {
     }
 }
 
+fn setting(variable: &core::ffi::CStr) -> Option<u32> {
+    // SAFETY: the value is read at once.
+    str::from_utf8(unsafe { sys::bytes(sys::getenv(variable.as_ptr())) }).ok()?.trim().parse().ok()
+}
+
 #[inline]
 fn active() -> Option<(&'static Watch, &'static Cuda)> {
     let watch = crate::watch()?;
@@ -96,9 +103,8 @@ fn active() -> Option<(&'static Watch, &'static Cuda)> {
             names: Names::new(),
             other_work: AtomicU64::new(0),
             is_blind: AtomicBool::new(false),
-            // SAFETY: the value is read at once.
-            launches_block: unsafe { sys::bytes(sys::getenv(c"CUDA_LAUNCH_BLOCKING".as_ptr())) }
-                == b"1",
+            launches_block: setting(c"CUDA_LAUNCH_BLOCKING") == Some(1),
+            connections: setting(c"CUDA_DEVICE_MAX_CONNECTIONS").unwrap_or(8).min(32),
         })
     };
     Some((watch, watch.cuda.get_or_init(open).as_ref()?))
@@ -107,9 +113,11 @@ fn active() -> Option<(&'static Watch, &'static Cuda)> {
 #[inline]
 pub fn launch(request: &Request, stream: Stream, call: impl FnOnce() -> i32) -> i32 {
     let Some((watch, cuda)) = active() else { return call() };
-    // A captured launch does not run, and an event would become part of the graph.
     // SAFETY: the program is about to pass the same stream.
-    if ask(|status| unsafe { (cuda.driver.cuStreamIsCapturing)(stream.0, status) }) != Ok(0) {
+    let status = || ask(|status| unsafe { (cuda.driver.cuStreamIsCapturing)(stream.0, status) });
+    // A captured launch does not run, and an event would become part of the graph. The legacy
+    // stream can't be captured.
+    if stream != Stream::LEGACY && status() != Ok(0) {
         return call();
     }
     let kernel = request.function.map_or(ledger::GRAPH, |it| cuda.names.kernel(watch, cuda, it));
@@ -145,6 +153,17 @@ fn enclose_other_work(stream: Option<Stream>, call: &mut dyn FnMut() -> i32) -> 
 pub fn other_work(stream: Option<Stream>, call: impl FnOnce() -> i32) -> i32 {
     let mut call = Some(call);
     enclose_other_work(stream, &mut || call.take().map_or(0, |call| call()))
+}
+
+pub fn create_stream(call: impl FnOnce() -> i32) -> i32 {
+    if let Some((watch, cuda)) = active()
+        // SAFETY: it only writes the handle.
+        && let Ok(current) = ask(|context| unsafe { (cuda.driver.cuCtxGetCurrent)(context) })
+        && let Some(context) = (!current.is_null()).then(|| cuda.context(watch, current, false)).flatten()
+    {
+        context.streams.fetch_add(1, Relaxed);
+    }
+    call()
 }
 
 pub fn destroy_stream(stream: Handle, call: impl FnOnce() -> i32) -> i32 {
@@ -190,8 +209,7 @@ impl Cuda {
         let mut busy = self.lanes.all().filter(|lane| !lane.is_idle()).peekable();
         if busy.peek().is_some() {
             look.is_busy = true;
-            self.driver
-                .beside_captures(|| busy.for_each(|lane| lane.look(watch, &self.driver, look)));
+            self.driver.beside_captures(|| busy.for_each(|lane| lane.look(watch, self, look)));
         }
     }
 
