@@ -10,6 +10,7 @@ pub mod findings;
 pub mod history;
 pub mod metrics;
 pub mod model;
+pub mod placement;
 pub mod report;
 pub mod runner;
 pub mod session;

@@ -1,5 +1,6 @@
-//! What stands between a command and its effect: finding the device, the guards, and signals.
+//! What stands between a command and its effect: finding the device, guards, signals and affinity.
 
+pub mod affinity;
 mod guard;
 pub mod signal;
 mod target;

@@ -2,27 +2,30 @@
 
 mod abort;
 mod dashboard;
+mod devices;
 mod job;
 mod launch;
 mod output;
+mod pin;
 mod run;
 mod snapshot;
 mod stress;
 mod terminal;
+mod threads;
 mod witness;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
 
 use crate::feed::{Settings, collector};
 use crate::model::{Pid, Text, ThreadFocus, parse_duration};
 use crate::runner::{offspring, worker};
 use crate::session::Session;
-use crate::sources::{Root, start_time};
+use crate::sources::{Root, process_of, start_time};
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -88,6 +91,14 @@ enum Command {
     Abort(abort::Options),
     /// Create contexts until something stops it, and name what did
     Stress(stress::Options),
+    /// Print each GPU under its NVML, CUDA and OpenCL numbers, and the safe way to choose it
+    Devices,
+    /// Print a map of the cores, and the threads that run and wait on them
+    Threads(threads::Options),
+    /// Confine a process's threads to some CPUs
+    Pin(pin::Pin),
+    /// Free processes' threads to the CPUs that their job was given
+    Unpin(pin::Unpin),
     #[command(name = collector::ROLE, hide = true)]
     Collector,
     #[command(name = worker::ROLE, hide = true)]
@@ -138,8 +149,14 @@ impl Common {
         for &pid in pids.iter().filter(|_| !self.demo) {
             ensure!(
                 start_time(&Root::configured(), pid).is_ok(),
-                "there is no process {pid}, or it is hidden from this user. Check --pid."
+                "there is no process {pid}, or it is hidden from this user. Check the pid."
             );
+            if let Some(owner) = process_of(&Root::configured(), pid).filter(|&owner| owner != pid)
+            {
+                bail!(
+                    "{pid} is a thread of process {owner}. Name that; pin and unpin take --thread {pid}."
+                );
+            }
         }
         let (interval, display_watchdog) = (self.interval, self.display_watchdog);
         Ok(Settings { interval, display_watchdog, pids, threads })
@@ -182,6 +199,10 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Run(options)) => run::run(&options, &common),
         Some(Command::Abort(options)) => block_on(abort::run(&options, &mut common)),
         Some(Command::Stress(options)) => block_on(stress::run(options, &common)),
+        Some(Command::Devices) => block_on(devices::run(&common)),
+        Some(Command::Threads(options)) => block_on(threads::run(&options, &mut common)),
+        Some(Command::Pin(options)) => block_on(pin::pin(options, &mut common)),
+        Some(Command::Unpin(options)) => block_on(pin::unpin(&options, &mut common)),
         None if on_terminal => block_on(dashboard::run(&dashboard, &common)),
         None => block_on(snapshot::run(&snapshot::Options::default(), &common)),
     }

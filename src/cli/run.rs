@@ -67,6 +67,9 @@ pub struct Options {
     /// Let it see only this GPU: NVML index, UUID or its beginning, PCI address, cuda:N or opencl:P.D
     #[arg(long, short)]
     device: Option<Selector>,
+    /// Free any thread that gets pinned, to the CPUs that gpudog itself was given
+    #[arg(long)]
+    unpin: bool,
     /// Write the summary to this file as well, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -91,7 +94,13 @@ impl Options {
              kill or fail."
         );
         let ends_tree = self.retries > 0 || self.trials.is_some();
-        Ok(Policy { timeouts, on_timeout: self.on_timeout, grace: self.grace, ends_tree })
+        Ok(Policy {
+            timeouts,
+            on_timeout: self.on_timeout,
+            grace: self.grace,
+            ends_tree,
+            unpins: self.unpin,
+        })
     }
 
     /// Looks at the node only if an option needs that, and goes on looking only for trials.

@@ -2,7 +2,8 @@
 
 use super::{Case, Rule, Scope, Severity};
 use crate::history::{Gpu, History};
-use crate::model::{Timestamp, visible_gpus};
+use crate::model::Timestamp;
+use crate::placement::numbering::seen_by;
 
 pub const RULE: Rule =
     Rule { name: "crowded-gpu", severity: Severity::Info, scope: Scope::Job, check };
@@ -14,9 +15,13 @@ const ADVICE: &str = "Making a GPU visible does not spread work over it: the pro
 fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
     let crowding = super::holders(history)?.filter(|(_, on)| on.contexts.count >= MANY);
     let cases = crowding.filter_map(|(process, on)| {
-        let list = process.sample.inspection().ok()?.visible_devices.as_ref().ok()?;
-        let allowed = list.as_ref().map(|list| visible_gpus(list, &history.inventory.gpus));
-        let can_see = |gpu: &&Gpu| allowed.as_ref().is_none_or(|gpus| gpus.contains(&&gpu.info));
+        let environment = process.sample.inspection().ok()?.environment.as_ref().ok()?;
+        let allowed =
+            environment.visible_devices.as_ref().map(|_| seen_by(&history.inventory, environment));
+        let allowed = allowed.transpose().ok()?;
+        let can_see = |gpu: &&Gpu| {
+            allowed.as_ref().is_none_or(|gpus| gpus.iter().any(|it| it.id == gpu.info.id))
+        };
         let idle = history.gpus.iter().filter(|gpu| gpu.is_idle()).filter(can_see);
         let idle = idle.min_by_key(|gpu| gpu.has_display())?;
         let message = format!(

@@ -2,30 +2,38 @@
 
 mod context_ceiling;
 mod context_leak;
+mod cpu_throttled;
 mod crowded_gpu;
 mod display_watchdog;
 mod driver_mismatch;
+mod far_from_gpu;
+mod gpu_hop;
 mod gpu_lost;
 mod gpu_unresponsive;
 mod kernel_overdue;
 mod orphaned_memory;
+mod pinned_together;
 pub mod verdict;
 
 use std::ops::Deref;
 
 use serde::Serialize;
 
-use crate::history::{Gpu, History, Presence, Process};
+use crate::history::{Gpu, History, Presence, Process, named};
 use crate::model::{Driver, GpuId, Pid, Timestamp};
 
 /// Among findings of one severity, this is their order.
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 13] = [
     driver_mismatch::RULE,
     gpu_lost::RULE,
     gpu_unresponsive::RULE,
     kernel_overdue::RULE,
     context_ceiling::RULE,
     context_leak::RULE,
+    gpu_hop::RULE,
+    pinned_together::RULE,
+    cpu_throttled::RULE,
+    far_from_gpu::RULE,
     orphaned_memory::RULE,
     crowded_gpu::RULE,
     display_watchdog::RULE,
@@ -37,6 +45,13 @@ pub struct Rule {
     pub scope: Scope,
     /// No cases means clear. The error says why it cannot tell.
     check: fn(&History, Timestamp) -> Result<Vec<Case>, &'static str>,
+}
+
+impl Rule {
+    pub fn is_about_cpus(&self) -> bool {
+        [pinned_together::RULE.name, cpu_throttled::RULE.name, far_from_gpu::RULE.name]
+            .contains(&self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -121,6 +136,16 @@ impl<'a> Snapshot<'a> {
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.rule.severity));
         Self { history, now, findings, unchecked }
+    }
+
+    /// Those that were found for their threads' sake count only while something is wrong with them.
+    pub fn notable_processes(&self) -> impl Iterator<Item = &'a Process> {
+        let is_in_trouble =
+            |pid| self.findings.iter().any(|finding| finding.case.pids.contains(&pid));
+        self.history
+            .processes
+            .iter()
+            .filter(move |it| !it.sample.incidental || is_in_trouble(it.pid()))
     }
 }
 

@@ -46,8 +46,21 @@ impl Host {
         self.cpu_series.record(tick, self.cpu_percent.ok());
     }
 
+    pub fn load(&self, cpu: u32) -> Reading<f64> {
+        self.loads.get(&cpu).ok_or(Absent::Unsupported)?.percent.map(|load| load.min(100.0))
+    }
+
+    /// The CPUs that have room for a busy thread.
+    pub fn idle(&self) -> CpuSet {
+        const IDLE_PERCENT: f64 = 40.0;
+        self.loads()
+            .filter(|(_, load)| load.is_ok_and(|load| load < IDLE_PERCENT))
+            .map(|(cpu, _)| cpu)
+            .collect()
+    }
+
     /// Each online CPU, with how busy it is in percent.
     pub fn loads(&self) -> impl Iterator<Item = (u32, Reading<f64>)> {
-        self.loads.iter().map(|(&cpu, rate)| (cpu, rate.percent.map(|load| load.min(100.0))))
+        self.loads.keys().map(|&cpu| (cpu, self.load(cpu)))
     }
 }

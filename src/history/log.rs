@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Jobs, Launch, Process};
 use crate::model::{
-    Driver, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Outcome, Repeat,
+    Driver, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Moved, Outcome, Repeat,
     StressNews, Text, Timestamp, TrialStatus, counted, joined, measured,
 };
 
@@ -42,7 +42,7 @@ pub struct Entry {
 pub struct Log(pub VecDeque<Entry>);
 
 impl Log {
-    fn add(&mut self, at: Timestamp, tone: Tone, text: impl Into<Text>) {
+    pub(super) fn add(&mut self, at: Timestamp, tone: Tone, text: impl Into<Text>) {
         let number = self.0.back().map_or(0, |last| last.number + 1);
         if self.0.len() == MOST_ENTRIES {
             self.0.pop_front();
@@ -111,6 +111,7 @@ impl Log {
             Happening::Outcome(_, Outcome::Refused(text)) | Happening::Notice(text) => {
                 (Tone::Warning, text.to_string())
             }
+            Happening::Outcome(_, Outcome::Moved(moved)) => account_of_moves(moved),
             Happening::Xid { gpu, code } => {
                 (Tone::Bad, format!("{} logged Xid {code}.", inventory.gpu_label(gpu)))
             }
@@ -157,5 +158,32 @@ impl Launch {
             _ => super::trials::tally(&self.trials),
         };
         (self.status().into(), text)
+    }
+}
+
+/// Which threads were changed, and why the first of the others was not.
+pub fn account_of_moves(moved: &[Moved]) -> (Tone, String) {
+    const MOST_NAMED: usize = 6;
+    let (refused, made): (Vec<&Moved>, Vec<&Moved>) =
+        moved.iter().partition(|it| it.refusal.is_some());
+    let named = made
+        .iter()
+        .take(MOST_NAMED)
+        .map(|Moved { step, .. }| format!("{} from {} to {}", step.tid, step.from, step.to));
+    let more = if made.len() > MOST_NAMED { ", …" } else { "" };
+    let done = match made.len() {
+        0 => "Moved no thread.".to_owned(),
+        count => format!("Moved {}: {}{more}.", counted(count, "thread"), joined(named, ", ")),
+    };
+    match refused.first() {
+        Some(Moved { step, refusal: Some(why) }) => (
+            Tone::Bad,
+            format!(
+                "{done} {} refused, such as {}: {why}.",
+                counted(refused.len(), "thread"),
+                step.tid
+            ),
+        ),
+        _ => (Tone::Good, done),
     }
 }

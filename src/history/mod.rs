@@ -7,20 +7,24 @@ mod log;
 mod process;
 mod series;
 pub mod statistics;
+mod thread;
+mod travels;
 pub mod trials;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::model::{
-    Driver, Event, GpuId, Happening, Inventory, JobId, LiveKernel, Pid, Record, Sample, Timestamp,
+    CpuSet, Driver, Event, GpuId, Happening, Hop, Inventory, JobId, LiveKernel, Pid, Record,
+    Sample, Timestamp, counted,
 };
 pub use gpu::Gpu;
 pub use host::Host;
 pub use jobs::{Jobs, Launch, Stress};
-pub use log::{Entry, Log, Tone};
-pub use process::{Climb, Presence, Process, Thread};
+pub use log::{Entry, Log, Tone, account_of_moves};
+pub use process::{Climb, Presence, Process};
 pub use series::Series;
+pub use thread::Thread;
 
 const MOST_XIDS: usize = 1024;
 
@@ -38,6 +42,8 @@ pub struct History {
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
     pub is_settled: bool,
+    is_scouted: bool,
+    away: travels::Away,
     /// When the graphs' newest column began.
     column_began: Timestamp,
 }
@@ -78,10 +84,54 @@ impl History {
     pub fn is_complete(&self) -> bool {
         let Inventory { gpus, opencl, driver, .. } = &self.inventory;
         let devices_known = !gpus.is_empty() || opencl.is_some() || *driver == Driver::Unresponsive;
-        let has_rates =
-            self.span.is_some_and(|(first, latest)| latest.since(first) >= series::SHORTEST_BASE)
-                && self.processes.iter().all(Process::has_rates);
-        self.is_settled && devices_known && has_rates
+        devices_known && self.has_rates()
+    }
+
+    /// Whether all the processes of interest have been found, and read twice.
+    pub fn has_rates(&self) -> bool {
+        let is_long =
+            self.span.is_some_and(|(first, latest)| latest.since(first) >= series::SHORTEST_BASE);
+        self.is_settled
+            && self.is_scouted
+            && is_long
+            && self.processes.iter().all(Process::has_rates)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.processes.iter().flat_map(|process| &process.threads)
+    }
+
+    /// Those near any GPU that it computes on. None unless that is known of them all.
+    pub fn near_cpus(&self, process: &Process) -> Option<CpuSet> {
+        let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
+        let near = computing.try_fold(CpuSet::default(), |all, on| {
+            Some(all.union(self.inventory.gpu(&on.gpu)?.near_cpus.as_ref().ok()?))
+        });
+        near.map(|cpus| cpus.intersection(&self.host.online)).filter(|cpus| cpus.count() > 0)
+    }
+
+    /// With whom it shares its new GPU now.
+    pub fn account_of(&self, process: &Process, hop: &Hop) -> String {
+        let computes_there = |other: &&Process| {
+            other.gpus.iter().any(|on| on.gpu == hop.to && on.client.kind.computes())
+        };
+        let others: Vec<_> = self
+            .processes
+            .iter()
+            .filter(|it| it.pid() != process.pid())
+            .filter(computes_there)
+            .collect();
+        let company = if others.is_empty() {
+            "has it alone".to_owned()
+        } else {
+            format!("shares it with {}", named(&others))
+        };
+        let [from, to] = [&hop.from, &hop.to].map(|gpu| self.inventory.gpu_label(gpu));
+        format!(
+            "{} moved from {from} to {to} at {} UTC, and {company}.",
+            process.sample.label(),
+            hop.at.time_of_day()
+        )
     }
 
     pub fn gpu(&self, id: &GpuId) -> Option<&Gpu> {
@@ -158,21 +208,32 @@ impl History {
         let was_settled = self.is_settled;
         let tick = self.tick(sample.at);
         self.is_settled = sample.is_settled(&self.inventory);
+        self.is_scouted = sample.is_scouted;
         self.host.update(&sample.host, tick);
 
         let mut earlier: BTreeMap<_, _> =
             self.processes.drain(..).map(|process| (process.sample.id, process)).collect();
+        let (is_known, mut hops) =
+            (self.is_settled && sample.gpus.iter().all(|gpu| gpu.clients.is_ok()), Vec::new());
         for reading in std::mem::take(&mut sample.processes) {
             let before = earlier.remove(&reading.id);
             let is_new = before.is_none();
-            let process = Process::after(before, reading, &sample, &self.inventory, tick);
+            let mut process = Process::after(before, reading, &sample, &self.inventory, tick);
+            let new_hops = self.away.follow(&mut process, is_known, tick.at);
+            hops.extend(new_hops.into_iter().map(|hop| (self.processes.len(), hop)));
             if is_new && was_settled {
                 self.log.process_came(&process, tick.at);
             }
             self.processes.push(process);
         }
-        for process in earlier.values().filter(|_| self.is_settled) {
-            self.log.process_went(process, tick.at);
+        for process in earlier.into_values() {
+            if self.is_settled {
+                self.log.process_went(&process, tick.at);
+            }
+            self.away.keep(process, tick.at);
+        }
+        for (index, hop) in hops {
+            self.log.add(tick.at, Tone::Warning, self.account_of(&self.processes[index], &hop));
         }
 
         let mut earlier = std::mem::take(&mut self.gpus);
@@ -211,5 +272,19 @@ impl History {
             Happening::PeerKernels(kernels) => self.set_peer_kernels(kernels),
             _ => {}
         }
+    }
+}
+
+/// "sim (pid 7), sim (pid 9) and 3 others".
+pub fn named(processes: &[&Process]) -> String {
+    const MOST_NAMED: usize = 3;
+    let mut labels: Vec<String> =
+        processes.iter().take(MOST_NAMED).map(|it| it.sample.label()).collect();
+    labels.extend(
+        (processes.len() > MOST_NAMED).then(|| counted(processes.len() - MOST_NAMED, "other")),
+    );
+    match labels.split_last() {
+        Some((last, first @ [_, ..])) => format!("{} and {last}", first.join(", ")),
+        _ => labels.concat(),
     }
 }

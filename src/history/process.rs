@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::Tick;
 use super::series::{Rate, Series};
+use super::{Thread, Tick};
 use crate::model::{
-    Absent, Api, Bytes, Client, ContextCount, CpuSet, GpuId, GpuMemory, Headroom, Inventory,
-    LiveKernel, Pid, ProcessSample, Reading, Room, Sample, Text, ThreadSample, Timestamp, Usage,
-    WatchedProcess, median,
+    Absent, Api, Bytes, Client, ContextCount, CpuQuota, CpuSet, GpuId, GpuMemory, Headroom,
+    Inventory, Itinerary, LiveKernel, Pid, ProcessSample, Reading, Room, Sample, Text,
+    ThreadSample, Timestamp, Usage, WatchedProcess, median,
 };
 
 const MOST_RUNGS: usize = 64;
@@ -32,7 +32,9 @@ pub struct Process {
     pub watch: Option<WatchedProcess>,
     /// The name of the one that has run longest, if it is watched and one runs.
     pub kernel: Option<Text>,
+    pub itinerary: Itinerary,
     cpu: Option<Rate>,
+    throttling: Option<(CpuQuota, Rate)>,
 }
 
 /// A process on one GPU.
@@ -42,20 +44,6 @@ pub struct Presence {
     pub index: u32,
     pub client: Client,
     pub contexts: ContextCount,
-}
-
-#[derive(Clone)]
-pub struct Thread {
-    pub pid: Pid,
-    pub process_name: Text,
-    pub sample: ThreadSample,
-    cpu: Rate,
-}
-
-impl Thread {
-    pub fn cpu_percent(&self) -> Reading<f64> {
-        self.cpu.percent.map(|percent| percent.min(100.0))
-    }
 }
 
 /// The rises of a process's count on its fullest GPU, since that count last fell. One context on
@@ -145,7 +133,9 @@ impl Process {
                 threads_read_at: None,
                 watch: None,
                 kernel: None,
+                itinerary: Itinerary::default(),
                 cpu: None,
+                throttling: None,
             },
         };
         let cpu_ms = process.sample.status().ok().map(|status| status.cpu_ms);
@@ -170,15 +160,27 @@ impl Process {
     }
 
     fn update_threads(&mut self, threads: Vec<ThreadSample>, tick: Tick) {
-        let rates: BTreeMap<Pid, Rate> =
-            self.threads.iter().map(|thread| (thread.sample.tid, thread.cpu)).collect();
-        let pid = self.pid();
+        let earlier: BTreeMap<Pid, &Thread> =
+            self.threads.iter().map(|it| (it.sample.tid, it)).collect();
         let name = self.sample.status().map(|status| status.name.clone()).unwrap_or_default();
         let thread = |sample: ThreadSample| {
-            let cpu = Rate::of_cpu(rates.get(&sample.tid).copied(), tick, sample.cpu_ms);
-            Thread { pid, process_name: name.clone(), sample, cpu }
+            Thread::after(earlier.get(&sample.tid).copied(), self.pid(), name.clone(), sample, tick)
         };
         self.threads = threads.into_iter().map(thread).collect();
+        self.throttling = self.sample.quota.take().map(|quota| {
+            // Its periods stand still while it is idle, which is not being throttled.
+            let before = self
+                .throttling
+                .take()
+                .filter(|(old, _)| old.group == quota.group && old.periods < quota.periods);
+            let rate = Rate::after(
+                before.map(|(_, rate)| rate),
+                tick,
+                quota.throttled_periods,
+                quota.periods,
+            );
+            (quota, rate)
+        });
         self.threads_read_at = Some(tick.at);
     }
 
@@ -224,7 +226,9 @@ impl Process {
     }
 
     pub(super) fn has_rates(&self) -> bool {
-        self.cpu_percent() != Err(Absent::Pending)
+        let is_pending = |thread: &Thread| thread.cpu_percent() == Err(Absent::Pending);
+        let lacks_threads = !self.threads.is_empty() && self.threads.iter().all(is_pending);
+        self.cpu_percent() != Err(Absent::Pending) && !lacks_threads
     }
 
     pub fn gpu_memory(&self) -> Reading<Bytes> {
@@ -242,12 +246,39 @@ impl Process {
         self.gpus.iter().map(|presence| read(&presence.client)).sum()
     }
 
+    /// Its cgroup's quota, and the share of periods in which that ran out, in percent.
+    pub fn throttling(&self) -> Option<(&CpuQuota, f64)> {
+        let (quota, rate) = self.throttling.as_ref()?;
+        Some((quota, rate.percent.ok()?))
+    }
+
+    /// The CPUs that the job was given: those that it started with if that is known, and otherwise
+    /// its main thread's.
+    pub fn given(&self, online: &CpuSet) -> CpuSet {
+        let main = self.sample.status().ok().map(|status| &status.allowed_cpus);
+        let given = self.watch.as_ref().map(|watch| &watch.given).or(main);
+        given.map(|cpus| cpus.intersection(&self.reach(online))).unwrap_or_default()
+    }
+
+    /// The most that its threads can be given.
+    pub fn reach(&self, online: &CpuSet) -> CpuSet {
+        let cpuset =
+            self.sample.inspection().ok().and_then(|inspection| inspection.cpuset.as_ref());
+        cpuset.map_or_else(|| online.clone(), |cpus| cpus.intersection(online))
+    }
+
+    /// What its busy threads may use.
+    pub fn busy_cpus(&self) -> CpuSet {
+        let busy = self.threads.iter().filter(|thread| thread.is_busy());
+        busy.fold(CpuSet::default(), |all, thread| all.union(&thread.sample.allowed_cpus))
+    }
+
     /// The CPUs of its busiest thread where that is confined more than the main thread, which is
     /// how runtimes pin; otherwise the main thread's. The flag tells which.
     pub fn runs_on(&self) -> Reading<(&CpuSet, bool)> {
         const BUSY_PERCENT: f64 = 10.0;
         let main = &self.sample.status()?.allowed_cpus;
-        let load = |thread: &&Thread| thread.cpu_percent().unwrap_or(0.0);
+        let load = |thread: &&Thread| thread.demand();
         let confined = (self.threads.iter())
             .filter(|thread| load(thread) >= BUSY_PERCENT)
             .filter(|thread| thread.sample.allowed_cpus.count() < main.count())

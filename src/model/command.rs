@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LaunchSpec, Pid, ProcessId, StressSpec, Text};
+use super::{LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -13,7 +13,7 @@ pub enum Request {
     Command(Box<Command>),
     /// Read these processes' threads at every sample, because they are on show.
     ShowThreads(ThreadFocus),
-    /// Look for OpenCL devices, which watching alone does only where there is no NVIDIA GPU.
+    /// Ask CUDA and OpenCL for their devices, which watching alone does not.
     FindDevices,
 }
 
@@ -24,6 +24,8 @@ pub enum ThreadFocus {
     None,
     Of(Pid),
     All,
+    /// All, and look harder for processes that no GPU lists.
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub enum Action {
     Launch(LaunchSpec),
     Stress(StressSpec),
     Abort(JobId),
+    Move(Vec<Move>),
     Signal { process: ProcessId, signal: Signal },
 }
 
@@ -53,6 +56,8 @@ pub enum Outcome {
     /// It follows the event with which the job began.
     Started(JobId),
     Done(Text),
+    /// Threads that have ended are left out.
+    Moved(Vec<Moved>),
     /// Nothing was done. The same command, confirmed, goes ahead.
     NeedsConsent(Vec<Text>),
     Refused(Text),

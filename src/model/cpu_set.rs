@@ -34,6 +34,24 @@ impl CpuSet {
         self.0.iter().map(|(first, last)| last - first + 1).sum()
     }
 
+    pub fn contains(&self, cpu: u32) -> bool {
+        self.0.iter().any(|&(first, last)| (first..=last).contains(&cpu))
+    }
+
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.0
+            .iter()
+            .all(|ours| other.0.iter().any(|theirs| theirs.0 <= ours.0 && ours.1 <= theirs.1))
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self::from_ranges([&self.0[..], &other.0].concat())
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        self.cpus().filter(|&cpu| !other.contains(cpu)).collect()
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
         let overlaps = self.0.iter().flat_map(|ours| {
             other.0.iter().map(move |theirs| (ours.0.max(theirs.0), ours.1.min(theirs.1)))

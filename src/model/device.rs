@@ -47,6 +47,26 @@ pub struct OpenClDevice {
     pub compute_units: u32,
     /// Set for NVIDIA's, whose UUID is NVML's.
     pub gpu: Option<GpuId>,
+    /// NVIDIA's older drivers tell only this.
+    pub pci_address: Option<Text>,
+}
+
+impl OpenClDevice {
+    pub fn is(&self, gpu: &GpuInfo) -> bool {
+        match (&self.gpu, &self.pci_address) {
+            (Some(id), _) => *id == gpu.id,
+            (None, address) => {
+                address.is_some() && address.as_ref() == gpu.pci_address.as_ref().ok()
+            }
+        }
+    }
+}
+
+/// The two variables that decide what a process's device numbers mean, as it was started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CudaEnvironment {
+    pub visible_devices: Option<Text>,
+    pub device_order: Option<Text>,
 }
 
 /// A device as a user types it.
@@ -135,18 +155,18 @@ impl fmt::Display for Selector {
 }
 
 /// The GPUs that a value of `CUDA_VISIBLE_DEVICES` allows, read as CUDA reads it: an entry that
-/// names nothing ends the list, and a repeated one empties it. Indexes are taken in NVML's order,
-/// which is also CUDA's unless the GPUs are of different models.
-pub fn visible_gpus<'a>(list: &str, gpus: &'a [GpuInfo]) -> Vec<&'a GpuInfo> {
+/// names nothing ends the list, and a repeated one empties it. `gpus` are in CUDA's order.
+pub fn visible_gpus<'a>(list: &str, gpus: &[&'a GpuInfo]) -> Vec<&'a GpuInfo> {
     let mut visible: Vec<&GpuInfo> = Vec::new();
     for entry in list.split(',').map(str::trim) {
         let digits = entry.split(|digit: char| !digit.is_ascii_digit()).next().unwrap_or("");
-        let selector = match digits.parse() {
-            Ok(index) => Selector::Index(index),
-            Err(_) if entry.starts_with("GPU-") => Selector::UuidPrefix(bare_uuid(entry)),
-            Err(_) => break,
+        let is_named = |(position, gpu): &(usize, &&GpuInfo)| match digits.parse::<usize>() {
+            Ok(index) => index == *position,
+            Err(_) => {
+                entry.starts_with("GPU-") && Selector::UuidPrefix(bare_uuid(entry)).names(gpu)
+            }
         };
-        let mut named = gpus.iter().filter(|gpu| selector.names(gpu));
+        let mut named = gpus.iter().enumerate().filter(is_named).map(|(_, &gpu)| gpu);
         match (named.next(), named.next()) {
             (Some(gpu), None) if visible.contains(&gpu) => return Vec::new(),
             (Some(gpu), None) => visible.push(gpu),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absent, Bytes, Limit, Pid, Reading, Room, Text, Timestamp};
+use super::{Absent, Bytes, CpuSet, Limit, Pid, Reading, Room, Text, Timestamp};
 
 /// A GPU's UUID. One that fails before telling it is known by its index, until it does.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -52,6 +52,8 @@ pub struct GpuInfo {
     pub pci_address: Reading<Text>,
     /// The `M` of `/dev/nvidiaM`, which need not equal the index.
     pub minor: Reading<u32>,
+    pub numa_node: Reading<u32>,
+    pub near_cpus: Reading<CpuSet>,
 }
 
 impl GpuInfo {
@@ -62,6 +64,8 @@ impl GpuInfo {
             name: Err(reason),
             pci_address: Err(reason),
             minor: Err(reason),
+            numa_node: Err(reason),
+            near_cpus: Err(reason),
         }
     }
 

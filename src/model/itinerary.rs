@@ -12,6 +12,8 @@ const MOST_HOPS: usize = 8;
 pub struct Itinerary {
     pub stays: Vec<Stay>,
     pub hops: Vec<Hop>,
+    /// With those that are no longer listed.
+    pub hop_count: u64,
     /// Those that it has left, and has neither returned to nor replaced.
     vacated: Vec<GpuId>,
 }
@@ -57,6 +59,7 @@ impl Itinerary {
             surplus -= usize::from(goes);
             !goes
         });
+        self.hop_count = self.hop_count.saturating_add(hops.len() as u64);
         self.hops.extend(hops.clone());
         self.hops.drain(..self.hops.len().saturating_sub(MOST_HOPS));
         hops

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuId, Itinerary, JobId, LaunchNews, LaunchSpec, Pid, Target, Text, Timestamp};
+use super::{
+    CpuSet, GpuId, Itinerary, JobId, LaunchNews, LaunchSpec, Pid, Target, Text, Timestamp,
+};
 
 /// What gpudogs tell each other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +22,8 @@ pub struct WatchedProcess {
     pub launches: u64,
     /// Otherwise an abort first tries to stop the kernel alone.
     pub abort_kills: bool,
+    /// The CPUs that the program was started with.
+    pub given: CpuSet,
     pub itinerary: Itinerary,
 }
 

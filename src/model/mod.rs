@@ -16,6 +16,7 @@ mod reading;
 mod record;
 mod stress;
 mod text;
+mod topology;
 mod units;
 
 pub use argument::*;
@@ -34,4 +35,5 @@ pub use reading::*;
 pub use record::*;
 pub use stress::*;
 pub use text::*;
+pub use topology::*;
 pub use units::*;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absent, Bytes, CpuSet, Reading, Room, Text, Traces};
+use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Reading, Room, Text, Traces};
 
 /// A process or thread number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,11 +35,16 @@ pub struct ProcessSample {
     pub id: ProcessId,
     /// Whether it is this gpudog's collector or one of its workers.
     pub ours: bool,
+    /// Whether it is here only for its threads' sake, and nobody has named it.
+    pub incidental: bool,
     pub status: Reading<ProcessStatus>,
     pub inspection: Reading<Inspection>,
     /// Present in the samples for which the threads were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadSample>>,
+    /// Read with the threads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<CpuQuota>,
 }
 
 impl ProcessSample {
@@ -47,6 +52,8 @@ impl ProcessSample {
         Self {
             id: ProcessId { pid, started: None },
             ours: false,
+            incidental: false,
+            quota: None,
             status: Err(reason),
             inspection: Err(reason),
             threads: None,
@@ -90,8 +97,9 @@ pub struct Inspection {
     pub traces: Traces,
     /// What is left under each limit of the host. Absent when a limit could not be read.
     pub rooms: Reading<Vec<Room>>,
-    /// Its `CUDA_VISIBLE_DEVICES`, if set.
-    pub visible_devices: Reading<Option<Text>>,
+    pub environment: Reading<CudaEnvironment>,
+    /// What its cgroup lets it use, if that sets a limit.
+    pub cpuset: Option<CpuSet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +108,8 @@ pub struct ThreadSample {
     pub name: Text,
     pub state: RunState,
     pub cpu_ms: u64,
+    /// For a CPU, while it was ready to run. None where the kernel does not keep count.
+    pub waited_ms: Option<u64>,
     pub allowed_cpus: CpuSet,
     pub last_cpu: u32,
 }

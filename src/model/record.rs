@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, Holdings,
-    OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, census,
+    OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,10 @@ pub struct Inventory {
     pub sees_all_processes: bool,
     pub driver: Driver,
     pub gpus: Vec<GpuInfo>,
+    pub topology: Topology,
+    /// CUDA's order in gpudog's own environment, and with no variable set. None until asked for.
+    pub cuda: Option<Result<Vec<GpuId>, Text>>,
+    pub cuda_by_default: Option<Result<Vec<GpuId>, Text>>,
     /// None until they have been looked for. The error says what is missing.
     pub opencl: Option<Result<Vec<OpenClDevice>, Text>>,
 }
@@ -45,7 +49,7 @@ impl Inventory {
     /// The OpenCL devices that are not among the GPUs.
     pub fn other_devices(&self) -> impl Iterator<Item = &OpenClDevice> {
         let devices = self.opencl.iter().flatten().flatten();
-        devices.filter(|device| device.gpu.as_ref().is_none_or(|id| self.gpu(id).is_none()))
+        devices.filter(|device| !self.gpus.iter().any(|gpu| device.is(gpu)))
     }
 }
 
@@ -58,6 +62,8 @@ pub struct Sample {
     pub processes: Vec<ProcessSample>,
     /// Those of the other gpudogs on this node.
     pub peers: Holdings,
+    /// Whether the search for processes that no GPU lists has had its first result.
+    pub is_scouted: bool,
 }
 
 impl Sample {

@@ -1,8 +1,10 @@
 //! What gpudog says of a snapshot or a job, as text and as JSON.
 
+pub mod cores;
 pub mod glyphs;
 pub mod json;
 pub mod launch;
+pub mod placement;
 pub mod run;
 pub mod stress;
 pub mod table;

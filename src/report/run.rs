@@ -61,6 +61,10 @@ pub fn summary(run: &Run, width: usize) -> Facts {
             format!("{count}: {killed} killed, {failed} made to fail"),
         );
     }
+    facts.add_lines(
+        "unpinned",
+        (tally.threads_unpinned > 0).then(|| counted(tally.threads_unpinned, "thread")),
+    );
     let unmatched = run.unmatched_patterns.iter();
     facts.add_lines(
         "patterns",

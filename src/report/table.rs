@@ -3,9 +3,9 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::{DEMO_MARK, without_gpus};
-use crate::findings::Snapshot;
+use crate::findings::{Finding, Snapshot};
 use crate::metrics::{self, Metric, Shape, Value, cell};
-use crate::model::{Driver, counted, joined, measured, nominal};
+use crate::model::{Driver, Inventory, counted, joined, measured, nominal};
 
 /// Each column is a heading, and whether it is aligned right.
 pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -23,49 +23,60 @@ pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<S
     joined(rows.iter().map(line), "\n")
 }
 
-fn of_metrics<'a, T: 'a>(metrics: &[Metric<T>], items: impl IntoIterator<Item = &'a T>) -> String {
+pub(super) fn of_metrics<'a, T: 'a>(
+    metrics: &[Metric<T>],
+    items: impl IntoIterator<Item = &'a T>,
+) -> String {
     let columns: Vec<_> =
         metrics.iter().map(|it| (it.heading, matches!(it.shape, Shape::Number(_)))).collect();
     let row = |item| metrics.iter().map(|metric| cell((metric.read)(item))).collect();
     aligned(&columns, items.into_iter().map(row))
 }
 
-pub fn snapshot(snapshot: &Snapshot, with_threads: bool) -> String {
-    let mut sections = vec![heading(snapshot)];
-    let findings = snapshot.findings.iter().map(|finding| {
-        let (rule, case) = (finding.rule, &finding.case);
+/// With an empty line between those that have any text.
+pub(super) fn sections(sections: impl IntoIterator<Item = String>) -> String {
+    joined(sections.into_iter().filter(|section| !section.is_empty()), "\n\n") + "\n"
+}
+
+pub(super) fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
+    let findings = findings.map(|Finding { rule, case }| {
         format!("{} ({}): {}\n  {}", rule.severity.word(), rule.name, case.message, case.advice)
     });
-    sections.push(joined(findings, "\n"));
+    joined(findings, "\n")
+}
 
-    if snapshot.gpus.is_empty() {
-        sections.push(without_gpus(&snapshot.inventory).join("\n"));
-    } else {
-        sections.push(of_metrics(metrics::GPU, &snapshot.gpus));
-    }
-    let others = snapshot.inventory.other_devices().map(|device| {
+pub(super) fn other_devices(inventory: &Inventory) -> String {
+    let others = inventory.other_devices().map(|device| {
         let units = counted(device.compute_units, "compute unit");
         format!("{}  {} ({}, {units})", device.address, device.name, device.platform_name)
     });
-    sections.push(joined(others, "\n"));
-
-    if !snapshot.processes.is_empty() {
-        sections.push(of_metrics(metrics::PROCESS, &snapshot.processes));
-        if with_threads {
-            let threads = snapshot.processes.iter().flat_map(|process| &process.threads);
-            sections.push(of_metrics(metrics::THREAD, threads));
-        }
-    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {
-        sections.push("No process is using a GPU.".to_owned());
-    }
-    if snapshot.live_kernels().next().is_some() {
-        sections.push(kernels(snapshot));
-    }
-    sections.retain(|section| !section.is_empty());
-    sections.join("\n\n") + "\n"
+    joined(others, "\n")
 }
 
-fn heading(snapshot: &Snapshot) -> String {
+pub fn snapshot(snapshot: &Snapshot, with_threads: bool) -> String {
+    let mut parts = vec![heading(snapshot), findings(snapshot.findings.iter())];
+    if snapshot.gpus.is_empty() {
+        parts.push(without_gpus(&snapshot.inventory).join("\n"));
+    } else {
+        parts.push(of_metrics(metrics::GPU, &snapshot.gpus));
+    }
+    parts.push(other_devices(&snapshot.inventory));
+    if snapshot.notable_processes().next().is_some() {
+        parts.push(of_metrics(metrics::PROCESS, snapshot.notable_processes()));
+        if with_threads {
+            let threads = snapshot.notable_processes().flat_map(|process| &process.threads);
+            parts.push(of_metrics(metrics::THREAD, threads));
+        }
+    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {
+        parts.push("No process is using a GPU.".to_owned());
+    }
+    if snapshot.live_kernels().next().is_some() {
+        parts.push(kernels(snapshot));
+    }
+    sections(parts)
+}
+
+pub(super) fn heading(snapshot: &Snapshot) -> String {
     let (inventory, host) = (&snapshot.inventory, &snapshot.host);
     let memory = host.memory.map(|memory| memory.used().out_of(memory.total));
     let parts = [

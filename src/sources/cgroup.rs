@@ -4,23 +4,56 @@ use std::path::{Path, PathBuf};
 
 use super::root::{self, Root};
 use super::stat::value_of;
-use crate::model::{Limit, Room};
+use crate::model::{CpuQuota, CpuSet, Limit, Room, Text};
 
 /// Version 1 writes "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
 
 /// The tightest thread limit and the tightest memory limit, of those that are set.
 pub(super) fn rooms(root: &Root, process: &Path) -> Vec<Room> {
-    let membership = root::read_text(process.join("cgroup")).unwrap_or_default();
     let tightest = |controller, room: fn(&Path) -> Option<Room>| {
-        let groups = lineage(root, &membership, controller);
+        let groups = lineage(root, process, controller);
         groups.iter().filter_map(|group| room(group)).min_by_key(|room| room.left)
     };
     [tightest("pids", thread_room), tightest("memory", memory_room)].into_iter().flatten().collect()
 }
 
+pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
+    let groups = lineage(root, process, "cpuset");
+    let files = groups.iter().flat_map(|group| {
+        ["cpuset.cpus.effective", "cpuset.effective_cpus"].map(|it| group.join(it))
+    });
+    files
+        .flat_map(root::read_text)
+        .flat_map(|list| list.parse::<CpuSet>())
+        .find(|cpus| cpus.count() > 0)
+}
+
+/// The tightest, if any is set.
+pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
+    let quota = |group: &PathBuf| {
+        let (time, period): (u64, u64) = match root::read_text(group.join("cpu.max")) {
+            Ok(both) => {
+                both.trim().split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()))?
+            }
+            Err(_) => {
+                (number(group, &["cpu.cfs_quota_us"])?, number(group, &["cpu.cfs_period_us"])?)
+            }
+        };
+        let stat = root::read_text(group.join("cpu.stat")).ok()?;
+        Some(CpuQuota {
+            group: Text::from_bytes(group.as_os_str().as_encoded_bytes()),
+            cpus: time as f64 / period.max(1) as f64,
+            periods: value_of(&stat, "nr_periods ")?.parse().ok()?,
+            throttled_periods: value_of(&stat, "nr_throttled ")?.parse().ok()?,
+        })
+    };
+    lineage(root, process, "cpu").iter().filter_map(quota).min_by(|a, b| a.cpus.total_cmp(&b.cpus))
+}
+
 /// The folders of the process's group and of those above it, whose limits bind it too.
-fn lineage(root: &Root, membership: &str, controller: &str) -> Vec<PathBuf> {
+fn lineage(root: &Root, process: &Path, controller: &str) -> Vec<PathBuf> {
+    let membership = root::read_text(process.join("cgroup")).unwrap_or_default();
     let group_under = |wanted: &str| {
         membership.lines().find_map(|line| {
             let (controllers, group) = line.split_once(':')?.1.split_once(':')?;

@@ -1,11 +1,11 @@
-//! The processes that this one has started. They are real, whatever root is configured.
+//! The processes that gpudog has started, or acts on. They are real, whatever root is configured.
 
 use std::path::PathBuf;
 
 use super::root::{self, Root};
 use super::stat::Stat;
 use super::threads;
-use crate::model::{Pid, ProcessId, RunState};
+use crate::model::{Pid, ProcessId, RunState, Text};
 
 fn stat(pid: Pid) -> Option<Stat> {
     Stat::read(&Root::real().process(pid)).ok()
@@ -33,7 +33,7 @@ pub fn is_descendant(pid: Pid) -> bool {
 
 pub fn children(pid: Pid) -> Vec<Pid> {
     let tasks = Root::real().process(pid).join("task");
-    let lists = root::numbered(&tasks).unwrap_or_default().into_iter();
+    let lists = threads(pid).into_iter();
     let lists: String =
         lists.flat_map(|tid| root::read_text(tasks.join(format!("{tid}/children")))).collect();
     lists.split_ascii_whitespace().flat_map(str::parse).map(Pid).collect()
@@ -62,4 +62,17 @@ pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
 pub fn own_descriptors() -> Vec<i32> {
     let numbers = root::numbered(Root::real().path("proc/self/fd")).unwrap_or_default();
     numbers.into_iter().map(|number| number.0.cast_signed()).collect()
+}
+
+pub fn threads(pid: Pid) -> Vec<Pid> {
+    root::numbered(Root::real().process(pid).join("task")).unwrap_or_default()
+}
+
+pub fn has_thread(process: ProcessId, tid: Pid) -> bool {
+    Root::real().process(process.pid).join(format!("task/{tid}")).exists() && is_alive(process)
+}
+
+pub fn thread_name(pid: Pid, tid: Pid) -> Text {
+    let name = root::read_text(Root::real().process(pid).join(format!("task/{tid}/comm")));
+    name.unwrap_or_default().trim_end_matches('\n').into()
 }

@@ -6,8 +6,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::root::{self, Root};
-use super::{limits, threads};
-use crate::model::{Absent, Inspection, Mappings, Pid, Reading, Text, Traces};
+use super::{cgroup, limits, threads};
+use crate::model::{Absent, CudaEnvironment, Inspection, Mappings, Pid, Reading, Text, Traces};
 
 const LONGEST_COMMAND: u64 = 1024;
 
@@ -21,7 +21,8 @@ pub(super) fn inspect(root: &Root, pid: Pid) -> Reading<Inspection> {
         },
         command: command(&folder).map_err(Absent::from),
         rooms: limits::host_rooms(root, pid).map_err(Absent::from),
-        visible_devices: visible_devices(&folder).map_err(Absent::from),
+        environment: environment(&folder).map_err(Absent::from),
+        cpuset: cgroup::cpuset(root, &folder),
     })
 }
 
@@ -32,7 +33,8 @@ pub(super) fn inspect_stuck(root: &Root, pid: Pid) -> Reading<Inspection> {
         traces: Traces { handler_threads, mappings: Err(Absent::Stale) },
         command: Err(Absent::Stale),
         rooms: Err(Absent::Stale),
-        visible_devices: Err(Absent::Stale),
+        environment: Err(Absent::Stale),
+        cpuset: cgroup::cpuset(root, &root.process(pid)),
     })
 }
 
@@ -67,8 +69,22 @@ fn command(process: &Path) -> io::Result<Text> {
 }
 
 /// The environment holds secrets, so nothing else of it leaves this function.
-fn visible_devices(process: &Path) -> io::Result<Option<Text>> {
+fn environment(process: &Path) -> io::Result<CudaEnvironment> {
     let environment = root::read(process.join("environ"))?;
-    let mut entries = environment.split(|&byte| byte == 0);
-    Ok(entries.find_map(|entry| entry.strip_prefix(b"CUDA_VISIBLE_DEVICES=")).map(Text::from_bytes))
+    let value = |prefix: &[u8]| {
+        environment
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(prefix))
+            .map(Text::from_bytes)
+    };
+    Ok(CudaEnvironment {
+        visible_devices: value(b"CUDA_VISIBLE_DEVICES="),
+        device_order: value(b"CUDA_DEVICE_ORDER="),
+    })
+}
+
+/// Whether it has loaded PoCL's, Intel's or AMD's OpenCL for CPUs. This can block as `inspect` does.
+pub(super) fn has_cpu_runtime(process: &Path) -> bool {
+    let maps = root::read_text(process.join("maps")).unwrap_or_default();
+    ["/libpocl.so", "/libintelocl.so", "/libamdocl12cl64.so"].iter().any(|file| maps.contains(file))
 }

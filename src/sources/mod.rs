@@ -11,12 +11,14 @@ mod node;
 mod nvml;
 mod processes;
 mod root;
+mod scout;
 pub mod stat;
 mod threads;
+mod topology;
 
 pub use errands::Errands;
 pub use host::own_name as host_name;
 pub use limits::{host_rooms, host_usage};
 pub use node::Node;
-pub use processes::{Interest, start_time};
+pub use processes::{Interest, process_of, start_time};
 pub use root::{OWN_BINARY, Root};

@@ -1,15 +1,23 @@
 //! All the sources together: one call gives one sample of the node.
 
+use std::collections::BTreeMap;
+
 use super::nvml::Gpus;
 use super::processes::{Interest, Processes};
 use super::root::Root;
-use super::{clock, host};
-use crate::model::{CpuSet, Happening, Holdings, HostSample, Inventory, ProcessSample, Sample};
+use super::{clock, host, topology};
+use crate::model::{
+    CpuSet, Happening, Holdings, HostSample, Inventory, ProcessSample, Reading, Sample, Text,
+};
 
 pub struct Node {
     root: Root,
     gpus: Gpus,
     processes: Processes,
+    /// As of the last reading of the topology.
+    online: CpuSet,
+    /// By PCI address.
+    near: BTreeMap<Text, (Reading<u32>, Reading<CpuSet>)>,
 }
 
 impl Node {
@@ -19,7 +27,7 @@ impl Node {
         let processes = Processes::new(root.clone());
         inventory.host = host::name(&root);
         inventory.sees_all_processes = processes.sees_all();
-        Self { root, gpus, processes }
+        Self { root, gpus, processes, online: CpuSet::default(), near: BTreeMap::new() }
     }
 
     /// Brings `inventory` up to date too. It returns within a moment, whatever hangs.
@@ -33,9 +41,30 @@ impl Node {
         inventory.gpus = self.gpus.infos();
         let at = clock::now();
         let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
-        let mut processes = self.processes.sample(&gpus, interest, at);
-        drop_offline_cpus(&mut processes, &host.cpus.iter().map(|times| times.cpu).collect());
-        (Sample { at, host, gpus, processes, peers: Holdings::default() }, happenings)
+        let online: CpuSet = host.cpus.iter().map(|times| times.cpu).collect();
+        self.locate(inventory, &online);
+        let mut processes = self.processes.sample(&gpus, interest, &online, at);
+        drop_offline_cpus(&mut processes, &online);
+        let (peers, is_scouted) = (Holdings::default(), self.processes.scout.has_reported());
+        (Sample { at, host, gpus, processes, peers, is_scouted }, happenings)
+    }
+
+    fn locate(&mut self, inventory: &mut Inventory, online: &CpuSet) {
+        if self.online != *online {
+            (inventory.topology, self.online) =
+                (topology::read(&self.root, online), online.clone());
+            self.near.clear();
+        }
+        for gpu in &mut inventory.gpus {
+            (gpu.numa_node, gpu.near_cpus) = match &gpu.pci_address {
+                Ok(address) => self
+                    .near
+                    .entry(address.clone())
+                    .or_insert_with(|| topology::near(&self.root, address))
+                    .clone(),
+                Err(reason) => (Err(*reason), Err(*reason)),
+            };
+        }
     }
 }
 

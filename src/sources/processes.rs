@@ -5,12 +5,13 @@ use std::io;
 use std::time::Duration;
 
 use super::errands::Errands;
-use super::root::Root;
-use super::stat::{Stat, Status};
-use super::{host, inspection, threads};
+use super::root::{self, Root};
+use super::scout::Scout;
+use super::stat::{Stat, Status, value_of};
+use super::{cgroup, host, inspection, threads};
 use crate::model::{
-    Absent, Bytes, GpuSample, Inspection, Pid, ProcessId, ProcessSample, ProcessStatus, Reading,
-    Text, ThreadFocus, Timestamp,
+    Absent, Bytes, CpuSet, GpuSample, Inspection, Pid, ProcessId, ProcessSample, ProcessStatus,
+    Reading, Text, ThreadFocus, Timestamp,
 };
 
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
@@ -30,6 +31,8 @@ pub struct Interest {
     /// Under `gpudog run`.
     pub watched: Vec<Pid>,
     pub threads: ThreadFocus,
+    /// Whether all threads are to be read this once, because some have been moved.
+    pub have_moved: bool,
 }
 
 /// Making or destroying a context changes this, and so does `exec`.
@@ -49,6 +52,8 @@ struct Tracked {
     inspection: Reading<Inspection>,
     inspected_at: Timestamp,
     threads_read_at: Timestamp,
+    /// The first two give rates, so the second comes soon.
+    thread_reads: u8,
 }
 
 pub(super) struct Processes {
@@ -62,10 +67,19 @@ pub(super) struct Processes {
     /// A directory service can hang too.
     user_lookups: Errands<u32, Text>,
     users: HashMap<u32, Text>,
+    pub scout: Scout,
 }
 
 pub fn start_time(root: &Root, pid: Pid) -> io::Result<u64> {
     Ok(Stat::read(&root.process(pid))?.started)
+}
+
+/// The process of which this is a thread. A thread's own number works in /proc too.
+pub fn process_of(root: &Root, tid: Pid) -> Option<Pid> {
+    value_of(&root::read_text(root.process(tid).join("status")).ok()?, "Tgid:")?
+        .parse()
+        .ok()
+        .map(Pid)
 }
 
 impl Processes {
@@ -79,6 +93,7 @@ impl Processes {
             inspections: Errands::default(),
             user_lookups: Errands::default(),
             users: HashMap::new(),
+            scout: Scout::default(),
         }
     }
 
@@ -90,13 +105,15 @@ impl Processes {
         &mut self,
         gpus: &[GpuSample],
         interest: &Interest,
+        online: &CpuSet,
         now: Timestamp,
     ) -> Vec<ProcessSample> {
+        self.scout.patrol(&self.root, online, interest.threads == ThreadFocus::Node, now);
         let listed: BTreeSet<Pid> =
             gpus.iter().flat_map(GpuSample::listed).map(|c| c.pid).collect();
         let mut samples = self.track(&listed, gpus, interest);
         self.inspect(now);
-        let with_threads = self.threads_due(interest.threads, now);
+        let with_threads = self.threads_due(interest, now);
         for (&id, tracked) in &mut self.tracked {
             // In a container the driver's pids may be the host's, and mean other processes here.
             if listed.contains(&id.pid) && !self.in_host_namespace && !tracked.touches_driver() {
@@ -104,11 +121,19 @@ impl Processes {
                 continue;
             }
             let threads = with_threads.contains(&id).then(|| {
-                tracked.threads_read_at = now;
+                (tracked.threads_read_at, tracked.thread_reads) =
+                    (now, tracked.thread_reads.saturating_add(1));
                 threads::read(&self.root.process(id.pid)).unwrap_or_default()
             });
+            let is_wanted = [&interest.named, &interest.ours, &interest.watched]
+                .iter()
+                .any(|it| it.contains(&id.pid));
             samples.push(ProcessSample {
                 id,
+                incidental: !is_wanted && !listed.contains(&id.pid),
+                quota: threads
+                    .as_ref()
+                    .and_then(|_| cgroup::cpu_quota(&self.root, &self.root.process(id.pid))),
                 ours: id.pid == Pid::own() || interest.ours.contains(&id.pid),
                 status: Ok(tracked.status(&self.users)),
                 inspection: tracked.inspection.clone(),
@@ -132,6 +157,7 @@ impl Processes {
             .chain(&interest.ours)
             .chain(&interest.watched)
             .copied()
+            .chain(self.scout.pids())
             .collect();
         let mut earlier = std::mem::take(&mut self.tracked);
         let mut unseen = Vec::new();
@@ -207,15 +233,19 @@ impl Processes {
     }
 
     /// Those on show, then the longest unread while the budget lasts.
-    fn threads_due(&self, focus: ThreadFocus, now: Timestamp) -> BTreeSet<ProcessId> {
+    fn threads_due(&self, interest: &Interest, now: Timestamp) -> BTreeSet<ProcessId> {
         let mut by_age: Vec<_> = self.tracked.iter().collect();
         by_age.sort_by_key(|(_, tracked)| tracked.threads_read_at);
         let mut spent = 0;
         let chosen = by_age.into_iter().filter(|(id, tracked)| {
-            if focus == ThreadFocus::All || focus == ThreadFocus::Of(id.pid) {
+            let is_shown = [ThreadFocus::All, ThreadFocus::Node, ThreadFocus::Of(id.pid)]
+                .contains(&interest.threads);
+            if is_shown || interest.have_moved {
                 return true;
             }
-            let due = spent < THREAD_BUDGET && now.since(tracked.threads_read_at) >= THREAD_PERIOD;
+            let is_old =
+                tracked.thread_reads < 2 || now.since(tracked.threads_read_at) >= THREAD_PERIOD;
+            let due = spent < THREAD_BUDGET && is_old;
             spent += if due { tracked.stat.thread_count } else { 0 };
             due
         });
@@ -233,6 +263,7 @@ impl Tracked {
             inspection: Err(Absent::Pending),
             inspected_at: Timestamp(0),
             threads_read_at: Timestamp(0),
+            thread_reads: 0,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::findings::Snapshot;
 use crate::history::Tone;
 use crate::metrics;
 use crate::model::{Action, JobId, Text, Urgency};
+use crate::placement::numbering;
 use crate::session::READ_ONLY;
 
 /// The handling of one input.
@@ -49,6 +50,9 @@ impl Turn<'_> {
             Intent::Abort => self.abort(),
             Intent::AbortOverdue => self.abort_overdue(),
             Intent::Signal => self.offer_signals(),
+            Intent::Pin => self.open_pin_form(),
+            Intent::Unpin => self.unpin(),
+            Intent::Undo => self.undo(),
             Intent::Filter => (state.dialog, state.details) = (Some(Dialog::Filter), None),
             Intent::Sort => state.dialog = Some(Dialog::Sort { choice: state.sort_mut().metric }),
             Intent::Pause => state.paused = !state.paused,
@@ -123,6 +127,11 @@ impl Turn<'_> {
             }
             other => Some(other),
         });
+        let needs_numbers = match subject {
+            Some(Row::Process(_)) => numbering::needs_cuda(&snapshot.inventory),
+            ref other => matches!(other, Some(Row::Gpu(_))),
+        };
+        self.effects.extend(needs_numbers.then_some(Effect::FindDevices));
         (self.state.details, self.state.scroll) = (subject, 0);
     }
 

@@ -19,6 +19,9 @@ pub enum Intent {
     AbortOverdue,
     Stress,
     Signal,
+    Pin,
+    Unpin,
+    Undo,
     Filter,
     Sort,
     Pause,
@@ -31,7 +34,14 @@ impl Intent {
     pub fn acts(self) -> bool {
         matches!(
             self,
-            Self::Launch | Self::Abort | Self::AbortOverdue | Self::Stress | Self::Signal
+            Self::Launch
+                | Self::Abort
+                | Self::AbortOverdue
+                | Self::Stress
+                | Self::Signal
+                | Self::Pin
+                | Self::Unpin
+                | Self::Undo
         )
     }
 }
@@ -70,6 +80,8 @@ pub const BINDINGS: &[Binding] = &[
     bind("a", "abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[(Char('a'), Intent::Abort)]),
     bind("A", "abort every overdue kernel that this dashboard launched", None, &[(Char('A'), Intent::AbortOverdue)]),
     bind("s", "start a context-stress run", Some(("stress", 1)), &[(Char('s'), Intent::Stress)]),
+    bind("u", "unpin the selected process or thread, or all that collide", Some(("unpin", 2)), &[(Char('u'), Intent::Unpin)]),
+    bind("p, U", "pin the selected process or thread; undo a pin or unpin", Some(("pin", 4)), &[(Char('p'), Intent::Pin), (Char('U'), Intent::Undo)]),
     bind("x, F9", "send a signal to the selected process", Some(("signal", 3)), &[(Char('x'), Intent::Signal), (F(9), Intent::Signal)]),
     bind("Enter", "open details, or confirm", Some(("details", 4)), &[(Enter, Intent::Open)]),
     bind("Esc", "go back, or clear the filter", None, &[(Esc, Intent::Back)]),

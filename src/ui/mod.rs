@@ -4,6 +4,7 @@ mod canvas;
 mod form;
 mod intents;
 mod keys;
+mod pinning;
 mod rows;
 mod state;
 mod theme;

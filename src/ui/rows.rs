@@ -91,8 +91,7 @@ impl State {
     }
 
     pub(super) fn processes<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
-        let shown =
-            snapshot.history.processes.iter().filter(|it| self.passes(|| process_words(it)));
+        let shown = snapshot.notable_processes().filter(|it| self.passes(|| process_words(it)));
         sorted(shown, metrics::PROCESS, self.process_sort)
     }
 

@@ -5,7 +5,8 @@ use super::rows::Row;
 use super::theme::Theme;
 use crate::history::Tone;
 use crate::metrics;
-use crate::model::{Action, Inventory, ProcessId, Text, Timestamp};
+use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
+use crate::placement::Subject;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -46,6 +47,7 @@ pub(super) struct Sort {
 pub(super) enum FormKind {
     Launch,
     Stress,
+    Pin,
 }
 
 /// Something that takes the keys until it is closed.
@@ -85,6 +87,10 @@ pub struct State {
     pub(super) thread_sort: Sort,
     pub(super) launch_form: Form,
     pub(super) stress_form: Form,
+    pub(super) pin_form: Form,
+    pub(super) pin_subject: Option<Subject>,
+    /// For each change of CPUs, the moves that take it back.
+    pub(super) undoable: Vec<Vec<Move>>,
     pub(super) notice: Option<Notice>,
 }
 
@@ -113,23 +119,34 @@ impl State {
             },
             launch_form: form::launch::form(),
             stress_form: form::stress::form(),
+            pin_form: form::pin::form(false),
+            pin_subject: None,
+            undoable: Vec::new(),
             notice: None,
         }
     }
 
     /// Keeps an open form's list of devices up to date.
     pub fn follow(&mut self, inventory: &Inventory) {
-        if let Some(Dialog::Form(kind)) = self.dialog {
+        if let Some(Dialog::Form(kind @ (FormKind::Launch | FormKind::Stress))) = self.dialog {
             self.form_mut(kind).refresh(inventory);
         }
     }
 
     pub(super) fn form(&self, kind: FormKind) -> &Form {
-        if kind == FormKind::Launch { &self.launch_form } else { &self.stress_form }
+        match kind {
+            FormKind::Launch => &self.launch_form,
+            FormKind::Stress => &self.stress_form,
+            FormKind::Pin => &self.pin_form,
+        }
     }
 
     pub(super) fn form_mut(&mut self, kind: FormKind) -> &mut Form {
-        if kind == FormKind::Launch { &mut self.launch_form } else { &mut self.stress_form }
+        match kind {
+            FormKind::Launch => &mut self.launch_form,
+            FormKind::Stress => &mut self.stress_form,
+            FormKind::Pin => &mut self.pin_form,
+        }
     }
 
     pub(super) fn tell(&mut self, tone: Tone, text: impl Into<Text>, at: Timestamp) {

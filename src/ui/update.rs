@@ -95,18 +95,21 @@ impl Turn<'_> {
     }
 
     fn fill_in(&mut self, kind: FormKind, key: KeyCode) {
-        let form = self.state.form_mut(kind);
         if key == KeyCode::Enter {
-            let action = match kind {
-                FormKind::Launch => form::launch::spec(form).map(Action::Launch),
-                FormKind::Stress => form::stress::spec(form).map(Action::Stress),
+            let (form, yes) = (self.state.form(kind), self.state.assume_yes);
+            let done = match kind {
+                FormKind::Launch => {
+                    form::launch::spec(form).map(|it| self.submit(Action::Launch(it), yes))
+                }
+                FormKind::Stress => {
+                    form::stress::spec(form).map(|it| self.submit(Action::Stress(it), yes))
+                }
+                FormKind::Pin => self.pin(),
             };
-            match action {
-                Ok(action) => return self.submit(action, self.state.assume_yes),
-                Err(mistake) => form.point_at(mistake),
-            }
+            let Err(mistake) = done else { return };
+            self.state.form_mut(kind).point_at(mistake);
         } else {
-            form.press(key);
+            self.state.form_mut(kind).press(key);
         }
         self.state.dialog = Some(Dialog::Form(kind));
     }
@@ -188,10 +191,17 @@ impl Turn<'_> {
                 (Some(FormKind::Launch), format!("Launch {}?", spec.kernel.name()))
             }
             Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".to_owned()),
-            Action::Abort(_) | Action::Signal { .. } => (None, "Go ahead?".to_owned()),
+            Action::Abort(_) | Action::Signal { .. } | Action::Move(_) => {
+                (None, "Go ahead?".to_owned())
+            }
         };
         match (outcome, form.filter(|_| self.state.dialog.is_none())) {
             (Outcome::Started(id), _) => self.show_job(id, matches!(action, Action::Stress(_))),
+            (Outcome::Moved(moved), _) => {
+                if let Action::Move(asked) = action {
+                    self.note_moves(&asked, &moved);
+                }
+            }
             (Outcome::Done(text), _) => self.tell(Tone::Good, text),
             (Outcome::NeedsConsent(concerns), _) => {
                 self.state.dialog =

@@ -18,6 +18,7 @@ pub struct Tally {
     pub kernels: BTreeMap<KernelName, KernelTimes>,
     pub untimed: u64,
     pub processes: u64,
+    pub threads_unpinned: u64,
     pub contexts_created: u64,
     pub contexts_destroyed: u64,
     /// How many contexts were seen made on each.

@@ -1,6 +1,7 @@
 // Launches OpenCL kernels as script.h describes, on the first GPU, or else the first device.
 //
 //     spin:MS:COUNT  other:  runs COUNT kernels of that name, of MS milliseconds each
+//     work:COUNT runs kernels of a fixed amount of work, and prints a line after each
 //     stream:N   goes on with queue N: 1 is out of order, and 2 profiles
 //     after:N    waits for queue N        host:MS   waits for the host
 //     sync       waits for all            release   releases everything
@@ -19,7 +20,9 @@ static const char *SOURCE =
     "}\n"
     "#define KERNEL(name) kernel void name(global volatile ulong *ticks, ulong ms) { \\\n"
     "    for (ulong from = now(ticks); now(ticks) - from < ms * 1000000;) {} }\n"
-    "KERNEL(spin) KERNEL(other)\n";
+    "KERNEL(spin) KERNEL(other)\n"
+    "kernel void work(global volatile ulong *turns) { for (int i = 0; i < 10000000; i++) "
+    "turns[64]++; }\n";
 
 enum { QUEUES = 4, PLATFORMS = 8, GPU = 4, USE_HOST_PTR = 8 | 1, PLATFORM = 0x1084 };
 
@@ -68,8 +71,6 @@ static void set_up(void) {
         queues[i] = MAKE(clCreateCommandQueue, context, device, i % 3, NULL);
     }
     queue = queues[0];
-    pthread_t counter;
-    pthread_create(&counter, NULL, count_time, NULL);
 }
 
 static void *finish_later(void *orders) {
@@ -85,6 +86,10 @@ static void use_driver(const char *step, word a, word b) {
         set_up();
     }
     if (IS("spin") || IS("other")) {
+        static pthread_t counter;
+        if (!counter) {
+            pthread_create(&counter, NULL, count_time, NULL);
+        }
         const word kernel = MAKE(clCreateKernel, program, step, NULL), size = 1;
         const function enqueue = FIND(clEnqueueNDRangeKernel);
         DO(clSetKernelArg, kernel, 0L, sizeof clock_buffer, &clock_buffer);
@@ -95,6 +100,14 @@ static void use_driver(const char *step, word a, word b) {
         DO(clFlush, queue);
         DO(clReleaseEvent, event);
         DO(clReleaseKernel, kernel);
+    } else if (IS("work")) {
+        const word kernel = MAKE(clCreateKernel, program, step, NULL), size = 1;
+        DO(clSetKernelArg, kernel, 0L, sizeof clock_buffer, &clock_buffer);
+        while (a--) {
+            DO(clEnqueueNDRangeKernel, queue, kernel, 1L, NULL, &size, &size, 0L, NULL, NULL);
+            DO(clFinish, queue);
+            puts("done");
+        }
     } else if (IS("stream")) {
         queue = queues[a % QUEUES];
     } else if (IS("after")) {

@@ -59,10 +59,12 @@ int cuInit(unsigned flags) {
     const char *allowed = getenv("CUDA_VISIBLE_DEVICES");
     const int count = number(-1, "count", 1);
     visible_count = 0;
-    for (int gpu = 0; gpu < count; gpu++) {
+    const int fastest = getenv("CUDA_DEVICE_ORDER") ? 0 : number(-1, "fastest", 0);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        const int gpu = ordinal == 0 ? fastest : ordinal - (ordinal <= fastest);
         char uuid[32], index[16];
         snprintf(uuid, sizeof uuid, "GPU-a0%02x", gpu);
-        snprintf(index, sizeof index, "%d", gpu);
+        snprintf(index, sizeof index, "%d", ordinal);
         if (!allowed || strstr(allowed, uuid) || strcmp(allowed, index) == 0) {
             visible[visible_count++] = gpu;
         }

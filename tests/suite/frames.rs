@@ -49,7 +49,7 @@ fn every_view_at_80_by_24() {
         ("overview", "", "job7"),
         ("gpu", "jjj\r", "PCI address"),
         ("kernels", "2", "None yet"),
-        ("threads", "4", "Load by CPU"),
+        ("threads", "4", "8 cores"),
         ("findings", "5", "context-ceiling"),
         ("events", "6", "None to show"),
         ("launch", "1l", "Launch a kernel"),

@@ -80,7 +80,7 @@ fn healthy_cuda_programs_are_never_stopped() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn streams_that_share_a_hardware_queue_are_not_stopped_for_it() {
- Launcher::cuda(idle_gpu()).works_where_streams_share_a_queue();
+    Launcher::cuda(idle_gpu()).works_where_streams_share_a_queue();
 }
 
 #[test]

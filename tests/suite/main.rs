@@ -18,5 +18,6 @@ mod run_transparency;
 mod snapshot;
 mod stress;
 mod support;
+mod topology;
 mod user_kernels;
 mod verdicts;

@@ -105,7 +105,10 @@ fn cuda_visible_devices_is_read_as_cuda_reads_it() {
         ("0,1,0", &[]),
         ("MIG-1234", &[]),
     ] {
-        let visible: Vec<u32> = visible_gpus(list, &gpus).iter().map(|gpu| gpu.index).collect();
+        let visible: Vec<u32> = visible_gpus(list, &gpus.iter().collect::<Vec<_>>())
+            .iter()
+            .map(|gpu| gpu.index)
+            .collect();
         assert_eq!(visible, expected, "{list:?}");
     }
 }

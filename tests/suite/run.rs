@@ -1,7 +1,5 @@
 //! What `gpudog run` sees and stops: OpenCL on PoCL, and CUDA on a stand-in driver.
 
-use std::io::Write;
-
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -70,7 +68,7 @@ fn launches_are_seen_however_the_driver_is_reached() {
 
 #[test]
 fn blocking_launches_and_shared_queues_change_nothing() {
- cuda().works_where_streams_share_a_queue();
+    cuda().works_where_streams_share_a_queue();
     cuda().works_where_launches_block();
 }
 
@@ -237,10 +235,10 @@ pub fn shows_and_aborts(launcher: &Launcher) {
 fn snapshot_and_abort_reach_a_watched_kernel_that_has_no_timeout() {
     let launcher = cuda();
     let (_watch, mut lines) = launcher.node.watch();
-    let mut job = launcher.start("--on-timeout fail", "gpu:1 read spin:30000 sync");
+    let job = launcher.start("--on-timeout fail", "gpu:1 read spin:30000 sync");
     let idle = lines.until(|snapshot| snapshot["processes"][0]["watched"] == true);
     assert_eq!([&idle["kernels"], &idle["processes"][0]["launches"]], [&json!([]), &json!(0)]);
-    writeln!(job.0.stdin.as_mut().unwrap()).unwrap();
+    job.press_enter();
     let snapshot = lines.until(|snapshot| snapshot["kernels"][0].is_object());
     let shown = &snapshot["kernels"][0];
     assert_eq!(

@@ -1,13 +1,11 @@
 //! `gpudog stress`: each cause of a ceiling, and leaving nothing behind.
 
-use std::process::Command;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::node::Node;
 use crate::support::{
-    GIB, MIB, column, descendants, items, mentions, number, run, signal, wait_until_gone,
+    GIB, MIB, column, descendants, items, mentions, number, signal, wait_until_gone,
 };
 
 /// Only the GPU's reserve should matter, on a test machine of any size.
@@ -111,10 +109,7 @@ fn threads_are_named() {
     } else {
         "unshare --map-current-user"
     };
-    let mut node = Node::stand_in(1).wrapped(apart).wrapped("prlimit --nproc=30");
-    run(Command::new("cp").arg(&node.binary).arg(node.path("gpudog"))).exits(0);
-    run(Command::new("chmod").args(["-R", "a+rwX"]).arg(node.path(""))).exits(0);
-    node.binary = node.path("gpudog");
+    let node = Node::stand_in(1).for_anyone().wrapped(apart).wrapped("prlimit --nproc=30");
     mentions(&ceiling(&node, "", "threads")["advice"], "ulimit -u");
 }
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::Collector;
-use crate::actions::{self, Approved, AskWorkers, signal};
+use crate::actions::{self, Approved, AskWorkers, affinity, signal};
 use crate::feed::peers::{self, Owner};
 use crate::model::{
     Action, BuiltIn, Command, FAULT_WARNING, Happening, LaunchNews, Outcome, Pid, StressNews,
+    counted,
 };
 use crate::runner::{Job, Station, launch, stress};
 
@@ -28,6 +29,13 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
         Action::Abort(job) => ask(format!("Kernel {job} is in the care of another gpudog.")),
         Action::Signal { process, signal } if confirmed => answer(signal::send(process, signal)),
         Action::Signal { process, signal } => ask(format!("{signal} goes to pid {}.", process.pid)),
+        Action::Move(moves) if confirmed => {
+            answer(Outcome::Moved(affinity::apply(moves)));
+            collector.sampler.reread_threads();
+        }
+        Action::Move(moves) => {
+            ask(format!("It changes the CPUs of {}.", counted(moves.len(), "thread")));
+        }
         work => in_background(Box::new(move || {
             if let Err(outcome) = run_job(collector, work, confirmed, &answer) {
                 answer(outcome);

@@ -5,6 +5,7 @@
 
 mod commands;
 mod jobs;
+mod listings;
 mod outbox;
 mod sampler;
 
@@ -19,6 +20,7 @@ use crate::model::{Happening, JobId, Pid, Request};
 use crate::runner::{Observation, Station, offspring};
 use crate::sources::clock;
 use jobs::Jobs;
+use listings::Listings;
 use outbox::Outbox;
 use sampler::Sampler;
 
@@ -29,13 +31,19 @@ struct Collector {
     outbox: Outbox,
     sampler: Sampler,
     jobs: Jobs,
+    listings: Listings,
 }
 
 pub fn serve() -> io::Result<()> {
     let mut output = offspring::settle_in()?;
     let Some(settings) = codec::read::<Settings>(&mut io::stdin().lock())? else { return Ok(()) };
     let (outbox, unsent) = Outbox::new();
-    let collector = Collector { outbox, sampler: Sampler::new(&settings), jobs: Jobs::default() };
+    let collector = Collector {
+        outbox,
+        sampler: Sampler::new(&settings),
+        jobs: Jobs::default(),
+        listings: Listings::default(),
+    };
     let collector: &'static Collector = Box::leak(Box::new(collector));
 
     collector.spawn("sampler", move || collector.sampler.run(collector))?;
@@ -44,7 +52,7 @@ pub fn serve() -> io::Result<()> {
             match request {
                 Request::Command(command) => commands::dispatch(collector, *command),
                 Request::ShowThreads(focus) => collector.sampler.show_threads(focus),
-                Request::FindDevices => collector.find_devices(),
+                Request::FindDevices => collector.listings.find_all(collector),
             }
         }
         leave(0);
@@ -78,15 +86,6 @@ impl Collector {
             }
         };
         std::thread::Builder::new().name(name.to_owned()).spawn(guarded).map(drop)
-    }
-
-    fn find_devices(&'static self) {
-        if self.sampler.begin_opencl_search() {
-            let search = move || self.sampler.found_opencl(crate::runner::worker::opencl_devices());
-            if let Err(error) = self.spawn("devices", search) {
-                self.sampler.found_opencl(Err(error.to_string().into()));
-            }
-        }
     }
 }
 

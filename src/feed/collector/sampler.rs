@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use super::{Collector, lock};
 use crate::feed::Settings;
 use crate::feed::peers::Peers;
-use crate::model::{
-    Driver, Happening, Inventory, LiveKernel, OpenClDevice, Pid, Record, Text, ThreadFocus,
-};
+use crate::model::{Driver, Happening, Inventory, LiveKernel, Pid, Record, ThreadFocus};
 use crate::runner::Observation;
 use crate::sources::{Interest, Node, Root, clock};
 
@@ -25,8 +23,7 @@ pub struct Sampler {
     interval: Duration,
     named: Vec<Pid>,
     focus: Mutex<ThreadFocus>,
-    is_searching: AtomicBool,
-    opencl: OnceLock<Result<Vec<OpenClDevice>, Text>>,
+    have_moved: AtomicBool,
     thread: OnceLock<Thread>,
     state: Mutex<State>,
 }
@@ -46,8 +43,7 @@ impl Sampler {
             interval: settings.interval,
             named: settings.pids.clone(),
             focus: Mutex::new(settings.threads),
-            is_searching: AtomicBool::new(false),
-            opencl: OnceLock::new(),
+            have_moved: AtomicBool::new(false),
             thread: OnceLock::new(),
             state: Mutex::new(State { node, peers: Peers::default(), inventory, latest: None }),
         }
@@ -57,7 +53,7 @@ impl Sampler {
         self.thread.get_or_init(thread::current);
         let mut due = Instant::now();
         // What has been read for the first time gets its rates a moment later, whatever the interval.
-        let (mut rates_due, mut settled_focus) = (due, None);
+        let (mut rates_due, mut settled) = (due, None);
         loop {
             let focus = *lock(&self.focus);
             let seen = self.observe(collector, Duration::ZERO);
@@ -65,16 +61,19 @@ impl Sampler {
             let driver_answered =
                 !matches!(inventory.driver, Driver::Starting | Driver::Unresponsive);
             if driver_answered && inventory.gpus.is_empty() {
-                collector.find_devices();
+                collector.listings.find_opencl(collector);
             }
             let now = Instant::now();
             while due <= now {
                 due += self.interval;
             }
-            if settled_focus != Some(focus) {
+            let scouted = sample.processes.iter().filter(|process| process.incidental).count();
+            if settled
+                .is_none_or(|(old_focus, old_scouted)| old_focus != focus || old_scouted < scouted)
+            {
                 rates_due = now + MOMENT;
             }
-            settled_focus = sample.is_settled(inventory).then_some(focus);
+            settled = sample.is_settled(inventory).then_some((focus, scouted));
             let pause = if rates_due > now { rates_due.min(due) } else { due } - now;
             let peer_kernels =
                 (!sample.peers.watched.is_empty()).then(|| sample.peers.kernels.clone());
@@ -107,7 +106,7 @@ impl Sampler {
         }
     }
 
-    fn wake(&self) {
+    pub fn wake(&self) {
         self.thread.get().inspect(|thread| thread.unpark());
     }
 
@@ -118,13 +117,9 @@ impl Sampler {
         }
     }
 
-    /// True for the first caller only.
-    pub fn begin_opencl_search(&self) -> bool {
-        !self.is_searching.swap(true, Ordering::Relaxed)
-    }
-
-    pub fn found_opencl(&self, devices: Result<Vec<OpenClDevice>, Text>) {
-        self.opencl.get_or_init(|| devices);
+    /// So that the next sample, which comes at once, shows where threads have been moved.
+    pub fn reread_threads(&self) {
+        self.have_moved.store(true, Ordering::Relaxed);
         self.wake();
     }
 
@@ -142,10 +137,11 @@ impl Sampler {
             ours: collector.jobs.holders(),
             watched,
             threads,
+            have_moved: self.have_moved.swap(false, Ordering::Relaxed),
         };
         let (mut sample, happenings) = state.node.sample(&interest, &mut state.inventory);
         sample.peers = peers;
-        state.inventory.opencl = self.opencl.get().cloned();
+        collector.listings.fill_in(&mut state.inventory);
 
         if state.latest.as_ref().is_none_or(|(_, earlier)| earlier.inventory != state.inventory) {
             collector.outbox.post(Record::Inventory(state.inventory.clone()));

@@ -34,12 +34,16 @@ pub struct Demo {
 
 impl Demo {
     pub fn new(settings: &Settings, now: Timestamp) -> Self {
+        let cuda = scene::cuda_order();
         let inventory = Inventory {
             host: "demo-node".into(),
             demo: true,
             sees_all_processes: true,
             driver: Driver::Ready(Ok("580.95".into())),
             gpus: scene::gpus(),
+            topology: scene::topology(),
+            cuda_by_default: Some(Ok(cuda.clone())),
+            cuda: Some(Ok(cuda)),
             opencl: Some(Ok(Vec::new())),
             ..settings.blank_inventory()
         };
@@ -96,6 +100,7 @@ impl Demo {
         let Command { id, action, confirmed } = *command;
         let outcome = match action {
             Action::Signal { process, signal } => self.stage.signal(process.pid, signal),
+            Action::Move(moves) => self.stage.apply(moves),
             Action::Abort(id) => match self.jobs.iter_mut().find(|job| job.id == id) {
                 Some(job) => job.abort(now),
                 None => Outcome::refused(format!("{id} is not running.")),
@@ -123,7 +128,7 @@ impl Demo {
 
 impl Devices for Inventory {
     fn cuda(&self) -> Result<Vec<GpuId>, Text> {
-        Ok(self.gpus.iter().map(|gpu| gpu.id.clone()).collect())
+        Ok(scene::cuda_order())
     }
 
     fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {

@@ -1,6 +1,6 @@
 //! The demo's script: its GPUs, and what each process does at each moment.
 
-use crate::model::{Bytes, ClientKind, GpuId, GpuInfo, Pid};
+use crate::model::{Bytes, ClientKind, CpuSet, GpuId, GpuInfo, NumaNode, Pid, Topology};
 
 pub const CPUS: u32 = 32;
 pub const OPEN_FILE_LIMIT: u64 = 1024;
@@ -19,10 +19,23 @@ pub fn gpus() -> Vec<GpuInfo> {
             index,
             name: Ok(name.into()),
             pci_address: Ok(format!("0000:{:02x}:00.0", 0x18 + 0x1c * index).into()),
-            minor: Ok(index),
+            minor: Ok(minor(index)),
+            numa_node: Ok(index / 4),
+            near_cpus: Ok(topology().0[index as usize / 4].cpus()),
         }
     };
     (0..8).map(gpu).collect()
+}
+
+/// Two nodes of eight cores, each with two siblings.
+pub fn topology() -> Topology {
+    let node = |number: u32| NumaNode {
+        number: Some(number),
+        cores: (8 * number..8 * number + 8)
+            .map(|core| CpuSet::from_iter([2 * core, 2 * core + 1]))
+            .collect(),
+    };
+    Topology(vec![node(0), node(1)])
 }
 
 /// A GPU's memory, and its power limit in watts.
@@ -111,7 +124,7 @@ pub fn players(seconds: f64) -> Vec<Player> {
             ..Player::new(7312, "chem", "sim --input water.in", 2).working(
                 0.4,
                 0.34 + 0.05 * ripple(5.0),
-                0.99,
+                2.9,
             )
         },
         Player::new(5204, "serve", "inference --port 8000", 3).working(
@@ -144,4 +157,15 @@ pub fn players(seconds: f64) -> Vec<Player> {
         players.push(render.working(9.0, 0.8 + 0.15 * ripple(4.0), 2.4));
     }
     players
+}
+
+/// The fastest first, so the one of another model comes last.
+pub fn cuda_order() -> Vec<GpuId> {
+    let mut gpus = gpus();
+    gpus.sort_by_key(|gpu| gpu.index == DISPLAY_GPU);
+    gpus.into_iter().map(|gpu| gpu.id).collect()
+}
+
+pub fn minor(gpu: u32) -> u32 {
+    gpu ^ 1
 }

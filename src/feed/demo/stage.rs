@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::scene::{self, CPUS, OPEN_FILE_LIMIT, Player};
 use crate::model::{
-    Absent, Bytes, Client, ComputeMode, CpuSet, CpuTimes, GpuInfo, GpuMemory, GpuSample, GpuState,
-    Holdings, HostMemory, HostSample, Inspection, Inventory, Limit, Mappings, Outcome, Pid,
-    ProcessId, ProcessSample, ProcessStatus, Room, RunState, Sample, Signal, ThreadSample,
-    Throttle, Timestamp, Traces,
+    Absent, Bytes, Client, ComputeMode, CpuSet, CpuTimes, CudaEnvironment, GpuInfo, GpuMemory,
+    GpuSample, GpuState, Holdings, HostMemory, HostSample, Inspection, Inventory, Limit, Mappings,
+    Move, Moved, Outcome, Pid, ProcessId, ProcessSample, ProcessStatus, Room, RunState, Sample,
+    Signal, ThreadSample, Throttle, Timestamp, Traces,
 };
 
 const HOST_MEMORY: Bytes = Bytes::gib(512);
@@ -20,6 +20,10 @@ pub struct Stage {
     ended: BTreeSet<Pid>,
     stopped: BTreeSet<Pid>,
     cpu_ms: BTreeMap<Pid, f64>,
+    /// Of each worker of a process.
+    waited_ms: BTreeMap<Pid, f64>,
+    /// By thread.
+    moved: BTreeMap<Pid, CpuSet>,
     core_busy_ms: [f64; CPUS as usize],
 }
 
@@ -31,6 +35,8 @@ impl Stage {
             ended: BTreeSet::new(),
             stopped: BTreeSet::new(),
             cpu_ms: BTreeMap::new(),
+            waited_ms: BTreeMap::new(),
+            moved: BTreeMap::new(),
             core_busy_ms: [0.0; CPUS as usize],
         }
     }
@@ -43,6 +49,26 @@ impl Stage {
             Signal::Term | Signal::Int | Signal::Kill | Signal::Hup => self.ended.insert(pid),
         };
         Outcome::Done(format!("Sent {signal} to pid {pid}, in the demo only.").into())
+    }
+
+    pub fn apply(&mut self, moves: Vec<Move>) -> Outcome {
+        self.moved.extend(moves.iter().map(|step| (step.tid, step.to.clone())));
+        Outcome::Moved(moves.into_iter().map(|step| Moved { step, refusal: None }).collect())
+    }
+
+    fn cpus_of(&self, player: &Player, thread: u32) -> CpuSet {
+        let (first, last) = player.cpus;
+        // As with a runtime that pins its workers and leaves the main thread free.
+        let is_free = first == last && !(1..=WORKER_THREADS).contains(&thread);
+        let scripted = if is_free { 0..=CPUS - 1 } else { first..=last };
+        self.moved.get(&Pid(player.pid.0 + thread)).cloned().unwrap_or_else(|| scripted.collect())
+    }
+
+    fn core_of(&self, player: &Player, thread: u32) -> u32 {
+        let cpus = self.cpus_of(player, thread);
+        cpus.cpus()
+            .nth(((player.pid.0 / 7 + 5 * thread) % cpus.count().max(1)) as usize)
+            .unwrap_or(0)
     }
 
     pub fn sample(&mut self, at: Timestamp, inventory: &Inventory, guests: &[Player]) -> Sample {
@@ -69,6 +95,7 @@ impl Stage {
             gpus: inventory.gpus.iter().map(|info| gpu(info, &players, at, seconds)).collect(),
             processes: players.iter().map(|player| self.process(player)).collect(),
             peers: Holdings::default(),
+            is_scouted: true,
         }
     }
 
@@ -76,11 +103,15 @@ impl Stage {
         let passed = at.since(self.last_sample).as_secs_f64() * 1e3;
         self.last_sample = self.last_sample.max(at);
         for player in players {
-            let spent = player.cpu_load * passed;
+            let cpus = (1..=WORKER_THREADS)
+                .fold(CpuSet::default(), |all, it| all.union(&self.cpus_of(player, it)));
+            let spent = player.cpu_load.min(cpus.count().into()) * passed;
+            *self.waited_ms.entry(player.pid).or_default() +=
+                (player.cpu_load * passed - spent) / f64::from(WORKER_THREADS);
             *self.cpu_ms.entry(player.pid).or_default() += spent;
             for worker in 1..=WORKER_THREADS {
-                self.core_busy_ms[core_of(player, worker) as usize] +=
-                    spent / f64::from(WORKER_THREADS);
+                let core = self.core_of(player, worker);
+                self.core_busy_ms[core as usize] += spent / f64::from(WORKER_THREADS);
             }
         }
     }
@@ -94,9 +125,6 @@ impl Stage {
             (false, true) => RunState::Running,
             (false, false) => RunState::Sleeping,
         };
-        let confined: CpuSet = (player.cpus.0..=player.cpus.1).collect();
-        // As with a runtime that pins its workers and leaves the main thread free.
-        let given = if confined.count() == 1 { (0..CPUS).collect() } else { confined.clone() };
         let thread = |number: u32| {
             let works = (1..=WORKER_THREADS).contains(&number);
             ThreadSample {
@@ -108,14 +136,17 @@ impl Stage {
                 },
                 state: state(works && player.cpu_load > 0.5),
                 cpu_ms: if works { cpu_ms / u64::from(WORKER_THREADS) } else { 0 },
-                allowed_cpus: if works { confined.clone() } else { given.clone() },
-                last_cpu: core_of(player, number),
+                waited_ms: Some(if works { self.waited_ms[&player.pid] as u64 } else { 0 }),
+                allowed_cpus: self.cpus_of(player, number),
+                last_cpu: self.core_of(player, number),
             }
         };
         let threads: Vec<_> = (0..=WORKER_THREADS + player.contexts).map(thread).collect();
         ProcessSample {
             id: ProcessId { pid: player.pid, started: Some(1) },
             ours: player.ours,
+            incidental: false,
+            quota: None,
             status: Ok(ProcessStatus {
                 name: name.into(),
                 user: player.user.into(),
@@ -123,17 +154,12 @@ impl Stage {
                 cpu_ms,
                 resident: resident(player),
                 thread_count: threads.len() as u32,
-                allowed_cpus: given.clone(),
+                allowed_cpus: self.cpus_of(player, 0),
             }),
             inspection: Ok(inspection(player)),
             threads: Some(threads),
         }
     }
-}
-
-fn core_of(player: &Player, thread: u32) -> u32 {
-    let (first, last) = player.cpus;
-    first + (player.pid.0 / 7 + 5 * thread) % (last - first + 1)
 }
 
 fn resident(player: &Player) -> Bytes {
@@ -152,7 +178,7 @@ pub fn open_files(contexts: u32) -> Room {
 fn inspection(player: &Player) -> Inspection {
     let readable = if player.private { Err(Absent::NoPermission) } else { Ok(()) };
     let mappings = Mappings {
-        devices: vec![(player.gpu, 2 + player.contexts)],
+        devices: vec![(scene::minor(player.gpu), 2 + player.contexts)],
         unified_memory: player.contexts,
         opencl_loader: false,
     };
@@ -160,7 +186,8 @@ fn inspection(player: &Player) -> Inspection {
         command: Ok(player.command.into()),
         traces: Traces { handler_threads: player.contexts, mappings: readable.map(|()| mappings) },
         rooms: readable.map(|()| vec![open_files(player.contexts)]),
-        visible_devices: readable.map(|()| None),
+        environment: readable.map(|()| CudaEnvironment::default()),
+        cpuset: None,
     }
 }
 

@@ -2,6 +2,7 @@
 //! script. docs/json.md describes every field.
 
 pub mod launch;
+pub mod placement;
 pub mod run;
 pub mod snapshot;
 pub mod stress;

@@ -29,6 +29,7 @@ pub struct Body<'a> {
     timeouts: Vec<Incident<'a>>,
     timeouts_total: u64,
     unmatched_patterns: &'a [String],
+    threads_unpinned: u64,
     hops: Vec<Hop<'a>>,
     #[serde(flatten)]
     series: Option<Series>,
@@ -74,6 +75,7 @@ pub fn body<'a>(run: &'a Run) -> Body<'a> {
         timeouts: tally.overdue.iter().map(timeout).collect(),
         timeouts_total: tally.overdue_count,
         unmatched_patterns: &run.unmatched_patterns,
+        threads_unpinned: tally.threads_unpinned,
         hops: tally.hops.iter().map(hop).collect(),
         series: run.trials.as_ref().map(|(series, status, history)| Series {
             status: *status,

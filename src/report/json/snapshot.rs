@@ -34,7 +34,7 @@ pub fn body<'a>(snapshot: &'a Snapshot) -> Body<'a> {
         driver: driver(&snapshot.inventory.driver),
         system: system(&snapshot.host),
         gpus: snapshot.gpus.iter().map(|it| gpu(it, snapshot.now)).collect(),
-        processes: snapshot.processes.iter().map(process).collect(),
+        processes: snapshot.notable_processes().map(process).collect(),
         kernels: snapshot.live_kernels().map(|it| kernel(it, snapshot.now)).collect(),
         findings: snapshot.findings.iter().map(finding).collect(),
         unchecked: unchecked.collect(),
@@ -135,7 +135,7 @@ fn gpu(gpu: &history::Gpu, now: Timestamp) -> Gpu<'_> {
 }
 
 #[derive(Serialize)]
-struct OpenCl<'a> {
+pub(super) struct OpenCl<'a> {
     device: String,
     name: &'a str,
     platform: &'a str,
@@ -143,7 +143,7 @@ struct OpenCl<'a> {
     compute_units: u32,
 }
 
-fn opencl(device: &OpenClDevice) -> OpenCl<'_> {
+pub(super) fn opencl(device: &OpenClDevice) -> OpenCl<'_> {
     let OpenClDevice { address, ref name, ref platform_name, is_cpu, compute_units, .. } = *device;
     OpenCl { device: address.to_string(), name, platform: platform_name, is_cpu, compute_units }
 }
@@ -214,25 +214,31 @@ fn presence(on: &history::Presence) -> Presence<'_> {
 }
 
 #[derive(Serialize)]
-struct Thread<'a> {
+pub(super) struct Thread<'a> {
+    pid: Pid,
     tid: Pid,
     name: &'a str,
     state: RunState,
     allowed_cpus: Vec<u32>,
     last_cpu: u32,
+    wait_percent: Option<f64>,
     cpu_percent: Option<f64>,
     unavailable: Unavailable,
 }
 
-fn thread(thread: &history::Thread) -> Thread<'_> {
+pub(super) fn thread(thread: &history::Thread) -> Thread<'_> {
     let sample = &thread.sample;
     object!(Thread {
+        pid: thread.pid,
         tid: sample.tid,
         name: &sample.name,
         state: sample.state,
         allowed_cpus: sample.allowed_cpus.cpus().collect(),
         last_cpu: sample.last_cpu,
-    } readings { cpu_percent: thread.cpu_percent().map(tenths) })
+    } readings {
+        cpu_percent: thread.cpu_percent().map(tenths),
+        wait_percent: thread.wait_percent().map(tenths),
+    })
 }
 
 #[derive(Serialize)]
@@ -263,7 +269,7 @@ fn kernel(kernel: &LiveKernel, now: Timestamp) -> Kernel<'_> {
 }
 
 #[derive(Serialize)]
-struct Finding<'a> {
+pub(super) struct Finding<'a> {
     rule: &'static str,
     severity: Severity,
     scope: Scope,
@@ -273,7 +279,7 @@ struct Finding<'a> {
     pids: &'a [Pid],
 }
 
-fn finding(findings::Finding { rule, case }: &findings::Finding) -> Finding<'_> {
+pub(super) fn finding(findings::Finding { rule, case }: &findings::Finding) -> Finding<'_> {
     Finding {
         rule: rule.name,
         severity: rule.severity,

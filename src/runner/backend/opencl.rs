@@ -66,11 +66,23 @@ fn handles() -> Result<Vec<(Device, OpenClDevice)>, RunError> {
                 is_cpu: device.dev_type().of("clGetDeviceInfo")? & CL_DEVICE_TYPE_CPU != 0,
                 compute_units: device.max_compute_units().of("clGetDeviceInfo")?,
                 gpu: device.uuid_khr().ok().filter(|_| is_nvidia).map(GpuId::from_bytes),
+                pci_address: is_nvidia.then(|| pci_address(device)).flatten(),
             };
             found.push((device, description));
         }
     }
     Ok(found)
+}
+
+fn pci_address(device: Device) -> Option<crate::model::Text> {
+    const PCI_DOMAIN_ID_NV: u32 = 0x400a;
+    let domain = device
+        .get_data(PCI_DOMAIN_ID_NV)
+        .ok()
+        .and_then(|it| Some(u32::from_ne_bytes(*it.first_chunk()?)));
+    // The slot holds the function too, in its low three bits.
+    let (bus, slot) = (device.pci_bus_id_nv().ok()?, device.pci_slot_id_nv().ok()?);
+    Some(format!("{:04x}:{bus:02x}:{:02x}.0", domain.unwrap_or(0), slot >> 3).into())
 }
 
 pub fn devices() -> Result<Vec<OpenClDevice>, RunError> {

@@ -42,6 +42,17 @@ impl Worker {
         if let Some(gpus) = visible {
             command.env("CUDA_VISIBLE_DEVICES", joined(gpus, ","));
         }
+        Self::of(command)
+    }
+
+    /// With CUDA's devices as a program finds them that is given no variable.
+    pub fn start_unrestricted() -> io::Result<Self> {
+        let mut command = offspring::command(ROLE);
+        command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
+        Self::of(command)
+    }
+
+    fn of(mut command: std::process::Command) -> io::Result<Self> {
         let mut child = command.stderr(Stdio::piped()).spawn()?;
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).expect("both are pipes");

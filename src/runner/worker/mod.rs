@@ -41,23 +41,32 @@ pub(super) enum Reply {
 
 /// The GPUs in CUDA's order. Asking initialises CUDA, so a worker does it.
 pub fn cuda_devices() -> Result<Vec<GpuId>, Text> {
-    match enquire(&Order::ListCuda)? {
+    list_cuda(Worker::start(None))
+}
+
+/// The same, whatever gpudog's own environment says.
+pub fn cuda_devices_by_default() -> Result<Vec<GpuId>, Text> {
+    list_cuda(Worker::start_unrestricted())
+}
+
+fn list_cuda(worker: std::io::Result<Worker>) -> Result<Vec<GpuId>, Text> {
+    match enquire(worker, &Order::ListCuda)? {
         Reply::Cuda(gpus) => Ok(gpus),
         other => unreachable!("{other:?} is no list of GPUs"),
     }
 }
 
 pub fn opencl_devices() -> Result<Vec<OpenClDevice>, Text> {
-    match enquire(&Order::ListOpenCl)? {
+    match enquire(Worker::start(None), &Order::ListOpenCl)? {
         Reply::OpenCl(devices) => Ok(devices),
         other => unreachable!("{other:?} is no list of devices"),
     }
 }
 
-fn enquire(order: &Order) -> Result<Reply, Text> {
+fn enquire(worker: std::io::Result<Worker>, order: &Order) -> Result<Reply, Text> {
     const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
     let asked = std::time::Instant::now();
-    let answer = Worker::start(None)
+    let answer = worker
         .map_err(|error| Worker::unstarted(&error).into())
         .and_then(|mut worker| worker.ask(order, &|| asked.elapsed() >= PATIENCE));
     let reply = answer.map_err(|error| error.summary())?;

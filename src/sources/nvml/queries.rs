@@ -48,6 +48,7 @@ pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
         name: name(device),
         pci_address,
         minor: reading(device.minor_number()),
+        ..GpuInfo::unidentified(index, Absent::Pending)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Forms whose defaults run on Enter.
 
 pub mod launch;
+pub mod pin;
 pub mod stress;
 
 use std::str::FromStr;
@@ -70,6 +71,13 @@ impl Field {
 
 /// A field's label, and what is wrong with it.
 pub struct Mistake(&'static str, String);
+
+impl Mistake {
+    /// A whole sentence, about no one field.
+    pub fn general(problem: String) -> Self {
+        Self("", problem)
+    }
+}
 
 pub struct Form {
     pub title: &'static str,
@@ -165,8 +173,9 @@ impl Form {
 
     pub fn point_at(&mut self, Mistake(label, problem): Mistake) {
         let position = self.shown().position(|field| field.label == label);
-        self.focus = position.unwrap_or(0);
-        self.error = Some(format!("{label}: {problem}.").into());
+        self.focus = position.unwrap_or(self.focus);
+        self.error =
+            Some(if label.is_empty() { problem } else { format!("{label}: {problem}.") }.into());
     }
 
     fn read<T>(

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpus, kernels, threads};
+use super::{gpus, kernels, threads, whereabouts};
 use crate::findings::Snapshot;
 use crate::history::{Gpu, Process, Tone};
 use crate::metrics::{self, Value, cell};
@@ -50,7 +50,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
             })
         }
         _ => row.process(snapshot).map(|process| {
-            let mut lines = lines_of(process_facts(process));
+            let mut lines = lines_of(process_facts(process, snapshot));
             if process.sample.status.is_ok() {
                 lines.push(Line::default());
                 lines.extend(threads::lines_of(canvas, process, usize::MAX, width));
@@ -101,7 +101,7 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     }
     facts.add("name", explained(info.name.clone()));
     facts.add("UUID", info.id.uuid().unwrap_or("unknown"));
-    facts.add("PCI address", explained(info.pci_address.clone()));
+    whereabouts::add_numbers(&mut facts, info, &snapshot.inventory);
     facts.add(
         "utilisation",
         explained(sample.utilisation_percent.map(|it| Value::Percent(it.into()))),
@@ -144,7 +144,7 @@ fn device_facts(device: &OpenClDevice) -> Facts {
     facts
 }
 
-fn process_facts(process: &Process) -> Facts {
+fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     let (status, mut facts) = (process.sample.status(), Facts::default());
     facts.add("command", metrics::command(process));
     facts.add("user", explained(status.map(|status| &status.user)));
@@ -164,6 +164,7 @@ fn process_facts(process: &Process) -> Facts {
         format!("GPU {}: {held}, memory {}, utilisation {busy}", on.index, cell(on.client.memory))
     });
     facts.add_lines("GPUs", gpus);
+    whereabouts::add_travels(&mut facts, process, snapshot);
     let watched = process.watch.as_ref().map(|watch| {
         format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
     });

@@ -14,6 +14,7 @@ mod kernels;
 mod overview;
 mod processes;
 mod threads;
+mod whereabouts;
 
 use ratatui::buffer::Buffer;
 

@@ -19,12 +19,12 @@ pub fn filter_note(canvas: &Canvas) -> String {
 
 pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
     let snapshot = canvas.snapshot;
-    let empty = if !snapshot.processes.is_empty() {
+    let empty = if snapshot.notable_processes().next().is_some() {
         "Nothing matches the filter. Press Esc to clear it."
     } else if !snapshot.is_settled {
         "Waiting for the driver."
     } else if snapshot.gpus.is_empty() {
-        "None to show. Start gpudog with --pid PID to watch any process."
+        "None to show. Press 4 for OpenCL jobs on the CPU, or start gpudog with --pid PID."
     } else if snapshot.gpus.iter().all(Gpu::is_idle) {
         "No process is using a GPU. Press l to launch a test kernel."
     } else {

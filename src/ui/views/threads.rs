@@ -2,35 +2,78 @@
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use super::{host, processes};
 use crate::history::{Process, Thread};
 use crate::metrics::{self, Metric};
 use crate::model::{RunState, ThreadFocus, age};
+use crate::report::cores::{self, Ink};
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::rows::Row;
 use crate::ui::widgets::table::{Column, Listing, Table, page_note, value_span};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
-    canvas.drawn.threads = ThreadFocus::All;
-    let cores = host::core_lines(canvas, area.width.saturating_sub(4));
-    let height = (cores.len() + canvas.frame_height()).min(usize::from(area.height) / 2);
-    let inner =
-        canvas.panel(take_top(&mut area, height), "Load by CPU", host::summary(&snapshot.host));
-    canvas.put_all(padded(inner), cores);
-
+    canvas.drawn.threads = ThreadFocus::Node;
+    draw_cores(canvas, &mut area);
     let threads = canvas.state.threads(snapshot);
     let ids: Vec<Row> = threads.iter().copied().map(Row::of_thread).collect();
     let note =
         format!("{} {}", processes::filter_note(canvas), staleness(canvas, &snapshot.processes));
-    let listing =
-        Listing { title: "Threads", note, terse: false, ..processes::listing(canvas, &ids) };
+    let empty = if snapshot.processes.is_empty() {
+        "No process uses a GPU or OpenCL, or has busy threads pinned together. --pid PID shows any other."
+    } else {
+        "Nothing matches the filter. Press Esc to clear it."
+    };
+    let listing = Listing { title: "Threads", note, ids: &ids, empty, terse: false };
     listing.draw(canvas, area, |canvas, page, _| {
         let columns = Column::of_metrics(metrics::THREAD, Some(canvas.state.thread_sort));
         Table { columns, rows: cells(canvas, metrics::THREAD, &threads[page]) }
     });
+}
+
+/// Beside the threads on a wide screen, and otherwise above them. It takes its room off `area`.
+fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
+    const BESIDE_FROM: u16 = 140;
+    let (snapshot, theme, frame) = (canvas.snapshot, canvas.theme, canvas.frame_height());
+    let is_beside = area.width >= BESIDE_FROM;
+    let width = if is_beside { (area.width - 84).min(84) } else { area.width };
+    let height = (usize::from(area.height) / if is_beside { 1 } else { 2 }).saturating_sub(frame);
+    let span = |(text, ink)| {
+        Span::styled(
+            text,
+            match ink {
+                Ink::Plain => Style::new(),
+                Ink::Dim => theme.dim,
+                Ink::Title => theme.title,
+                Ink::Load => theme.key,
+                Ink::Warning => theme.warning,
+            },
+        )
+    };
+    let rows = cores::map(
+        snapshot,
+        usize::from(width).saturating_sub(if canvas.roomy { 4 } else { 2 }),
+        height,
+    );
+    let mut lines: Vec<Line> =
+        rows.into_iter().map(|row| row.into_iter().map(span).collect()).collect();
+    if let Some(last) = height.checked_sub(1).filter(|_| lines.len() > height) {
+        lines[last] = Line::styled(
+            format!("{} more lines in `gpudog threads`", lines.len() - last),
+            theme.dim,
+        );
+    }
+    let panel = if is_beside {
+        let panel = Rect { width, ..*area };
+        (area.x, area.width) = (area.x + width, area.width - width);
+        panel
+    } else {
+        take_top(area, lines.len().min(height) + frame)
+    };
+    let inner = canvas.panel(panel, "Cores", host::summary(&snapshot.host));
+    canvas.put_all(padded(inner), lines);
 }
 
 /// Threads that were not on show are read only now and then, until the next sample.
@@ -59,12 +102,13 @@ fn cells(
                 ("state", RunState::Running) => theme.good,
                 ("state", RunState::Sleeping) => theme.dim,
                 ("state", _) => theme.warning,
+                ("waits", _) if thread.wait_percent().is_ok_and(|it| it >= 25.0) => theme.warning,
                 ("allowed CPUs", _) if is_pinned => theme.warning,
                 _ => Style::new(),
             };
             let mut line = Line::from(value_span(&(metric.read)(thread), style, theme));
             if is_pinned && metric.heading == "allowed CPUs" {
-                line.push_span(ratatui::text::Span::styled(" (!)", style));
+                line.push_span(Span::styled(" (!)", style));
             }
             line
         };

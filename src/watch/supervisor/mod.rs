@@ -18,8 +18,9 @@ use super::program::Parent;
 use super::tally::{Tally, list};
 use super::timeouts::Timeouts;
 use super::{Attempt, ledger, messages};
+use crate::actions::affinity::{self, Keeper};
 use crate::feed::peers;
-use crate::model::{ProcessId, Text, counted};
+use crate::model::{CpuSet, Pid, ProcessId, Text, counted};
 use crate::sources::{clock, family};
 use judge::Followed;
 use window::Window;
@@ -49,6 +50,7 @@ pub struct Policy {
     pub grace: Duration,
     /// Whether the program will be started again, so that nothing of it may be left.
     pub ends_tree: bool,
+    pub unpins: bool,
 }
 
 pub struct Supervisor {
@@ -64,6 +66,9 @@ pub struct Supervisor {
     last_serial: u32,
     unwatched: BTreeSet<ProcessId>,
     has_loaded: bool,
+    /// The CPUs that the program inherits.
+    given: CpuSet,
+    keeper: Keeper,
     attempt: Attempt,
     pub tally: Tally,
 }
@@ -91,6 +96,8 @@ impl Supervisor {
             last_serial: 0,
             unwatched: BTreeSet::new(),
             has_loaded: false,
+            given: affinity::get(Pid::own())?,
+            keeper: Keeper::default(),
             attempt: Attempt::default(),
             tally: Tally::default(),
         };
@@ -151,6 +158,9 @@ impl Supervisor {
                 roll_call = now + ROLL_CALL;
                 self.close_where(|process| !family::is_alive(process.id));
                 self.show();
+                if self.policy.unpins {
+                    self.unpin();
+                }
             }
             if now >= search {
                 search = now + SEARCH;
@@ -263,6 +273,19 @@ impl Supervisor {
                 let (launches, longest) = process.close(&mut self.tally);
                 self.attempt.launches = self.attempt.launches.saturating_add(launches);
                 self.attempt.longest = self.attempt.longest.max(longest);
+            }
+        }
+    }
+
+    fn unpin(&mut self) {
+        let tree = self.parent.tree();
+        for moved in self.keeper.sweep(tree.into_iter().map(|process| (process, &self.given))) {
+            match moved.refusal {
+                None => self.tally.threads_unpinned += 1,
+                Some(why) => self.admit(format!(
+                    "a thread of pid {} stays pinned: {why}.",
+                    moved.step.process.pid
+                )),
             }
         }
     }

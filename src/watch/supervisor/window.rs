@@ -72,6 +72,7 @@ impl Supervisor {
             pid: process.id.pid,
             launches: process.launches(),
             abort_kills: self.policy.on_timeout != OnTimeout::Fail,
+            given: self.given.clone(),
             itinerary: process.itinerary.clone(),
         });
         self.window.lock().shown =

@@ -1,12 +1,14 @@
 //! Running the binary, and waiting for things without timing them.
 
 pub mod node;
+#[allow(dead_code, reason = "tests/placement.rs uses it")]
+pub mod pinned;
 pub mod proc_tree;
 pub mod programs;
 pub mod terminal;
 pub mod watched;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -104,6 +106,10 @@ impl Running {
 
     pub fn lines(&mut self) -> Lines {
         Lines(BufReader::new(self.0.stdout.take().expect("it is read once")))
+    }
+
+    pub fn press_enter(&self) {
+        writeln!(self.0.stdin.as_ref().expect("it has not been closed")).unwrap();
     }
 
     pub fn exit_status(&mut self) -> std::process::ExitStatus {

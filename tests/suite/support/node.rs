@@ -95,6 +95,15 @@ impl Node {
         node.with_env("LD_LIBRARY_PATH", folder).wrapped("env -u CUDA_VISIBLE_DEVICES")
     }
 
+    /// With a copy of the binary that another user can run.
+    pub fn for_anyone(mut self) -> Self {
+        // By another process, or a fork meanwhile could hold it open and so keep it from running.
+        run(Command::new("cp").arg(&self.binary).arg(self.path("gpudog"))).exits(0);
+        run(Command::new("chmod").args(["-R", "a+rwX"]).arg(self.path(""))).exits(0);
+        self.binary = self.path("gpudog");
+        self
+    }
+
     pub fn with_env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.environment.push((name, value.into()));
         self

@@ -5,13 +5,18 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::node::{Node, write_whole};
 
+/// A file, and its contents after so many milliseconds.
+type Counter = (PathBuf, Box<dyn Fn(u64) -> String + Send>);
+
 pub struct Tree {
     root: PathBuf,
+    counters: Arc<Mutex<Vec<Counter>>>,
     ticker: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
@@ -43,7 +48,12 @@ impl Tree {
         let node = Node::stand_in(gpus);
         let root = node.path("root");
         let stat = root.join("proc/stat");
+        let (counters, began) = (Arc::new(Mutex::new(Vec::<Counter>::new())), Instant::now());
+        let ticking = Arc::clone(&counters);
         let tick = move |ticks: u64| {
+            for (path, contents) in &*ticking.lock().unwrap() {
+                write_whole(path, contents(began.elapsed().as_millis() as u64));
+            }
             let mut text = String::from("cpu  0 0 0 0 0 0 0 0 0 0\n");
             for cpu in &cpus {
                 writeln!(text, "cpu{cpu} {ticks} 0 0 {} 0 0 0 0 0 0", 3 * ticks).unwrap();
@@ -58,7 +68,7 @@ impl Tree {
             };
             (1..u64::MAX).take_while(is_wanted).for_each(tick);
         });
-        let tree = Self { root: root.clone(), ticker: Some((alive, ticker)) };
+        let tree = Self { root: root.clone(), counters, ticker: Some((alive, ticker)) };
         tree.write("proc/sys/kernel/hostname", "node17\n");
         tree.write("proc/1/stat", "");
         tree.set_namespace(4_026_531_836);
@@ -83,6 +93,31 @@ impl Tree {
     pub fn remove(&self, name: &str) {
         let path = self.path(name);
         fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
+    }
+
+    pub fn keep_writing(&self, name: &str, contents: impl Fn(u64) -> String + Send + 'static) {
+        self.write(name, contents(0));
+        self.counters.lock().unwrap().push((self.path(name), Box::new(contents)));
+    }
+
+    pub fn add_idle_threads(&self, pid: u32, tids: std::ops::Range<u32>, cpus: &str) {
+        for tid in tids {
+            self.write(&format!("proc/{pid}/task/{tid}/stat"), thread_stat(tid, 'S', 0));
+            let status = format!("Uid:\t0\t0\t0\t0\nCpus_allowed_list:\t{cpus}\n");
+            self.write(&format!("proc/{pid}/task/{tid}/status"), status);
+        }
+    }
+
+    /// One that uses and waits for a CPU for these percentages of the time.
+    pub fn run_thread(&self, pid: u32, tid: u32, cpus: &str, used: u64, waited: u64) {
+        self.add_idle_threads(pid, tid..tid + 1, cpus);
+        let folder = format!("proc/{pid}/task/{tid}");
+        self.keep_writing(&format!("{folder}/stat"), move |ms| {
+            thread_stat(tid, 'R', ms * used / 1000)
+        });
+        self.keep_writing(&format!("{folder}/schedstat"), move |ms| {
+            format!("1 {} 1\n", ms * waited * 10_000)
+        });
     }
 
     /// With the traces that driver 580 leaves.
@@ -136,6 +171,10 @@ impl Tree {
         }
         task("", pid, &process.name);
     }
+}
+
+fn thread_stat(tid: u32, state: char, ticks: u64) -> String {
+    format!("{tid} (worker) {state}{} {ticks}{}\n", " 0".repeat(10), " 0".repeat(30))
 }
 
 impl Drop for Tree {

@@ -91,7 +91,8 @@ impl Launcher {
     }
 
     pub fn works_where_streams_share_a_queue(self) {
-        let launcher = Self { node: self.node.with_env("CUDA_DEVICE_MAX_CONNECTIONS", "1"), ..self };
+        let launcher =
+            Self { node: self.node.with_env("CUDA_DEVICE_MAX_CONNECTIONS", "1"), ..self };
         launcher.is_never_stopped(&["stream:5 other:1 stream:4 spin:20:40 stream:5 other:1"]);
         launcher.is_stopped_at_the_hang(&["stream:4 spin:20:10 stream:5 other:30000 sync"]);
     }

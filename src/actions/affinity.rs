@@ -1,0 +1,106 @@
+//! Changes the CPUs that threads may use.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use crate::model::{CpuSet, Move, Moved, Pid, ProcessId, Text};
+use crate::sources::family;
+
+/// As many CPUs as Linux can be built for. libc's own set holds only 1,024.
+type Mask = [u64; 128];
+
+pub fn get(tid: Pid) -> io::Result<CpuSet> {
+    let mut mask: Mask = [0; 128];
+    // SAFETY: the mask is as long as the call is told.
+    match unsafe {
+        libc::sched_getaffinity(tid.0.cast_signed(), size_of::<Mask>(), mask.as_mut_ptr().cast())
+    } {
+        0 => {
+            let words = (0..).step_by(64).zip(mask).filter(|&(_, word)| word != 0);
+            Ok(words
+                .flat_map(|(first, word)| {
+                    (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
+                })
+                .collect())
+        }
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn set(tid: Pid, cpus: &CpuSet) -> io::Result<()> {
+    let mut mask: Mask = [0; 128];
+    for cpu in cpus.cpus() {
+        mask.get_mut(cpu as usize / 64).into_iter().for_each(|word| *word |= 1 << (cpu % 64));
+    }
+    // SAFETY: as in `get`.
+    match unsafe {
+        libc::sched_setaffinity(tid.0.cast_signed(), size_of::<Mask>(), mask.as_ptr().cast())
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// None if the thread has ended.
+fn attempt(step: Move) -> Option<Moved> {
+    // Numbers are reused, and there is no pidfd for this.
+    let from = get(step.tid).ok().filter(|_| family::has_thread(step.process, step.tid))?;
+    let refusal = match set(step.tid, &step.to).map_err(|error| (error.raw_os_error(), error)) {
+        Ok(()) => {
+            let to = get(step.tid).ok()?;
+            return Some(Moved { step: Move { from, to, ..step }, refusal: None });
+        }
+        Err((Some(libc::ESRCH), _)) => return None,
+        Err((Some(libc::EPERM), _)) => {
+            "no permission; run gpudog as its owner or as root".to_owned()
+        }
+        Err((Some(libc::EINVAL), _)) => {
+            format!("its cpuset has none of {}, or the kernel keeps it in place", step.to)
+        }
+        Err((_, error)) => error.to_string(),
+    };
+    Some(Moved { step: Move { from, ..step }, refusal: Some(Text::from(refusal)) })
+}
+
+/// Threads that have ended are left out.
+pub fn apply(moves: Vec<Move>) -> Vec<Moved> {
+    moves.into_iter().filter_map(attempt).collect()
+}
+
+/// Frees threads again and again, as they start or get pinned.
+#[derive(Default)]
+pub struct Keeper {
+    /// What each was left with, where that is less than was asked for. It is not tried again.
+    short: BTreeMap<Pid, CpuSet>,
+}
+
+impl Keeper {
+    pub const PERIOD: Duration = Duration::from_millis(50);
+
+    pub fn sweep<'a>(
+        &mut self,
+        processes: impl Iterator<Item = (ProcessId, &'a CpuSet)>,
+    ) -> Vec<Moved> {
+        let (earlier, mut moved) = (std::mem::take(&mut self.short), Vec::new());
+        for (process, given) in processes {
+            for tid in family::threads(process.pid) {
+                let Some(from) = get(tid).ok().filter(|cpus| !given.is_subset(cpus)) else {
+                    continue;
+                };
+                if earlier.get(&tid) != Some(&from) {
+                    let name = family::thread_name(process.pid, tid);
+                    moved.extend(attempt(Move { process, tid, name, from, to: given.clone() }));
+                }
+                // Only what the kernel would not give, so that a thread pinned anew is freed anew.
+                let last = moved.last().filter(|it| it.step.tid == tid);
+                let left =
+                    last.map(|it| if it.refusal.is_some() { &it.step.from } else { &it.step.to });
+                let left = left.or(earlier.get(&tid)).filter(|cpus| !given.is_subset(cpus));
+                self.short.extend(left.map(|cpus| (tid, cpus.clone())));
+            }
+        }
+        moved
+    }
+}

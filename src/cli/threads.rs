@@ -1,0 +1,32 @@
+//! `gpudog threads`.
+
+use clap::Args;
+
+use super::{Common, Exit, output};
+use crate::history::{History, Thread};
+use crate::model::ThreadFocus;
+use crate::report::{json, placement};
+
+#[derive(Args)]
+pub struct Options {
+    /// List only these processes' threads [default: those on GPUs, with OpenCL or pinned together]
+    #[arg(value_name = "PID")]
+    only: Vec<u32>,
+}
+
+pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
+    common.pids.extend(&options.only);
+    let mut session = common.open(ThreadFocus::Node)?;
+    session.settle(History::has_rates).await?;
+    session.close().await;
+    let snapshot = session.snapshot();
+    let is_wanted =
+        |thread: &&Thread| options.only.is_empty() || common.pids.contains(&thread.pid.0);
+    let threads: Vec<&Thread> = snapshot.threads().filter(is_wanted).collect();
+    output::print(&if common.json {
+        json::document(&snapshot, json::placement::threads(&snapshot, &threads))
+    } else {
+        output::for_locale(&placement::threads(&snapshot, &threads))
+    })?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,36 @@
+//! A cgroup's quota of CPU time keeps its processes waiting.
+
+use std::collections::BTreeMap;
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::{History, Process};
+use crate::model::Timestamp;
+
+pub const RULE: Rule =
+    Rule { name: "cpu-throttled", severity: Severity::Warning, scope: Scope::Job, check };
+
+/// Of the quota's periods, in percent.
+const OFTEN: f64 = 25.0;
+const ADVICE: &str = "Raise the quota (limits.cpu in Kubernetes, --cpus in Docker, CPUQuota in \
+    systemd), or start fewer threads: programs size their pools by the node's CPUs, not by the quota.";
+
+#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
+fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let mut groups = BTreeMap::<&str, (f64, f64, Vec<&Process>)>::new();
+    for process in &history.processes {
+        if let Some((quota, share)) = process.throttling().filter(|&(_, share)| share >= OFTEN) {
+            groups.entry(&quota.group).or_insert((quota.cpus, share, Vec::new())).2.push(process);
+        }
+    }
+    let case = |(cpus, share, processes): (f64, f64, Vec<&Process>)| Case {
+        message: format!(
+            "The cgroup of {} uses up its quota of {} CPUs in {share:.0}% of its periods.",
+            super::named(&processes),
+            (cpus * 100.0).round() / 100.0,
+        ),
+        advice: ADVICE.to_owned(),
+        gpus: Vec::new(),
+        pids: processes.iter().map(|process| process.pid()).collect(),
+    };
+    Ok(groups.into_values().map(case).collect())
+}

@@ -1,0 +1,36 @@
+//! A process is confined to CPUs off its GPU's NUMA node.
+
+use super::{Case, Rule, Scope, Severity};
+use crate::history::History;
+use crate::model::Timestamp;
+
+pub const RULE: Rule =
+    Rule { name: "far-from-gpu", severity: Severity::Warning, scope: Scope::Job, check };
+
+fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+    let holders = super::holders(history)?;
+    if history.inventory.topology.0.len() > 1
+        && history.gpus.iter().all(|gpu| gpu.info.numa_node.is_err())
+    {
+        return Err("this machine does not say which NUMA node a GPU is on");
+    }
+    let cases = holders.filter_map(|(process, on)| {
+        let (node, near) = (history.inventory.gpu(&on.gpu)?.numa_node.ok()?, history.near_cpus(process)?);
+        let mut cpus = process.busy_cpus();
+        if cpus.count() == 0 {
+            cpus = process.sample.status().ok()?.allowed_cpus.clone();
+        }
+        if cpus.intersection(&near).count() > 0 {
+            return None;
+        }
+        let label = process.sample.label();
+        let message = format!("{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.", on.index);
+        let advice = if process.reach(&history.host.online).intersection(&near).count() > 0 {
+            format!("Run `gpudog pin {} --near-gpu`, or press p. Memory that it already has stays where it is.", process.pid())
+        } else {
+            "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.".to_owned()
+        };
+        Some(Case::on_process(on, message, advice))
+    });
+    Ok(cases.collect())
+}

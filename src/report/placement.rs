@@ -1,0 +1,128 @@
+//! Threads, moves and devices, as plain text.
+
+use super::table::{aligned, findings, heading, of_metrics, sections};
+use super::{cores, without_gpus};
+use crate::findings::Snapshot;
+use crate::history::{Gpu, Thread};
+use crate::metrics::{self, cell};
+use crate::model::{Move, Moved, Reading, counted, joined};
+use crate::placement::numbering::{self, Numbers};
+
+/// More cores than this take a character each.
+const MAP_HEIGHT: usize = 36;
+const MAP_WIDTH: usize = 80;
+const SHOWN_IN_BRIEF: usize = 8;
+
+pub fn threads(snapshot: &Snapshot, threads: &[&Thread]) -> String {
+    let map = cores::map(snapshot, MAP_WIDTH, MAP_HEIGHT).into_iter();
+    let map = map
+        .map(|row| row.into_iter().map(|(text, _)| text).collect::<String>().trim_end().to_owned());
+    let table = if threads.is_empty() {
+        "No process uses a GPU or OpenCL, or has busy threads pinned together. Name a PID to see it.".to_owned()
+    } else {
+        of_metrics(metrics::THREAD, threads.iter().copied())
+    };
+    let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus());
+    sections([heading(snapshot), findings(about_cpus), joined(map, "\n"), table])
+}
+
+/// Before and after, a row for each thread.
+pub fn moves(moved: &[Moved], with_headings: bool) -> String {
+    let columns =
+        [("PID", true), ("TID", true), ("thread", false), ("before", false), ("after", false)];
+    let rows = moved.iter().map(|Moved { step, refusal }| {
+        let after = refusal.as_ref().map_or(step.to.to_string(), |why| format!("unchanged: {why}"));
+        vec![
+            step.process.pid.to_string(),
+            step.tid.to_string(),
+            step.name.to_string(),
+            step.from.to_string(),
+            after,
+        ]
+    });
+    joined(aligned(&columns, rows).lines().skip((!with_headings).into()), "\n")
+}
+
+/// A line for each run of like moves, and only the first few of those.
+pub fn in_brief(snapshot: &Snapshot, moves: &[Move]) -> Vec<String> {
+    let runs: Vec<_> =
+        moves.chunk_by(|a, b| (a.process, &a.from, &a.to) == (b.process, &b.from, &b.to)).collect();
+    let lines = runs.iter().take(SHOWN_IN_BRIEF).map(|run| {
+        let Move { process, tid, name, from, to } = &run[0];
+        let owner = snapshot
+            .process(process.pid)
+            .and_then(|it| Some((it.sample.label(), &it.sample.status().ok()?.user)));
+        let owner = owner
+            .map_or(format!("pid {}", process.pid), |(label, user)| format!("{label} of {user}"));
+        let which =
+            if run.len() == 1 { format!("{name} ({tid})") } else { counted(run.len(), "thread") };
+        format!("{owner}, {which}: CPU {from} → {to}")
+    });
+    let rest: usize = runs.iter().skip(SHOWN_IN_BRIEF).map(|run| run.len()).sum();
+    lines.chain((rest > 0).then(|| format!("and {}", counted(rest, "other thread")))).collect()
+}
+
+/// "cuda:1", or why there is none.
+pub fn number(number: Reading<Option<impl ToString>>) -> String {
+    cell(number.map(|number| number.map_or("hidden".to_owned(), |it| it.to_string())))
+}
+
+pub fn devices(snapshot: &Snapshot) -> String {
+    let inventory = &snapshot.inventory;
+    let row = |gpu: &Gpu| {
+        let (info, Numbers { cuda, opencl }) =
+            (&gpu.info, numbering::numbers(inventory, &gpu.info));
+        vec![
+            info.index.to_string(),
+            cell(info.short_name()),
+            cell(info.minor),
+            number(cuda),
+            number(opencl.map(|it| it.map(|it| format!("{}.{}", it.platform, it.device)))),
+            cell(info.pci_address.clone()),
+            cell(info.numa_node),
+            cell(info.near_cpus.clone()),
+            cell(gpu.sample.display_active.map(|on| if on { "yes" } else { "no" })),
+        ]
+    };
+    let headings =
+        ["GPU", "name", "minor", "CUDA", "OpenCL", "PCI", "NUMA", "near CPUs", "display"];
+    let columns =
+        headings.map(|it| (it, matches!(it, "GPU" | "minor" | "CUDA" | "OpenCL" | "NUMA")));
+    let table = if snapshot.gpus.is_empty() {
+        without_gpus(inventory).join("\n")
+    } else {
+        aligned(&columns, snapshot.gpus.iter().map(row))
+    };
+    let safe = inventory.gpus.iter().filter_map(|gpu| {
+        Some(format!("CUDA_VISIBLE_DEVICES={}  # GPU {}", gpu.id.uuid()?, gpu.index))
+    });
+    let safe = Some(joined(safe, "\n")).filter(|it| !it.is_empty());
+    let safe = safe.map(|lines| format!("These choose a GPU whatever the numbering:\n{lines}"));
+    let notes = numbering::disagreements(inventory)
+        .into_iter()
+        .map(|it| format!("! {it}"))
+        .chain(silent_apis(snapshot));
+    sections([
+        heading(snapshot),
+        table,
+        super::table::other_devices(inventory),
+        joined(notes, "\n"),
+        safe.unwrap_or_default(),
+    ])
+}
+
+pub fn silent_apis(snapshot: &Snapshot) -> Vec<String> {
+    let inventory = &snapshot.inventory;
+    let cuda = inventory.cuda.as_ref().map(|it| it.as_ref().err());
+    let answers =
+        [("CUDA", cuda), ("OpenCL", inventory.opencl.as_ref().map(|it| it.as_ref().err()))];
+    let silent =
+        answers.into_iter().filter(|_| !inventory.gpus.is_empty()).filter_map(|(api, answer)| {
+            match answer {
+                None => Some(format!("{api} has not answered yet.")),
+                Some(error) => error
+                    .map(|error| format!("{api} lists nothing: {}.", error.trim_end_matches('.'))),
+            }
+        });
+    silent.collect()
+}

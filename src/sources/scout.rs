@@ -1,0 +1,138 @@
+//! Finds the processes that no GPU lists and that matter all the same: those that use OpenCL on the
+//! CPU, and those whose running threads are pinned together.
+//!
+//! A round reads one small file of each process. Only those that have used CPU time have their
+//! threads read, and a memory map is read again only if the number of threads has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::errands::Errands;
+use super::root::{self, Root};
+use super::stat::Stat;
+use super::{inspection, threads};
+use crate::model::{CpuSet, Pid, ProcessId, Timestamp};
+
+const PERIOD: Duration = Duration::from_secs(5);
+/// CPU time comes in steps of 10 ms, so the first two rounds must be at least this far apart.
+const FIRST_PERIOD: Duration = Duration::from_millis(150);
+const THREAD_BUDGET: u32 = 4096;
+const MAP_BUDGET: usize = 64;
+const MOST_FOUND: usize = 256;
+
+#[derive(Default)]
+struct Seen {
+    cpu_ms: u64,
+    examined_at: Timestamp,
+    /// How many threads it had when its map was read.
+    mapped_with: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Scout {
+    seen: BTreeMap<ProcessId, Seen>,
+    /// They stay for life, so that a cure can be seen and undone.
+    pub found: BTreeSet<ProcessId>,
+    rounds: u32,
+    last_round: Timestamp,
+    was_thorough: bool,
+    maps: Errands<ProcessId, bool>,
+}
+
+impl Scout {
+    /// Whether it has been able to tell who is busy.
+    pub fn has_reported(&self) -> bool {
+        self.rounds >= 2
+    }
+
+    /// When `is_thorough`, idle processes' maps are read too, once each.
+    pub fn patrol(&mut self, root: &Root, online: &CpuSet, is_thorough: bool, now: Timestamp) {
+        let is_hurried = !self.has_reported() || (is_thorough && !self.was_thorough);
+        if now.since(self.last_round) < if is_hurried { FIRST_PERIOD } else { PERIOD } {
+            return;
+        }
+        (self.last_round, self.was_thorough, self.rounds) =
+            (now, is_thorough, self.rounds.saturating_add(1));
+        let (mut earlier, mut busy, mut unmapped) =
+            (std::mem::take(&mut self.seen), Vec::new(), Vec::new());
+        for pid in root::numbered(root.path("proc")).unwrap_or_default() {
+            // The kernel's own threads have no memory.
+            let Some(stat) =
+                Stat::read(&root.process(pid)).ok().filter(|it| it.address_space.0 > 0)
+            else {
+                continue;
+            };
+            let id = ProcessId { pid, started: Some(stat.started) };
+            let before = earlier.remove(&id);
+            let is_busy = before.as_ref().map_or(self.has_reported(), |it| stat.cpu_ms > it.cpu_ms);
+            let seen = Seen { cpu_ms: stat.cpu_ms, ..before.unwrap_or_default() };
+            let has_changed = seen.mapped_with != Some(stat.thread_count);
+            let is_due = (is_busy && has_changed) || (is_thorough && seen.mapped_with.is_none());
+            // A runtime has threads, and gpudog's own workers load one just to list it.
+            if is_due
+                && stat.thread_count > 1
+                && &*stat.name != "gpudog"
+                && !self.found.contains(&id)
+            {
+                unmapped.push((!is_busy, seen.mapped_with.is_some(), id, stat.thread_count));
+            }
+            busy.extend(is_busy.then_some((seen.examined_at, id, stat.thread_count)));
+            self.seen.insert(id, seen);
+        }
+        self.found.retain(|id| self.seen.contains_key(id));
+        let crowded = self.pinned_together(root, online, busy, now);
+        let with_opencl = self.with_cpu_runtime(root, unmapped);
+        let room = MOST_FOUND.saturating_sub(self.found.len());
+        let new: Vec<_> =
+            crowded.into_iter().chain(with_opencl).filter(|it| !self.found.contains(it)).collect();
+        self.found.extend(new.into_iter().take(room));
+    }
+
+    /// The longest unexamined go first, while the budget lasts.
+    fn pinned_together(
+        &mut self,
+        root: &Root,
+        online: &CpuSet,
+        mut busy: Vec<(Timestamp, ProcessId, u32)>,
+        now: Timestamp,
+    ) -> BTreeSet<ProcessId> {
+        busy.sort_unstable();
+        let (mut confined, mut spent) = (BTreeMap::<CpuSet, Vec<ProcessId>>::new(), 0);
+        for (_, id, thread_count) in busy {
+            if spent >= THREAD_BUDGET {
+                break;
+            }
+            spent += thread_count;
+            self.seen.entry(id).and_modify(|seen| seen.examined_at = now);
+            for cpus in
+                threads::cpus_of_running(&root.process(id.pid)).filter(|it| !online.is_subset(it))
+            {
+                confined.entry(cpus).or_default().push(id);
+            }
+        }
+        let crowd = |cpus: &CpuSet| {
+            let within = confined.iter().filter(|(other, _)| other.is_subset(cpus));
+            let members: Vec<ProcessId> = within.flat_map(|(_, ids)| ids).copied().collect();
+            (members.len() > cpus.count() as usize).then_some(members)
+        };
+        confined.keys().filter_map(crowd).flatten().collect()
+    }
+
+    fn with_cpu_runtime(
+        &mut self,
+        root: &Root,
+        mut due: Vec<(bool, bool, ProcessId, u32)>,
+    ) -> Vec<ProcessId> {
+        due.sort_unstable();
+        for (.., id, thread_count) in due.into_iter().take(MAP_BUDGET) {
+            self.seen.entry(id).and_modify(|seen| seen.mapped_with = Some(thread_count));
+            let folder = root.process(id.pid);
+            self.maps.start(id, move || inspection::has_cpu_runtime(&folder));
+        }
+        self.maps.gather().into_iter().filter_map(|(id, has_one)| has_one.then_some(id)).collect()
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.found.iter().map(|id| id.pid)
+    }
+}

@@ -1,0 +1,50 @@
+//! The CPUs' NUMA nodes and SMT siblings, and which of them are near a GPU.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::str::FromStr;
+
+use super::root::{self, Root};
+use crate::model::{Absent, CpuSet, NumaNode, Reading, Topology};
+
+fn parsed<T: FromStr>(path: impl AsRef<Path>) -> Reading<T> {
+    let text = root::read_text(path).map_err(|_| Absent::Unsupported)?;
+    text.trim().parse().map_err(|_| Absent::Unsupported)
+}
+
+pub(super) fn read(root: &Root, online: &CpuSet) -> Topology {
+    let system = root.path("sys/devices/system");
+    let numbers: CpuSet = parsed(system.join("node/online")).unwrap_or_default();
+    let cpus_of = |node| {
+        Some((node, parsed::<CpuSet>(system.join(format!("node/node{node}/cpulist"))).ok()?))
+    };
+    let members: Vec<_> = numbers.cpus().filter_map(cpus_of).collect();
+    let (mut nodes, mut placed) = (BTreeMap::<_, Vec<CpuSet>>::new(), BTreeSet::new());
+    for cpu in online.cpus() {
+        if !placed.contains(&cpu) {
+            let siblings: CpuSet =
+                parsed(system.join(format!("cpu/cpu{cpu}/topology/thread_siblings_list")))
+                    .unwrap_or_default();
+            let core: CpuSet = siblings
+                .intersection(online)
+                .cpus()
+                .chain([cpu])
+                .filter(|&it| placed.insert(it))
+                .collect();
+            let node = members.iter().find(|(_, cpus)| cpus.contains(cpu)).map(|&(node, _)| node);
+            nodes.entry(node).or_default().push(core);
+        }
+    }
+    Topology(nodes.into_iter().map(|(number, cores)| NumaNode { number, cores }).collect())
+}
+
+/// A GPU's NUMA node and near CPUs. Not NVML's, which are cut down to the asker's own cpuset.
+pub(super) fn near(root: &Root, pci_address: &str) -> (Reading<u32>, Reading<CpuSet>) {
+    let device = root.path("sys/bus/pci/devices").join(pci_address);
+    let cpus = parsed(device.join("local_cpulist"));
+    // A machine that does not say has -1 there.
+    (
+        parsed(device.join("numa_node")),
+        cpus.and_then(|cpus: CpuSet| (cpus.count() > 0).then_some(cpus).ok_or(Absent::Unsupported)),
+    )
+}
