@@ -151,7 +151,7 @@ fn keys_sort_filter_and_open_details() {
     terminal.press("j\r").shows("gamma (pid 900)").shows("then it runs out of open files");
     terminal.press(ESCAPE).shows("filter: GAM").press(ESCAPE).loses("filter: GAM");
     terminal.press("?").shows("abort every overdue kernel").press("?").loses("abort every");
-    terminal.press("\t\t\t").shows("Load by CPU").shows_row(&[
+    terminal.press("\t\t\t").shows("8 cores").shows_row(&[
         "800",
         "beta",
         "803",

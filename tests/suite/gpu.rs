@@ -251,3 +251,20 @@ fn sigkill_of_the_dashboard_frees_the_gpu() {
             && number(&it["gpus"][0]["memory_used_bytes"]) < 0.25 * GIB as f64
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn devices_joins_nvml_cuda_and_opencl_into_one_row() {
+    let node = idle_gpu();
+    println!("{}", node.run("devices").exits(0).stdout);
+    let devices = node.json("devices", 0);
+    let gpu = &devices["gpus"][0];
+    assert!(
+        ["cuda_ordinal", "opencl_platform", "minor"].iter().all(|it| gpu[it].is_number()),
+        "{gpu}"
+    );
+    assert!(
+        items(&devices["opencl_devices"]).iter().all(|other| other["is_cpu"] == true),
+        "{devices}"
+    );
+}

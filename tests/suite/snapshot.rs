@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
+use crate::support::watched::Launcher;
 use crate::support::{GIB, Running, column, items, mentions, number, process};
 
 #[test]
@@ -162,7 +163,7 @@ fn the_manual_names_every_flag_and_json_field() {
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
     let manual: String = pages.collect();
-    for command in ["", "snapshot", "launch", "stress", "abort"] {
+    for command in ["", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin"] {
         let help = node.run(&format!("{command} --help")).exits(0).stdout;
         let words = help.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
         for flag in words.filter(|word| word.starts_with("--")) {
@@ -170,9 +171,23 @@ fn the_manual_names_every_flag_and_json_field() {
         }
     }
     let reference = std::fs::read_to_string("docs/json.md").unwrap();
-    for (command, status) in [("snapshot", 0), ("launch fault -d 6", 1), ("stress -d 6 --max 3", 0)]
-    {
-        for key in keys(&node.json(&format!("--demo {command}"), status)) {
+    let commands = [
+        ("snapshot", 0),
+        ("launch fault -d 6", 1),
+        ("stress -d 6 --max 3", 0),
+        ("threads", 0),
+        ("devices", 0),
+        ("unpin 7312", 0),
+    ];
+    let demos = commands.map(|(command, status)| node.json(&format!("--demo {command}"), status));
+    let script = "gpu:1 hide:9 spin:50 sync gpu:0 fault sync";
+    let (_, report) = Launcher::cuda(Node::with_streams(2)).run(
+        "--trials 1 --timeout 10ms --on-timeout warn",
+        script,
+        1,
+    );
+    for document in demos.iter().chain([&report]) {
+        for key in keys(document) {
             assert!(reference.contains(&format!("`{key}")), "docs/json.md does not describe {key}");
         }
     }

@@ -167,5 +167,5 @@ pub fn cuda_order() -> Vec<GpuId> {
 }
 
 pub fn minor(gpu: u32) -> u32 {
-    gpu ^ 1
+    if gpu < 2 { 1 - gpu } else { gpu }
 }

@@ -12,7 +12,7 @@ use crate::ui::rows::{self, Row};
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::text::{fact_lines, fact_width, paragraph};
 
-pub const HOW_TO_WATCH: &str = "To see a program's kernels: gpudog run -- PROGRAM";
+pub const HOW_TO_WATCH: &str = "To watch one: gpudog run -- PROGRAM";
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let all = rows::kernels(canvas.snapshot);
@@ -39,7 +39,7 @@ fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
     let mut lines: Vec<Line> = watched.collect();
     let computes = |process: &&Process| process.fullest().is_some() && !process.sample.ours;
     let hint = match processes.iter().filter(computes).filter(|it| it.watch.is_none()).count() {
-        0 if lines.is_empty() => format!("None. {HOW_TO_WATCH}"),
+        0 if lines.is_empty() => format!("No program's kernels are watched. {HOW_TO_WATCH}"),
         0 => String::new(),
         others => format!("{} not watched. {HOW_TO_WATCH}", counted(others, "GPU process")),
     };

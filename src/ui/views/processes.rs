@@ -63,5 +63,10 @@ pub fn table(canvas: &Canvas, processes: &[&Process]) -> Table {
     let row =
         |process: &&Process| metrics::PROCESS.iter().map(|it| cell(canvas, process, it)).collect();
     let columns = Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort));
-    Table { columns, rows: processes.iter().map(row).collect() }
+    let mut table = Table { columns, rows: processes.iter().map(row).collect() };
+    // With nothing watched it would say the same in every row. The details say so instead.
+    if canvas.snapshot.processes.iter().all(|it| it.watch.is_none() && it.kernel.is_none()) {
+        table.remove_column(metrics::position(metrics::PROCESS, "kernel"));
+    }
+    table
 }

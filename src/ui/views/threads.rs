@@ -35,10 +35,10 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 
 /// Beside the threads on a wide screen, and otherwise above them. It takes its room off `area`.
 fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
-    const BESIDE_FROM: u16 = 140;
+    const BESIDE_FROM: u16 = 150;
     let (snapshot, theme, frame) = (canvas.snapshot, canvas.theme, canvas.frame_height());
     let is_beside = area.width >= BESIDE_FROM;
-    let width = if is_beside { (area.width - 84).min(84) } else { area.width };
+    let width = if is_beside { (area.width - 96).min(84) } else { area.width };
     let height = (usize::from(area.height) / if is_beside { 1 } else { 2 }).saturating_sub(frame);
     let span = |(text, ink)| {
         Span::styled(

@@ -59,6 +59,11 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn remove_column(&mut self, index: usize) {
+        self.columns.remove(index);
+        self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
+    }
+
     /// The columns that fit, each with its width.
     fn arrange(&self, width: usize) -> Vec<(usize, usize)> {
         let natural = |(index, column): (usize, &Column)| {
