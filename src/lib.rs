@@ -5,8 +5,10 @@
 
 pub mod actions;
 pub mod cli;
+pub mod config;
 pub mod feed;
 pub mod findings;
+pub mod grouping;
 pub mod history;
 pub mod metrics;
 pub mod model;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use crate::history::{Gpu, Process, Thread};
-use crate::model::{Absent, Bytes, ContextCount, GpuMemory, Reading, joined, nominal};
+use crate::model::{Absent, Bytes, ContextCount, GpuMemory, MpsRole, Reading, joined, nominal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -122,6 +122,9 @@ pub const GPU: &[Metric<Gpu>] = &[
 pub const PROCESS: &[Metric<Process>] = &[
     metric("PID", Number(5), 0, |process| Ok(Value::Count(process.pid().0.into()))),
     metric("user", Words(12), 3, |process| Ok(Value::text(&process.sample.status()?.user))),
+    metric("job", Words(22), 4, |process| {
+        Ok(process.owner()?.map_or(Value::text("-"), Value::text))
+    }),
     metric("GPU", Words(15), 1, |process| {
         let indexes = joined(process.gpus.iter().map(|presence| presence.index), ",");
         Ok(Value::Text(if indexes.is_empty() { "-".to_owned() } else { indexes }))
@@ -144,7 +147,14 @@ pub const PROCESS: &[Metric<Process>] = &[
             if process.watch.is_some() || process.sample.ours { "-" } else { UNWATCHED };
         Ok(Value::text(process.kernel.as_deref().unwrap_or(otherwise)))
     }),
-    metric("command", Rest, 0, |process| Ok(Value::Text(command(process)))),
+    metric("command", Rest, 0, |process| {
+        let role = match process.mps_role() {
+            Some(MpsRole::Server) => "MPS server: ",
+            Some(MpsRole::Client) => "MPS client: ",
+            None => "",
+        };
+        Ok(Value::Text(format!("{role}{}", command(process))))
+    }),
 ];
 
 pub const THREAD: &[Metric<Thread>] = &[

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use crate::config::Config;
 use crate::feed::{Feed, Settings};
-use crate::findings::Snapshot;
+use crate::findings::{Judge, Snapshot};
 use crate::history::History;
 use crate::model::{
     Action, Command, CommandId, Event, Happening, LaunchEnd, LaunchNews, Outcome, Record, Request,
@@ -23,6 +24,7 @@ pub struct Session {
     /// None while the driver is released.
     feed: Option<Feed>,
     pub history: History,
+    pub judge: Judge,
     unread: VecDeque<Record>,
     last_command: u64,
     unanswered: Vec<CommandId>,
@@ -31,17 +33,24 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(settings: Settings, demo: bool, read_only: bool) -> anyhow::Result<Self> {
+    pub fn open(
+        settings: Settings,
+        config: Config,
+        demo: bool,
+        read_only: bool,
+    ) -> anyhow::Result<Self> {
         let mut session = Self {
             feed: demo.then(|| Feed::demo(&settings)),
             settings,
             read_only,
             history: History::default(),
+            judge: Judge { silenced: config.silence, ..Judge::default() },
             unread: VecDeque::new(),
             last_command: 0,
             unanswered: Vec::new(),
             clock: (crate::sources::clock::now(), Instant::now()),
         };
+        session.history.thresholds = config.thresholds;
         session.resume()?;
         for record in session.feed.iter_mut().flat_map(Feed::past) {
             session.history.ingest(record);
@@ -54,7 +63,7 @@ impl Session {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot::of(&self.history, self.now())
+        Snapshot::of(&self.history, &self.judge, self.now())
     }
 
     /// Takes in records up to the next sample or event, and returns the event. Safe to cancel.
@@ -81,6 +90,11 @@ impl Session {
                 self.unanswered.retain(|&waiting| waiting != id);
             }
             self.history.ingest(record);
+            match happening {
+                None => self.judge.lingering.observe(&self.history),
+                Some(Happening::Outcome(_, Outcome::Moved(_))) => self.judge.lingering.forget(),
+                Some(_) => {}
+            }
             return Ok(happening);
         }
     }
@@ -113,9 +127,9 @@ impl Session {
         id
     }
 
-    pub fn show_threads(&mut self, focus: crate::model::ThreadFocus) {
+    pub fn set_focus(&mut self, focus: crate::model::Focus) {
         if std::mem::replace(&mut self.settings.threads, focus) != focus {
-            self.request(Request::ShowThreads(focus));
+            self.request(Request::Show(focus));
         }
     }
 

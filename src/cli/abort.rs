@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{Common, Exit, job, output};
-use crate::model::{Action, JobId, ThreadFocus};
+use crate::model::{Action, Focus, JobId};
 use crate::report::json;
 
 /// Longer than a launch waits for a kernel or a worker that will not stop.
@@ -28,7 +28,7 @@ struct Body {
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     let id = options.kernel_id;
     common.interval = Duration::from_millis(50);
-    let mut session = common.open(ThreadFocus::None)?;
+    let mut session = common.open(Focus::None)?;
     session.settle(|history| history.span.is_some()).await?;
     job::command(&mut session, Action::Abort(id), true).await?;
     let asked = session.now();

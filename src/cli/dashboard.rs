@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::terminal::{self, Screen};
 use super::{Common, Exit};
-use crate::findings::Snapshot;
+use crate::findings::{Judge, Snapshot};
 use crate::history::History;
-use crate::model::{Action, CommandId, Happening, ThreadFocus, Timestamp};
+use crate::model::{Action, CommandId, Focus, Happening, Timestamp};
 use crate::report::glyphs;
 use crate::session::Session;
 use crate::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
@@ -57,7 +57,7 @@ struct Dashboard {
     state: State,
     drawn: Drawn,
     /// What the screen shows during a pause.
-    frozen: Option<(History, Timestamp)>,
+    frozen: Option<(History, Judge, Timestamp)>,
     unanswered: Vec<(CommandId, Box<Action>)>,
     /// Set while the collector has failed.
     restart_at: Option<Instant>,
@@ -65,7 +65,7 @@ struct Dashboard {
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     // First, so that the driver opens while the screen is set up.
-    let session = common.open(ThreadFocus::None)?;
+    let session = common.open(Focus::None)?;
     tokio::task::yield_now().await;
     let theme = Theme::named(options.theme.as_deref().unwrap_or(default_theme()));
     let mut state = State::new(theme.context("there is no such theme")?);
@@ -83,8 +83,14 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ended.map(|()| Exit::Done)
 }
 
-fn on_show<'a>(session: &'a Session, frozen: Option<&'a (History, Timestamp)>) -> Snapshot<'a> {
-    frozen.map_or_else(|| session.snapshot(), |(history, at)| Snapshot::of(history, *at))
+fn on_show<'a>(
+    session: &'a Session,
+    frozen: Option<&'a (History, Judge, Timestamp)>,
+) -> Snapshot<'a> {
+    frozen.map_or_else(
+        || session.snapshot(),
+        |(history, judge, at)| Snapshot::of(history, judge, *at),
+    )
 }
 
 impl Dashboard {
@@ -131,7 +137,7 @@ impl Dashboard {
         self.state.follow(&snapshot.inventory);
         self.screen.draw(|buffer| self.drawn = ui::draw(buffer, &self.state, &snapshot))?;
         let is_moving = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
-        self.session.show_threads(self.drawn.threads);
+        self.session.set_focus(self.drawn.threads);
         Ok(if is_moving { WHILE_KERNELS_RUN } else { WHILE_STILL })
     }
 
@@ -174,7 +180,9 @@ impl Dashboard {
     fn follow_pause(&mut self) {
         let session = &mut self.session;
         if self.state.paused {
-            self.frozen.get_or_insert_with(|| (session.history.clone(), session.now()));
+            self.frozen.get_or_insert_with(|| {
+                (session.history.clone(), session.judge.clone(), session.now())
+            });
             session.release_if_idle();
         } else {
             self.frozen = None;

@@ -1,11 +1,11 @@
 //! `gpudog devices`.
 
 use super::{Common, Exit, output};
-use crate::model::ThreadFocus;
+use crate::model::Focus;
 use crate::report::{json, placement};
 
 pub async fn run(common: &Common) -> anyhow::Result<Exit> {
-    let mut session = common.open(ThreadFocus::None)?;
+    let mut session = common.open(Focus::None)?;
     session.find_devices();
     session
         .settle(|it| it.is_settled && it.inventory.cuda.is_some() && it.inventory.opencl.is_some())

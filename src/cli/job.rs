@@ -21,10 +21,20 @@ pub async fn command(
     action: Action,
     confirmed: bool,
 ) -> anyhow::Result<Outcome> {
+    match outcome(session, action, confirmed).await? {
+        Outcome::Refused(reason) => bail!("{reason}"),
+        other => Ok(other),
+    }
+}
+
+pub async fn outcome(
+    session: &mut Session,
+    action: Action,
+    confirmed: bool,
+) -> anyhow::Result<Outcome> {
     let id = session.submit(action, confirmed);
     loop {
         match session.next().await? {
-            Some(Happening::Outcome(_, Outcome::Refused(reason))) => bail!("{reason}"),
             Some(Happening::Outcome(answered, outcome)) if answered == id => return Ok(outcome),
             Some(Happening::Notice(notice)) => output::say(notice),
             _ => {}
@@ -49,7 +59,7 @@ pub async fn start(
     }
 }
 
-fn consents(concerns: &[Text]) -> anyhow::Result<bool> {
+pub fn consents(concerns: &[Text]) -> anyhow::Result<bool> {
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     ensure!(can_ask, "{} Pass --yes to go ahead all the same.", joined(concerns, " "));
     write!(io::stderr(), "{}\nGo ahead? [y/N] ", joined(concerns, "\n"))?;

@@ -9,8 +9,8 @@ use super::{Common, Exit, job, output};
 use crate::findings::Snapshot;
 use crate::history::trials;
 use crate::model::{
-    Action, Api, Argument, BuiltIn, Bytes, Expectation, Extent, JobId, Kernel, Language,
-    LaunchSpec, Repeat, Selector, ThreadFocus, TrialStatus, UserKernel, joined, measured, nominal,
+    Action, Api, Argument, BuiltIn, Bytes, Expectation, Extent, Focus, JobId, Kernel, Language,
+    LaunchSpec, Repeat, Selector, TrialStatus, UserKernel, joined, measured, nominal,
     parse_duration,
 };
 use crate::report::{self, json};
@@ -121,7 +121,7 @@ impl Options {
 
 pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     let action = Action::Launch(options.into_spec()?);
-    let mut session = common.open(ThreadFocus::None)?;
+    let mut session = common.open(Focus::None)?;
     let Some(id) = job::start(&mut session, action, common).await? else {
         return Ok(Exit::Aborted);
     };

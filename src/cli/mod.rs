@@ -3,6 +3,7 @@
 mod abort;
 mod dashboard;
 mod devices;
+mod doctor;
 mod job;
 mod launch;
 mod output;
@@ -10,19 +11,22 @@ mod pin;
 mod run;
 mod snapshot;
 mod stress;
-mod terminal;
+pub mod terminal;
 mod threads;
 mod witness;
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
 
+use crate::config::Config;
 use crate::feed::{Settings, collector};
-use crate::model::{Pid, Text, ThreadFocus, parse_duration};
+use crate::findings::RuleName;
+use crate::model::{Focus, Pid, Text, parse_duration};
 use crate::runner::{offspring, worker};
 use crate::session::Session;
 use crate::sources::{Root, process_of, start_time};
@@ -30,7 +34,7 @@ use crate::sources::{Root, process_of, start_time};
 const EXIT_STATUSES: &str = "\
 Exit status:
   0    done, and nothing wrong
-  1    a trial failed, or stress met a ceiling or a leak
+  1    a trial failed, stress met a ceiling or a leak, or doctor failed the node
   2    the job could not be done
   124  a kernel was stopped at its timeout
   130  aborted by the user";
@@ -83,6 +87,8 @@ struct Cli {
 enum Command {
     /// Print the GPUs, their processes and contexts, running kernels and findings
     Snapshot(snapshot::Options),
+    /// Say what is wrong with this node, whose job it is, and what to type next
+    Doctor(doctor::Options),
     /// Run a kernel under a timeout, once or as trials
     Launch(launch::Options),
     /// Run any CUDA or OpenCL program, time its kernels, and stop one that hangs
@@ -121,7 +127,7 @@ struct Common {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Time between samples, from 10ms to 1h
+    /// Time between samples, from 1ms to 1h
     #[arg(long, global = true, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
     interval: Duration,
     /// Watch this process as well as those on GPUs; may be repeated
@@ -130,21 +136,28 @@ struct Common {
     /// How long a display's watchdog is assumed to let a kernel run
     #[arg(long, global = true, value_name = "TIME", default_value = "7s", value_parser = parse_duration)]
     display_watchdog: Duration,
+    /// Leave out this rule's findings; may be repeated
+    #[arg(long, global = true, value_name = "RULE", value_delimiter = ',')]
+    silence: Vec<RuleName>,
+    /// Read thresholds and silenced rules from this file [default: ~/.config/gpudog/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(10)..=Duration::from_hours(1);
     Some(parse_duration(text)?)
-        .filter(|it| allowed.contains(it))
-        .ok_or("choose from 10ms to 1h".into())
+        .filter(|&it| it <= Duration::from_hours(1))
+        .ok_or("choose from 1ms to 1h".into())
 }
 
 impl Common {
-    fn open(&self, threads: ThreadFocus) -> anyhow::Result<Session> {
-        Session::open(self.settings(threads)?, self.demo, self.read_only)
+    fn open(&self, threads: Focus) -> anyhow::Result<Session> {
+        let mut config = Config::load(self.config.as_deref())?;
+        config.silence.extend(&self.silence);
+        Session::open(self.settings(threads)?, config, self.demo, self.read_only)
     }
 
-    fn settings(&self, threads: ThreadFocus) -> anyhow::Result<Settings> {
+    fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
         let pids: Vec<Pid> = self.pids.iter().copied().map(Pid).collect();
         for &pid in pids.iter().filter(|_| !self.demo) {
             ensure!(
@@ -199,6 +212,7 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Run(options)) => run::run(&options, &common),
         Some(Command::Abort(options)) => block_on(abort::run(&options, &mut common)),
         Some(Command::Stress(options)) => block_on(stress::run(options, &common)),
+        Some(Command::Doctor(options)) => block_on(doctor::run(&options, &mut common)),
         Some(Command::Devices) => block_on(devices::run(&common)),
         Some(Command::Threads(options)) => block_on(threads::run(&options, &mut common)),
         Some(Command::Pin(options)) => block_on(pin::pin(options, &mut common)),

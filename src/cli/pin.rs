@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Common, Exit, job, output};
 use crate::actions::affinity::Keeper;
 use crate::history::History;
-use crate::model::{Action, CpuSet, Moved, Outcome, Pid, ProcessId, ThreadFocus, counted};
+use crate::model::{Action, CpuSet, Focus, Moved, Outcome, Pid, ProcessId, counted};
 use crate::placement::{self, Goal, Subject};
 use crate::report::{self, DEMO_MARK, json};
 use crate::session::Session;
@@ -100,7 +100,7 @@ async fn place(
     common: &mut Common,
 ) -> anyhow::Result<(Session, Exit)> {
     common.pids.extend(pids);
-    let mut session = common.open(ThreadFocus::All)?;
+    let mut session = common.open(Focus::All)?;
     session.settle(History::has_rates).await?;
     let mut subject =
         Subject { pids: pids.iter().copied().map(Pid).collect(), thread: shared.thread.map(Pid) };

@@ -19,7 +19,7 @@ use crate::actions;
 use crate::history::History;
 use crate::history::trials::{self, Subject, Trials};
 use crate::model::{
-    Conditions, GpuId, MOST_TRIALS, Selector, Text, ThreadFocus, Trial, TrialStatus, parse_duration,
+    Conditions, Focus, GpuId, MOST_TRIALS, Selector, Text, Trial, TrialStatus, parse_duration,
 };
 use crate::report::run::Run;
 use crate::report::{self, json};
@@ -112,7 +112,7 @@ impl Options {
         if self.device.is_none() && self.trials.is_none() {
             return Ok(None);
         }
-        let mut settings = common.settings(ThreadFocus::None)?;
+        let mut settings = common.settings(Focus::None)?;
         settings.interval = settings.interval.min(TRIAL_INTERVAL);
         let (witness, history) = Witness::start(settings)?;
         if let Some(device) = &self.device {

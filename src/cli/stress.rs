@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Common, Exit, job, output};
 use crate::findings::Snapshot;
 use crate::model::{
-    Action, Api, Bytes, DEFAULT_CAP, JobId, Reserve, Selector, StoppedBy, StressSpec, ThreadFocus,
+    Action, Api, Bytes, DEFAULT_CAP, Focus, JobId, Reserve, Selector, StoppedBy, StressSpec,
     joined, parse_duration,
 };
 use crate::report::{self, json};
@@ -81,7 +81,7 @@ impl From<Options> for StressSpec {
 }
 
 pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
-    let mut session = common.open(ThreadFocus::None)?;
+    let mut session = common.open(Focus::None)?;
     let started = job::start(&mut session, Action::Stress(options.into()), common).await?;
     let Some(id) = started else { return Ok(Exit::Aborted) };
     let was_interrupted = job::follow(&mut session, id, progress).await?;

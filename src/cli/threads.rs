@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{Common, Exit, output};
 use crate::history::{History, Thread};
-use crate::model::ThreadFocus;
+use crate::model::Focus;
 use crate::report::{json, placement};
 
 #[derive(Args)]
@@ -16,7 +16,7 @@ pub struct Options {
 
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     common.pids.extend(&options.only);
-    let mut session = common.open(ThreadFocus::Node)?;
+    let mut session = common.open(Focus::Node)?;
     session.settle(History::has_rates).await?;
     session.close().await;
     let snapshot = session.snapshot();

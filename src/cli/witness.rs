@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use anyhow::Context;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::config::Config;
 use crate::feed::Settings;
 use crate::history::History;
 use crate::session::Session;
@@ -20,7 +21,7 @@ impl Witness {
         let ((questions, mut asked), (answer, answers)) = (unbounded_channel(), mpsc::channel());
         let failure = answer.clone();
         let attend = async move {
-            let mut session = Session::open(settings, false, true)?;
+            let mut session = Session::open(settings, Config::default(), false, true)?;
             session.settle(|history| history.is_settled).await?;
             loop {
                 answer.send(Ok(session.history.clone())).ok();

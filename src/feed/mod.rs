@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Inventory, Pid, Record, Request, ThreadFocus};
+use crate::model::{Focus, Inventory, Pid, Record, Request};
 use crate::sources::clock;
 
 /// How a feed is to watch.
@@ -21,7 +21,7 @@ pub struct Settings {
     pub display_watchdog: Duration,
     /// Processes to watch as well as those on GPUs.
     pub pids: Vec<Pid>,
-    pub threads: ThreadFocus,
+    pub threads: Focus,
 }
 
 impl Settings {

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec;
 use crate::model::{Holdings, JobId, LONGEST_TIME, Outcome, Pid, Timestamp};
+use crate::sources::provocations::runtime_folder;
 use crate::sources::{Errands, clock};
 
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -47,13 +48,8 @@ pub trait Owner {
     fn abort(&self, id: JobId) -> Outcome;
 }
 
-/// One folder for all users, so that root finds everyone's. A job's own /tmp would hide it.
-fn folder() -> PathBuf {
-    std::env::var_os("GPUDOG_RUNTIME_DIR").map_or("/dev/shm".into(), PathBuf::from)
-}
-
 fn socket(collector: Pid) -> PathBuf {
-    folder().join(format!("gpudog-{collector}.sock"))
+    runtime_folder().join(format!("gpudog-{collector}.sock"))
 }
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
@@ -168,7 +164,7 @@ fn holdings_of(peer: Pid) -> io::Result<Holdings> {
 
 impl Peers {
     pub fn holdings(&mut self) -> Holdings {
-        let names = fs::read_dir(folder()).into_iter().flatten().flatten();
+        let names = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
         let pids = names.filter_map(|entry| {
             let name = entry.file_name();
             name.to_str()?.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)

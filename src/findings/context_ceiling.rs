@@ -1,21 +1,24 @@
 //! A process that makes many contexts has room for few more.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::{Headroom, Timestamp, counted};
 
 pub const RULE: Rule =
-    Rule { name: "context-ceiling", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("context-ceiling", Severity::Warning, Scope::Job, "prlimit --pid PID", check)
+        .lingering();
 
 /// A process with fewer is not in the habit of making them, however full its GPU is.
 const SEVERAL: u32 = 3;
-const CLOSE: u64 = 5;
-const CLOSE_WHILE_RISING: u64 = 10;
 
-fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, now: Timestamp) -> Check {
     let cases = super::holders(history)?.filter_map(|(process, on)| {
         let Headroom { contexts: room, limited_by } = process.headroom().ok()?;
-        let close = if process.climb.goes_on(now) { CLOSE_WHILE_RISING } else { CLOSE };
+        let close = history.thresholds.context_room.saturating_mul(if process.climb.goes_on(now) {
+            2
+        } else {
+            1
+        });
         if on.contexts.count < SEVERAL || room > close {
             return None;
         }

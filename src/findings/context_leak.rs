@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::{Timestamp, age};
 
-pub const RULE: Rule =
-    Rule { name: "context-leak", severity: Severity::Warning, scope: Scope::Job, check };
+pub const RULE: Rule = Rule::new(
+    "context-leak",
+    Severity::Warning,
+    Scope::Job,
+    "gpudog snapshot --watch --filter PID",
+    check,
+);
 
 const RISES: usize = 5;
 /// A program that makes all its contexts as it starts is done sooner than this.
@@ -15,11 +20,9 @@ const LASTING: Duration = Duration::from_secs(10);
 const ADVICE: &str = "Look for a cuCtxCreate or clCreateContext with no matching destroy or \
     release. An OpenCL context also lives on while any of its queues, buffers or programs does.";
 
-fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, now: Timestamp) -> Check {
     let holders = super::holders(history)?;
-    if history.span.is_none_or(|(first, latest)| latest.since(first) < LASTING) {
-        return Err("it needs 10 s of history");
-    }
+    super::needs_history(history, LASTING)?;
     let cases = holders.filter_map(|(process, on)| {
         let (climb, (from, span)) = (&process.climb, process.climb.extent()?);
         (climb.rises() >= RISES && span >= LASTING && climb.goes_on(now)).then(|| {

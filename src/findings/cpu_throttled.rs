@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{History, Process};
 use crate::model::Timestamp;
 
 pub const RULE: Rule =
-    Rule { name: "cpu-throttled", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("cpu-throttled", Severity::Warning, Scope::Job, "gpudog threads PIDS", check)
+        .lingering();
 
-/// Of the quota's periods, in percent.
-const OFTEN: f64 = 25.0;
 const ADVICE: &str = "Raise the quota (limits.cpu in Kubernetes, --cpus in Docker, CPUQuota in \
     systemd), or start fewer threads: programs size their pools by the node's CPUs, not by the quota.";
 
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let mut groups = BTreeMap::<&str, (f64, f64, Vec<&Process>)>::new();
     for process in &history.processes {
-        if let Some((quota, share)) = process.throttling().filter(|&(_, share)| share >= OFTEN) {
+        if let Some((quota, share)) = process
+            .throttling()
+            .filter(|&(_, share)| share >= history.thresholds.cpu_throttled_percent)
+        {
             groups.entry(&quota.group).or_insert((quota.cpus, share, Vec::new())).2.push(process);
         }
     }
@@ -29,8 +31,8 @@ fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
             (cpus * 100.0).round() / 100.0,
         ),
         advice: ADVICE.to_owned(),
-        gpus: Vec::new(),
         pids: processes.iter().map(|process| process.pid()).collect(),
+        ..Case::default()
     };
     Ok(groups.into_values().map(case).collect())
 }

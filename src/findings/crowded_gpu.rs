@@ -1,18 +1,18 @@
 //! A process piles its contexts on one GPU while another that it can see is idle.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{Gpu, History};
 use crate::model::Timestamp;
 use crate::placement::numbering::seen_by;
 
 pub const RULE: Rule =
-    Rule { name: "crowded-gpu", severity: Severity::Info, scope: Scope::Job, check };
+    Rule::new("crowded-gpu", Severity::Info, Scope::Job, "gpudog devices", check);
 
 const MANY: u32 = 8;
 const ADVICE: &str = "Making a GPU visible does not spread work over it: the program must choose \
     it. Or run one process for each GPU, each with its own CUDA_VISIBLE_DEVICES.";
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let crowding = super::holders(history)?.filter(|(_, on)| on.contexts.count >= MANY);
     let cases = crowding.filter_map(|(process, on)| {
         let environment = process.sample.inspection().ok()?.environment.as_ref().ok()?;

@@ -1,13 +1,13 @@
 //! Compute work runs on a GPU that drives a display, whose watchdog ends long kernels.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::{Timestamp, counted, nominal};
 
 pub const RULE: Rule =
-    Rule { name: "display-watchdog", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("display-watchdog", Severity::Warning, Scope::Job, "gpudog devices", check);
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let cases = super::gpus(history)?.filter(|gpu| gpu.has_display()).filter_map(|gpu| {
         let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
         let processes: Vec<_> =

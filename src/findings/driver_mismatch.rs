@@ -1,16 +1,21 @@
 //! The driver's libraries and its kernel module are of different versions.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::{Driver, Timestamp};
 
-pub const RULE: Rule =
-    Rule { name: "driver-mismatch", severity: Severity::Critical, scope: Scope::Node, check };
+pub const RULE: Rule = Rule::new(
+    "driver-mismatch",
+    Severity::Critical,
+    Scope::Node,
+    "cat /proc/driver/nvidia/version",
+    check,
+);
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     match &history.inventory.driver {
         Driver::Ready(_) => Ok(Vec::new()),
         driver @ Driver::Mismatch => Ok(Vec::from_iter(Case::on_driver(driver))),
-        _ => Err("the driver could not be opened"),
+        _ => Err("the driver could not be opened".into()),
     }
 }

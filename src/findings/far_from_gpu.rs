@@ -1,18 +1,18 @@
 //! A process is confined to CPUs off its GPU's NUMA node.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::Timestamp;
 
 pub const RULE: Rule =
-    Rule { name: "far-from-gpu", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("far-from-gpu", Severity::Warning, Scope::Job, "gpudog devices", check).lingering();
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let holders = super::holders(history)?;
     if history.inventory.topology.0.len() > 1
         && history.gpus.iter().all(|gpu| gpu.info.numa_node.is_err())
     {
-        return Err("this machine does not say which NUMA node a GPU is on");
+        return Err("this machine does not say which NUMA node a GPU is on".into());
     }
     let cases = holders.filter_map(|(process, on)| {
         let (node, near) = (history.inventory.gpu(&on.gpu)?.numa_node.ok()?, history.near_cpus(process)?);
@@ -25,12 +25,13 @@ fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
         }
         let label = process.sample.label();
         let message = format!("{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.", on.index);
-        let advice = if process.reach(&history.host.online).intersection(&near).count() > 0 {
+        let is_in_reach = process.reach(&history.host.online).intersection(&near).count() > 0;
+let advice = if is_in_reach {
             format!("Run `gpudog pin {} --near-gpu`, or press p. Memory that it already has stays where it is.", process.pid())
         } else {
             "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.".to_owned()
         };
-        Some(Case::on_process(on, message, advice))
+        Some(Case { cure: is_in_reach.then_some(super::Cure::PinNearGpu), ..Case::on_process(on, message, advice) })
     });
     Ok(cases.collect())
 }

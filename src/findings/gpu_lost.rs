@@ -1,19 +1,19 @@
 //! The driver can no longer reach a GPU.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{Gpu, History};
 use crate::model::{GpuState, Timestamp};
 
 pub const RULE: Rule =
-    Rule { name: "gpu-lost", severity: Severity::Critical, scope: Scope::Node, check };
+    Rule::new("gpu-lost", Severity::Critical, Scope::Node, "sudo dmesg -T | grep NVRM", check);
 
 const ADVICE: &str = "Look for Xid 79 in `dmesg`, drain the node and reboot it. If it happens \
     again, check the card's power and seating.";
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let lost = super::gpus(history)?.filter(|gpu| gpu.sample.state == GpuState::Lost);
     let case = |gpu: &Gpu| {
-        Case::on_gpu(gpu, format!("{} is lost: the driver can't reach it.", gpu.label()), ADVICE)
+        Case::on_gpu(gpu, format!("{} is lost: the driver can't use it.", gpu.label()), ADVICE)
     };
     Ok(lost.map(case).collect())
 }

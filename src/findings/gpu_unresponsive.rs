@@ -1,16 +1,21 @@
 //! A call to the driver has not returned.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{Gpu, History};
 use crate::model::{Driver, GpuState, Timestamp, age};
 
-pub const RULE: Rule =
-    Rule { name: "gpu-unresponsive", severity: Severity::Critical, scope: Scope::Node, check };
+pub const RULE: Rule = Rule::new(
+    "gpu-unresponsive",
+    Severity::Critical,
+    Scope::Node,
+    "sudo dmesg -T | grep NVRM",
+    check,
+);
 
 const ADVICE: &str = "Look for NVRM lines in `dmesg`. If it does not come back, end its processes \
     and reset it, or reboot the node.";
 
-fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, now: Timestamp) -> Check {
     if let driver @ Driver::Unresponsive = &history.inventory.driver {
         return Ok(Vec::from_iter(Case::on_driver(driver)));
     }

@@ -1,14 +1,14 @@
 //! A kernel is still running after its timeout.
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::{LiveKernel, Timestamp, Urgency, nominal};
 
 pub const RULE: Rule =
-    Rule { name: "kernel-overdue", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check);
 
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
-fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, now: Timestamp) -> Check {
     let overdue = history.live_kernels().filter(|kernel| kernel.urgency(now) == Urgency::Overdue);
     let case = |LiveKernel { id, pid, name, gpu, device, timeout, .. }: &LiveKernel| Case {
         message: format!(
@@ -18,6 +18,8 @@ fn check(history: &History, now: Timestamp) -> Result<Vec<Case>, &'static str> {
         advice: format!("Press a in the dashboard, or run `gpudog abort {id}`."),
         gpus: gpu.iter().cloned().collect(),
         pids: vec![*pid],
+        cure: Some(super::Cure::Abort(*id)),
+        ..Case::default()
     };
     Ok(overdue.map(case).collect())
 }

@@ -2,25 +2,29 @@
 
 use std::time::Duration;
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::History;
 use crate::model::Timestamp;
 
-pub const RULE: Rule =
-    Rule { name: "orphaned-memory", severity: Severity::Warning, scope: Scope::Node, check };
+pub const RULE: Rule = Rule::new(
+    "orphaned-memory",
+    Severity::Warning,
+    Scope::Node,
+    "sudo fuser -v /dev/nvidia*",
+    check,
+);
 
 /// A process that ends leaves the driver's list before its memory is free.
 const LASTING: Duration = Duration::from_secs(10);
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     let gpus = super::gpus(history)?;
     if !history.inventory.sees_all_processes {
-        return Err("some processes are hidden, by a container or by hidepid");
+        return Err("some processes are hidden, by a container or by hidepid".into());
     }
     let cases = gpus.filter_map(|gpu| {
-        let ((bytes, since), (first, latest)) = gpu.orphaned.zip(history.span)?;
-        // A one-off snapshot can't wait, so there it is enough that every sample shows it.
-        let lasts = latest.since(since) >= LASTING || (since == first && latest > first);
+        let (bytes, since) = gpu.orphaned?;
+        let lasts = super::has_lasted(history, since, LASTING);
         let message = format!("{} has {bytes} in use that no process owns.", gpu.label());
         let advice = format!(
             "`sudo fuser -v /dev/nvidia{}` shows who still has it open, often a dead job's \

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Case, Rule, Scope, Severity};
+use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{History, Process, Thread};
 use crate::model::{CpuSet, Pid, Timestamp, counted, joined};
 use crate::placement::collisions;
 
 pub const RULE: Rule =
-    Rule { name: "pinned-together", severity: Severity::Warning, scope: Scope::Job, check };
+    Rule::new("pinned-together", Severity::Warning, Scope::Job, "gpudog threads PIDS", check)
+        .lingering();
 
-fn check(history: &History, _: Timestamp) -> Result<Vec<Case>, &'static str> {
+fn check(history: &History, _: Timestamp) -> Check {
     history.host.cpu_percent.map_err(|_| "the CPUs' load is not known")?;
     // Jobs that each pin a worker to every one of the same CPUs are one case.
     let mut alike = BTreeMap::<BTreeSet<Pid>, (CpuSet, Vec<&Thread>)>::new();
@@ -60,5 +61,6 @@ fn case(
         if spare == 1 { "is" } else { "are" },
     );
     let advice = format!("Run `gpudog unpin {}{cure}", joined(&pids, " "));
-    Some(Case { message, advice, gpus: Vec::new(), pids: pids.into_iter().collect() })
+    let cure = Some(super::Cure::Unpin { all_cpus: idle_within(Process::given).is_none() });
+    Some(Case { pids: pids.into_iter().collect(), cure, ..Case::new(message, advice) })
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Process, Series, Tick};
-use crate::model::{Absent, Bytes, ContextCount, GpuInfo, GpuSample, GpuState, Reading, Timestamp};
+use super::{Process, Series, Signs, Tick};
+use crate::model::{
+    Absent, Bytes, ContextCount, GpuInfo, GpuSample, GpuState, Health, Reading, Timestamp,
+};
 
 /// What may be in use with no owner: the driver's bookkeeping, or, where its figure includes them,
 /// its reserve and a display's frame buffers.
@@ -20,6 +22,9 @@ pub struct Gpu {
     pub watchdog: Reading<Option<Duration>>,
     /// Memory that no living process accounts for, and since when.
     pub orphaned: Option<(Bytes, Timestamp)>,
+    /// As last read, which is less often than the rest.
+    pub health: Reading<Health>,
+    pub signs: Signs,
     pub series: GpuSeries,
 }
 
@@ -36,7 +41,7 @@ impl Gpu {
     pub(super) fn after(
         before: Option<Self>,
         info: &GpuInfo,
-        sample: GpuSample,
+        mut sample: GpuSample,
         processes: &[Process],
         display_watchdog: Duration,
         tick: Tick,
@@ -59,7 +64,16 @@ impl Gpu {
 
         // A GPU that is slow to answer repeats its last sample, which is a gap and not a plateau.
         let is_fresh = tick.at.since(sample.read_at) < tick.interval;
-        let mut series = before.map(|gpu| gpu.series).unwrap_or_default();
+        let (mut series, signs, earlier_health) = before.map_or_else(
+            || (GpuSeries::default(), Signs::default(), Err(Absent::Pending)),
+            |it| (it.series, it.signs, it.health),
+        );
+        let health = match (sample.health.take(), sample.traffic) {
+            (Some(health), _) => Ok(*health),
+            (None, Ok(_) | Err(Absent::Pending)) => earlier_health,
+            // The GPU answers nothing at all.
+            (None, Err(reason)) => Err(reason),
+        };
         let memory_share = sample.memory.map(|memory| memory.used.share_of(memory.total));
         for (series, value) in [
             (&mut series.utilisation, sample.utilisation_percent.map(f64::from)),
@@ -71,7 +85,7 @@ impl Gpu {
             series.record(tick, value.ok().filter(|_| is_fresh));
         }
         let watchdog = sample.display_active.map(|active| active.then_some(display_watchdog));
-        Self { info: info.clone(), sample, contexts, watchdog, orphaned, series }
+        Self { info: info.clone(), sample, contexts, watchdog, orphaned, health, signs, series }
     }
 
     pub fn label(&self) -> String {
@@ -89,7 +103,8 @@ impl Gpu {
 }
 
 fn unowned(sample: &GpuSample, owned: Reading<Bytes>) -> Option<Bytes> {
-    let memory = sample.memory.ok()?;
+    // Each MIG instance keeps some for itself.
+    let memory = sample.memory.ok().filter(|_| sample.instances.is_empty())?;
     let includes_more =
         memory.used + memory.free >= memory.total || sample.display_active == Ok(true);
     let slack = if includes_more { WIDE_UNOWNED_SLACK } else { UNOWNED_SLACK };

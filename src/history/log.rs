@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Jobs, Launch, Process};
+use super::{Gpu, Jobs, Launch, Process, account_of_xid};
 use crate::model::{
     Driver, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Moved, Outcome, Repeat,
-    StressNews, Text, Timestamp, TrialStatus, counted, joined, measured,
+    StressNews, Text, Throttle, Timestamp, TrialStatus, counted, joined, measured,
 };
 
 const MOST_ENTRIES: usize = 1000;
@@ -43,11 +43,13 @@ pub struct Log(pub VecDeque<Entry>);
 
 impl Log {
     pub(super) fn add(&mut self, at: Timestamp, tone: Tone, text: impl Into<Text>) {
-        let number = self.0.back().map_or(0, |last| last.number + 1);
+        let number = self.0.iter().map(|entry| entry.number + 1).max().unwrap_or(0);
         if self.0.len() == MOST_ENTRIES {
             self.0.pop_front();
         }
-        self.0.push_back(Entry { number, at, tone, text: text.into() });
+        // The kernel's log tells of the past.
+        let position = self.0.partition_point(|entry| entry.at <= at);
+        self.0.insert(position, Entry { number, at, tone, text: text.into() });
     }
 
     pub(super) fn driver_changed(
@@ -98,6 +100,26 @@ impl Log {
         self.add(at, tone, format!("GPU {} {change}.", info.index));
     }
 
+    /// `before` is the spell of throttling that it was in.
+    pub(super) fn throttling_changed(
+        &mut self,
+        gpu: &Gpu,
+        before: Option<(Timestamp, Timestamp)>,
+        at: Timestamp,
+    ) {
+        match (before, gpu.signs.throttled, gpu.sample.throttle) {
+            (None, Some(_), Ok(reasons)) => {
+                let tone =
+                    if reasons.includes(Throttle::FAULTS) { Tone::Warning } else { Tone::Plain };
+                self.add(at, tone, format!("{} began to be throttled: {reasons}.", gpu.label()));
+            }
+            (Some((_, last)), None, Ok(_)) => {
+                self.add(last, Tone::Good, format!("{} ceased to be throttled.", gpu.label()));
+            }
+            _ => {}
+        }
+    }
+
     /// After `jobs` has followed it.
     pub(super) fn happened(
         &mut self,
@@ -112,8 +134,12 @@ impl Log {
                 (Tone::Warning, text.to_string())
             }
             Happening::Outcome(_, Outcome::Moved(moved)) => account_of_moves(moved),
-            Happening::Xid { gpu, code } => {
-                (Tone::Bad, format!("{} logged Xid {code}.", inventory.gpu_label(gpu)))
+            Happening::Xid(xid) => {
+                let (event, meaning) = account_of_xid(xid, inventory);
+                (
+                    if xid.is_deliberate { Tone::Plain } else { Tone::Bad },
+                    format!("{event}: {meaning}"),
+                )
             }
             Happening::Launch(id, LaunchNews::Began(spec, target)) => {
                 (Tone::Plain, format!("Launched {} on {target}, as {id}.", spec.kernel.name()))

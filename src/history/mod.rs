@@ -6,17 +6,19 @@ mod jobs;
 mod log;
 mod process;
 mod series;
+mod signs;
 pub mod statistics;
 mod thread;
 mod travels;
 pub mod trials;
+mod xids;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::{
-    CpuSet, Driver, Event, GpuId, Happening, Hop, Inventory, JobId, LiveKernel, Pid, Record,
-    Sample, Timestamp, counted,
+    Absent, CpuSet, Driver, Event, GpuId, Happening, Hop, Inventory, JobId, LiveKernel, Pid,
+    Record, Sample, Thresholds, Timestamp, counted,
 };
 pub use gpu::Gpu;
 pub use host::Host;
@@ -24,9 +26,9 @@ pub use jobs::{Jobs, Launch, Stress};
 pub use log::{Entry, Log, Tone, account_of_moves};
 pub use process::{Climb, Presence, Process};
 pub use series::Series;
+pub use signs::{Rise, Signs};
 pub use thread::Thread;
-
-const MOST_XIDS: usize = 1024;
+pub use xids::{LoggedXid, Xids, account_of_xid};
 
 #[derive(Clone, Default)]
 pub struct History {
@@ -36,7 +38,8 @@ pub struct History {
     pub processes: Vec<Process>,
     pub jobs: Jobs,
     pub peer_kernels: Vec<LiveKernel>,
-    pub xids: VecDeque<Xid>,
+    pub xids: Xids,
+    pub thresholds: Thresholds,
     pub log: Log,
     /// The times of the first sample and the latest.
     pub span: Option<(Timestamp, Timestamp)>,
@@ -46,13 +49,6 @@ pub struct History {
     away: travels::Away,
     /// When the graphs' newest column began.
     column_began: Timestamp,
-}
-
-#[derive(Clone)]
-pub struct Xid {
-    pub at: Timestamp,
-    pub gpu: GpuId,
-    pub code: u64,
 }
 
 /// When a sample was taken, relative to those before it.
@@ -84,7 +80,13 @@ impl History {
     pub fn is_complete(&self) -> bool {
         let Inventory { gpus, opencl, driver, .. } = &self.inventory;
         let devices_known = !gpus.is_empty() || opencl.is_some() || *driver == Driver::Unresponsive;
-        devices_known && self.has_rates()
+        devices_known && self.is_examined()
+    }
+
+    /// Whether every rule that needs no history has what it needs.
+    pub fn is_examined(&self) -> bool {
+        let has_health = self.gpus.iter().all(|gpu| gpu.health != Err(Absent::Pending));
+        self.has_rates() && has_health && self.inventory.cards.is_some()
     }
 
     /// Whether all the processes of interest have been found, and read twice.
@@ -213,13 +215,14 @@ impl History {
 
         let mut earlier: BTreeMap<_, _> =
             self.processes.drain(..).map(|process| (process.sample.id, process)).collect();
-        let (is_known, mut hops) =
-            (self.is_settled && sample.gpus.iter().all(|gpu| gpu.clients.is_ok()), Vec::new());
+        let silent: Vec<&GpuId> =
+            sample.gpus.iter().filter(|gpu| gpu.clients.is_err()).map(|gpu| &gpu.id).collect();
+        let mut hops = Vec::new();
         for reading in std::mem::take(&mut sample.processes) {
             let before = earlier.remove(&reading.id);
             let is_new = before.is_none();
             let mut process = Process::after(before, reading, &sample, &self.inventory, tick);
-            let new_hops = self.away.follow(&mut process, is_known, tick.at);
+            let new_hops = self.away.follow(&mut process, &silent, tick.at);
             hops.extend(new_hops.into_iter().map(|hop| (self.processes.len(), hop)));
             if is_new && was_settled {
                 self.log.process_came(&process, tick.at);
@@ -243,7 +246,13 @@ impl History {
             let before = before.map(|index| earlier.swap_remove(index));
             self.log.gpu_changed(info, before.as_ref().map(|gpu| &gpu.sample), &reading, tick.at);
             let watchdog = self.inventory.display_watchdog;
-            self.gpus.push(Gpu::after(before, info, reading, &self.processes, watchdog, tick));
+            let mut gpu = Gpu::after(before, info, reading, &self.processes, watchdog, tick);
+            let spell = gpu.signs.throttled;
+            gpu.signs.update(&gpu.sample, &self.thresholds);
+            if was_settled {
+                self.log.throttling_changed(&gpu, spell, tick.at);
+            }
+            self.gpus.push(gpu);
         }
         self.set_peer_kernels(sample.peers.kernels);
     }
@@ -261,16 +270,13 @@ impl History {
 
     fn ingest_event(&mut self, Event { at, what }: Event) {
         self.jobs.follow(&what, at);
+        if matches!(&what, Happening::Xid(xid) if !self.xids.add(at, xid, self.inventory.interval))
+        {
+            return;
+        }
         self.log.happened(&what, &self.jobs, &self.inventory, at);
-        match what {
-            Happening::Xid { gpu, code } => {
-                if self.xids.len() == MOST_XIDS {
-                    self.xids.pop_front();
-                }
-                self.xids.push_back(Xid { at, gpu, code });
-            }
-            Happening::PeerKernels(kernels) => self.set_peer_kernels(kernels),
-            _ => {}
+        if let Happening::PeerKernels(kernels) = what {
+            self.set_peer_kernels(kernels);
         }
     }
 }

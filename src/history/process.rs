@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::series::{Rate, Series};
 use super::{Thread, Tick};
 use crate::model::{
-    Absent, Api, Bytes, Client, ContextCount, CpuQuota, CpuSet, GpuId, GpuMemory, Headroom,
-    Inventory, Itinerary, LiveKernel, Pid, ProcessSample, Reading, Room, Sample, Text,
-    ThreadSample, Timestamp, Usage, WatchedProcess, median,
+    Absent, Api, Bytes, Client, ClientKind, ContextCount, CpuQuota, CpuSet, GpuId, GpuMemory,
+    Headroom, Inventory, Itinerary, LiveKernel, MpsRole, Owner, Pid, ProcessSample, Reading, Room,
+    RunState, Sample, Text, ThreadSample, Timestamp, Topology, Usage, WatchedProcess, median,
 };
 
 const MOST_RUNGS: usize = 64;
@@ -33,6 +33,11 @@ pub struct Process {
     /// The name of the one that has run longest, if it is watched and one runs.
     pub kernel: Option<Text>,
     pub itinerary: Itinerary,
+    /// Since when it has neither used a GPU nor changed its memory there.
+    pub idle_since: Option<Timestamp>,
+    pub state_since: Timestamp,
+    /// Whether its main thread has one core because it is pinned like the others, as OpenMP does.
+    is_main_pinned: bool,
     cpu: Option<Rate>,
     throttling: Option<(CpuQuota, Rate)>,
 }
@@ -120,6 +125,8 @@ impl Process {
         });
         let (gpus, threads) = (gpus.collect(), reading.threads.take());
 
+        let (memory, state) =
+            (before.as_ref().map(Self::gpu_memory), before.as_ref().map(Self::state));
         let mut process = match before {
             Some(before) => Self { sample: reading, gpus, contexts: census.total, ..before },
             None => Self {
@@ -134,10 +141,19 @@ impl Process {
                 watch: None,
                 kernel: None,
                 itinerary: Itinerary::default(),
+                idle_since: None,
+                state_since: tick.at,
+                is_main_pinned: false,
                 cpu: None,
                 throttling: None,
             },
         };
+        let is_idle =
+            process.gpu_percent() == Ok(0) && memory.is_none_or(|it| it == process.gpu_memory());
+        process.idle_since = is_idle.then(|| process.idle_since.unwrap_or(tick.at));
+        if state != Some(process.state()) {
+            process.state_since = tick.at;
+        }
         let cpu_ms = process.sample.status().ok().map(|status| status.cpu_ms);
         process.cpu = cpu_ms.map(|cpu_ms| Rate::of_cpu(process.cpu, tick, cpu_ms));
         process.context_series.record(tick, process.contexts.ok().map(|c| c.count.into()));
@@ -149,6 +165,7 @@ impl Process {
         process.limits = process.find_limits(sample);
         if let Some(threads) = threads {
             process.update_threads(threads, tick);
+            process.is_main_pinned = process.outgrows_main_core(&inventory.topology);
         }
         process
     }
@@ -184,6 +201,18 @@ impl Process {
         self.threads_read_at = Some(tick.at);
     }
 
+    fn outgrows_main_core(&self, topology: &Topology) -> bool {
+        let Ok(main) = self.sample.status().map(|status| &status.allowed_cpus) else {
+            return false;
+        };
+        let is_elsewhere =
+            |thread: &Thread| thread.sample.allowed_cpus.intersection(main).count() == 0;
+        let takers = self.threads.iter().filter(|thread| thread.is_busy() || is_elsewhere(thread));
+        takers.count() > main.count() as usize
+            && self.threads.iter().any(is_elsewhere)
+            && topology.cores().any(|(_, core)| main.is_subset(core))
+    }
+
     fn find_limits(&self, sample: &Sample) -> Reading<(Vec<Room>, Usage)> {
         let inspection = self.sample.inspection()?;
         let Presence { gpu, client, contexts, .. } = self.fullest().ok_or(Absent::Unsupported)?;
@@ -207,6 +236,22 @@ impl Process {
 
     pub fn pid(&self) -> Pid {
         self.sample.id.pid
+    }
+
+    fn state(&self) -> Reading<RunState> {
+        self.sample.status().map(|status| status.state)
+    }
+
+    pub fn owner(&self) -> Reading<Option<&Owner>> {
+        self.sample.inspection()?.owner.as_ref().map(Option::as_ref).map_err(|reason| *reason)
+    }
+
+    pub fn mps_role(&self) -> Option<MpsRole> {
+        let is_client = self.gpus.iter().any(|on| on.client.kind == ClientKind::Mps);
+        self.sample
+            .is_mps_server()
+            .then_some(MpsRole::Server)
+            .or(is_client.then_some(MpsRole::Client))
     }
 
     /// The GPU on which it has the most contexts, where its next is likeliest to go.
@@ -253,9 +298,14 @@ impl Process {
     }
 
     /// The CPUs that the job was given: those that it started with if that is known, and otherwise
-    /// its main thread's.
+    /// its main thread's. None at all where that would pile its threads on one core.
     pub fn given(&self, online: &CpuSet) -> CpuSet {
-        let main = self.sample.status().ok().map(|status| &status.allowed_cpus);
+        let main = self
+            .sample
+            .status()
+            .ok()
+            .map(|status| &status.allowed_cpus)
+            .filter(|_| !self.is_main_pinned);
         let given = self.watch.as_ref().map(|watch| &watch.given).or(main);
         given.map(|cpus| cpus.intersection(&self.reach(online))).unwrap_or_default()
     }

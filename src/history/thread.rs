@@ -2,7 +2,7 @@
 
 use super::Tick;
 use super::series::Rate;
-use crate::model::{Absent, Pid, Reading, RunState, Text, ThreadSample};
+use crate::model::{Absent, Pid, Reading, RunState, Text, ThreadSample, Timestamp};
 
 /// Of a CPU, in percent.
 const BUSY: f64 = 30.0;
@@ -12,6 +12,10 @@ pub struct Thread {
     pub pid: Pid,
     pub process_name: Text,
     pub sample: ThreadSample,
+    /// Since when it has been in one uninterruptible wait.
+    pub blocked_since: Option<Timestamp>,
+    /// Whether it was running, or ready to, at both of the last readings.
+    stays_ready: bool,
     cpu: Rate,
     wait: Option<Rate>,
 }
@@ -28,7 +32,14 @@ impl Thread {
         let wait = sample
             .waited_ms
             .map(|waited| Rate::of_cpu(before.and_then(|it| it.wait), tick, waited));
-        Self { pid, process_name, sample, cpu, wait }
+        let has_run = |before: &&Self| {
+            (before.sample.cpu_ms, before.sample.waited_ms) != (sample.cpu_ms, sample.waited_ms)
+        };
+        let earlier = before.filter(|it| !has_run(it)).and_then(|it| it.blocked_since);
+        let blocked_since = (sample.state == RunState::Blocked).then(|| earlier.unwrap_or(tick.at));
+        let is_ready = |sample: &ThreadSample| sample.state == RunState::Running;
+        let stays_ready = is_ready(&sample) && before.is_some_and(|it| is_ready(&it.sample));
+        Self { pid, process_name, sample, blocked_since, stays_ready, cpu, wait }
     }
 
     pub fn cpu_percent(&self) -> Reading<f64> {
@@ -43,8 +54,9 @@ impl Thread {
     /// How much of a CPU it would use if it had one to itself, in percent.
     pub fn demand(&self) -> f64 {
         match (self.cpu_percent(), self.wait_percent()) {
+            // A wait is counted only as it ends, and in a crowd a thread may have had no turn at all.
+            (Ok(0.0), Ok(0.0)) | (Ok(_), Err(_)) if self.stays_ready => 100.0,
             (Ok(used), Ok(waited)) => (used + waited).min(100.0),
-            (Ok(used), _) if used > 0.0 && self.sample.state == RunState::Running => 100.0,
             (used, _) => used.unwrap_or(0.0),
         }
     }

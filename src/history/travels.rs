@@ -25,9 +25,9 @@ impl Away {
         }
     }
 
-    /// Brings its itinerary up to date, and returns its new hops. `is_known` says whether every GPU
-    /// has told who uses it.
-    pub fn follow(&mut self, process: &mut Process, is_known: bool, at: Timestamp) -> Vec<Hop> {
+    /// Brings its itinerary up to date, and returns its new hops. It is taken to stay on
+    /// the `silent` GPUs, which have not told who uses them.
+    pub fn follow(&mut self, process: &mut Process, silent: &[&GpuId], at: Timestamp) -> Vec<Hop> {
         if let Some((_, itinerary)) = self.0.remove(&process.sample.id) {
             process.itinerary = itinerary;
         }
@@ -35,11 +35,11 @@ impl Away {
         if let Some(watch) = &process.watch {
             // `gpudog run` sees each context come and go, and samples don't.
             process.itinerary = watch.itinerary.clone();
-        } else if is_known && !process.sample.ours {
+        } else if !process.sample.ours {
             let computing = process.gpus.iter().filter(|on| on.client.kind.computes());
-            process
-                .itinerary
-                .observe(&computing.map(|on| on.gpu.clone()).collect::<Vec<GpuId>>(), at);
+            let stays = silent.iter().copied().filter(|gpu| process.itinerary.is_on(gpu));
+            let gpus: Vec<GpuId> = computing.map(|on| &on.gpu).chain(stays).cloned().collect();
+            process.itinerary.observe(&gpus, at);
         }
         let Itinerary { hops, hop_count, .. } = &process.itinerary;
         hops[hops.len().saturating_sub(hop_count.saturating_sub(before) as usize)..].to_vec()

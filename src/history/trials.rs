@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{History, Launch};
+use super::{History, Launch, LoggedXid};
 use crate::model::{BuiltIn, GpuId, Kernel, Timestamp, Trial, TrialStatus, joined};
 
 pub struct Trials<'a> {
@@ -29,10 +29,12 @@ impl<'a> Trials<'a> {
         (began, ended): (Timestamp, Option<Timestamp>),
         history: &History,
     ) -> Self {
-        let during = history.xids.iter().filter(|xid| {
-            gpus.contains(&&xid.gpu) && xid.at > began && ended.is_none_or(|ended| xid.at <= ended)
+        let during = history.xids.0.iter().filter(|LoggedXid { at, xid, .. }| {
+            xid.gpu.as_ref().is_some_and(|gpu| gpus.contains(&gpu))
+                && *at > began
+                && ended.is_none_or(|ended| *at <= ended)
         });
-        let xids: BTreeSet<u64> = during.map(|xid| xid.code).collect();
+        let xids: BTreeSet<u64> = during.map(|logged| logged.xid.code).collect();
         Self { all, subject, is_on_gpu: !gpus.is_empty(), xids: xids.into_iter().collect() }
     }
 

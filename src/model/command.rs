@@ -11,20 +11,24 @@ use super::{LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text};
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
     Command(Box<Command>),
-    /// Read these processes' threads at every sample, because they are on show.
-    ShowThreads(ThreadFocus),
+    /// Read this at every sample, because it is on show.
+    Show(Focus),
     /// Ask CUDA and OpenCL for their devices, which watching alone does not.
     FindDevices,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum ThreadFocus {
+pub enum Focus {
     #[default]
     None,
+    /// One process's threads.
     Of(Pid),
+    /// The health and traffic of the GPUs.
+    Gpus,
+    /// All threads.
     All,
-    /// All, and look harder for processes that no GPU lists.
+    /// All threads, and look harder for processes that no GPU lists.
     Node,
 }
 

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandId, GpuId, JobId, LaunchSpec, LiveKernel, Outcome, Pid, StressPhase, StressResult,
-    StressSpec, StressStep, Target, Text, Timestamp, Trial,
+    CommandId, JobId, LaunchSpec, LiveKernel, Outcome, Pid, StressPhase, StressResult, StressSpec,
+    StressStep, Target, Text, Timestamp, Trial, Xid,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,10 +21,8 @@ pub enum Happening {
     Stress(JobId, StressNews),
     /// Other gpudogs' kernels have changed since the last sample.
     PeerKernels(Vec<LiveKernel>),
-    Xid {
-        gpu: GpuId,
-        code: u64,
-    },
+    /// One from the kernel's log has the time at which it was logged.
+    Xid(Xid),
     /// Trouble in gpudog itself, or a warning about what it is doing.
     Notice(Text),
 }

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absent, Bytes, CpuSet, Limit, Pid, Reading, Room, Text, Timestamp};
+use super::{
+    Absent, Bytes, CpuSet, Health, Limit, MigInstance, Pid, Reading, Room, Text, Timestamp, Traffic,
+};
 
 /// A GPU's UUID. One that fails before telling it is known by its index, until it does.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -91,6 +93,8 @@ pub struct GpuSample {
     /// When the driver last answered for this GPU, or else was first asked.
     pub read_at: Timestamp,
     pub utilisation_percent: Reading<u32>,
+    /// The share of the time in which its memory was read or written.
+    pub memory_traffic_percent: Reading<u32>,
     pub memory: Reading<GpuMemory>,
     pub temperature_celsius: Reading<u32>,
     pub power_milliwatts: Reading<u32>,
@@ -101,6 +105,13 @@ pub struct GpuSample {
     pub compute_mode: Reading<ComputeMode>,
     pub display_active: Reading<bool>,
     pub clients: Reading<Vec<Client>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<MigInstance>,
+    /// Present in the samples for which it was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Box<Health>>,
+    /// Read only while it is on show.
+    pub traffic: Reading<Traffic>,
 }
 
 impl GpuSample {
@@ -120,12 +131,28 @@ impl GpuSample {
             compute_mode: Err(reason),
             display_active: Err(reason),
             clients: Err(reason),
+            memory_traffic_percent: Err(reason),
+            instances: Vec::new(),
+            health: None,
+            traffic: Err(reason),
         }
     }
 
     /// The processes that the driver lists; none where it cannot list them.
     pub fn listed(&self) -> &[Client] {
         self.clients.as_deref().unwrap_or_default()
+    }
+
+    pub fn pids(&self) -> Vec<Pid> {
+        self.listed().iter().map(|client| client.pid).collect()
+    }
+
+    /// By a fault, or by a limit while it has work.
+    pub fn is_held_back(&self) -> bool {
+        let is_working = self.utilisation_percent != Ok(0);
+        self.throttle.is_ok_and(|it| {
+            it.includes(Throttle::FAULTS) || (is_working && !it.reasons().is_empty())
+        })
     }
 
     pub fn client(&self, pid: Pid) -> Option<&Client> {
@@ -172,6 +199,13 @@ pub enum ClientKind {
     Mps,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MpsRole {
+    Server,
+    Client,
+}
+
 impl ClientKind {
     pub fn computes(self) -> bool {
         self != Self::Graphics
@@ -203,6 +237,8 @@ pub struct Throttle(pub u64);
 impl Throttle {
     pub const THERMAL: Self = Self(0x20 | 0x40);
 
+    /// Heat, and the two signals by which the board or the power supply slows it.
+    pub const FAULTS: Self = Self(Self::THERMAL.0 | 0x8 | 0x80);
     /// Idling (0x1) lowers the clocks too, but holds nothing back.
     const NAMES: [(Self, &str); 7] = [
         (Self::THERMAL, "thermal"),

@@ -12,6 +12,8 @@ const MOST_HOPS: usize = 8;
 pub struct Itinerary {
     pub stays: Vec<Stay>,
     pub hops: Vec<Hop>,
+    /// Where its first hop was from.
+    pub home: Option<GpuId>,
     /// With those that are no longer listed.
     pub hop_count: u64,
     /// Those that it has left, and has neither returned to nor replaced.
@@ -59,6 +61,7 @@ impl Itinerary {
             surplus -= usize::from(goes);
             !goes
         });
+        self.home = self.home.take().or(hops.first().map(|hop| hop.from.clone()));
         self.hop_count = self.hop_count.saturating_add(hops.len() as u64);
         self.hops.extend(hops.clone());
         self.hops.drain(..self.hops.len().saturating_sub(MOST_HOPS));

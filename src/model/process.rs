@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Reading, Room, Text, Traces};
+use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Owner, Reading, Room, Text, Traces};
 
 /// A process or thread number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -68,6 +68,11 @@ impl ProcessSample {
         self.inspection.as_ref().map_err(|reason| *reason)
     }
 
+    pub fn is_mps_server(&self) -> bool {
+        // The kernel cuts names at 15 bytes.
+        self.status().is_ok_and(|status| status.name.starts_with("nvidia-cuda-mps"))
+    }
+
     /// "sim (pid 7312)".
     pub fn label(&self) -> String {
         match &self.status {
@@ -100,6 +105,7 @@ pub struct Inspection {
     pub environment: Reading<CudaEnvironment>,
     /// What its cgroup lets it use, if that sets a limit.
     pub cpuset: Option<CpuSet>,
+    pub owner: Reading<Option<Owner>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +118,9 @@ pub struct ThreadSample {
     pub waited_ms: Option<u64>,
     pub allowed_cpus: CpuSet,
     pub last_cpu: u32,
+    /// The kernel's function, if it is in an uninterruptible wait and this user may know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_in: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Bytes, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, Holdings,
+    Absent, Bytes, Card, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, Holdings,
     OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
 };
 
@@ -30,6 +30,9 @@ pub struct Inventory {
     pub driver: Driver,
     pub gpus: Vec<GpuInfo>,
     pub topology: Topology,
+    /// These two are None until they have been looked at, which is just after the first sample.
+    pub cards: Option<Vec<Card>>,
+    pub kernel_log: Option<Reading<()>>,
     /// CUDA's order in gpudog's own environment, and with no variable set. None until asked for.
     pub cuda: Option<Result<Vec<GpuId>, Text>>,
     pub cuda_by_default: Option<Result<Vec<GpuId>, Text>>,
@@ -94,11 +97,7 @@ impl Sample {
     }
 
     pub fn uses_mps(&self, gpu: &GpuSample) -> bool {
-        // The kernel cuts names at 15 bytes.
-        let is_server = |pid| {
-            let status = self.process(pid).and_then(|process| process.status.as_ref().ok());
-            status.is_some_and(|status| status.name.starts_with("nvidia-cuda-mps"))
-        };
+        let is_server = |pid| self.process(pid).is_some_and(ProcessSample::is_mps_server);
         gpu.listed().iter().any(|client| client.kind == ClientKind::Mps || is_server(client.pid))
     }
 }

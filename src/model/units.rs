@@ -141,6 +141,7 @@ pub fn measured(span: Duration) -> String {
         ..10.0 => format!("{seconds:.2} s"),
         ..120.0 => format!("{seconds:.1} s"),
         ..3600.0 => format!("{} min {} s", whole / 60, whole % 60),
+        172_800.0.. => format!("{} d {} h", whole / 86_400, whole % 86_400 / 3600),
         _ => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
     }
 }
@@ -148,7 +149,11 @@ pub fn measured(span: Duration) -> String {
 /// A chosen time, without the zeros that claim precision: "2 s", "200 ms", "10 min".
 pub fn nominal(span: Duration) -> String {
     let text = measured(span);
-    let text = text.strip_suffix(" 0 s").or(text.strip_suffix(" 0 min")).unwrap_or(&text);
+    let text = text
+        .strip_suffix(" 0 s")
+        .or(text.strip_suffix(" 0 min"))
+        .or(text.strip_suffix(" 0 h"))
+        .unwrap_or(&text);
     match text.split_once(' ') {
         Some((number, unit)) if number.contains('.') => {
             format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))

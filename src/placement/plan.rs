@@ -87,14 +87,11 @@ fn cpus_for(
             let given = process.given(online);
             if !reach.is_subset(&given) {
                 plan.could_go_further = true;
-                let whose = if process.watch.is_some() {
-                    "It was started with"
-                } else {
-                    "Its main thread has"
-                };
-                plan.notes.push(format!(
-                    "{label}: {whose} only CPU {given}, of the {reach} in its cpuset."
-                ));
+                plan.notes.push(match (&process.watch, given.count()) {
+                    (Some(_), _) => format!("{label} was started with only CPU {given}, of the {reach} in its cpuset."),
+                    (None, 0) => format!("The main thread of {label} is pinned like the others. Its cpuset is {reach}."),
+                    (None, _) => format!("The main thread of {label} has only CPU {given}, of the {reach} in its cpuset."),
+                });
             }
             Ok(given)
         }

@@ -1,6 +1,7 @@
 //! What gpudog says of a snapshot or a job, as text and as JSON.
 
 pub mod cores;
+pub mod doctor;
 pub mod glyphs;
 pub mod json;
 pub mod launch;

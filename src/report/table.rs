@@ -4,8 +4,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{DEMO_MARK, without_gpus};
 use crate::findings::{Finding, Snapshot};
+use crate::grouping::Group;
+use crate::history::Process;
 use crate::metrics::{self, Metric, Shape, Value, cell};
-use crate::model::{Driver, Inventory, counted, joined, measured, nominal};
+use crate::model::{Driver, Inventory, MigInstance, counted, joined, measured, nominal};
 
 /// Each column is a heading, and whether it is aligned right.
 pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -39,8 +41,8 @@ pub(super) fn sections(sections: impl IntoIterator<Item = String>) -> String {
 }
 
 pub(super) fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
-    let findings = findings.map(|Finding { rule, case }| {
-        format!("{} ({}): {}\n  {}", rule.severity.word(), rule.name, case.message, case.advice)
+    let findings = findings.map(|Finding { rule, severity, case, .. }| {
+        format!("{} ({}): {}\n  {}", severity.word(), rule.name, case.message, case.advice)
     });
     joined(findings, "\n")
 }
@@ -53,18 +55,31 @@ pub(super) fn other_devices(inventory: &Inventory) -> String {
     joined(others, "\n")
 }
 
-pub fn snapshot(snapshot: &Snapshot, with_threads: bool) -> String {
+pub fn snapshot(
+    snapshot: &Snapshot,
+    processes: &[&Process],
+    groups: Option<&[Group]>,
+    with_threads: bool,
+) -> String {
     let mut parts = vec![heading(snapshot), findings(snapshot.findings.iter())];
     if snapshot.gpus.is_empty() {
         parts.push(without_gpus(&snapshot.inventory).join("\n"));
     } else {
         parts.push(of_metrics(metrics::GPU, &snapshot.gpus));
     }
+    let instances = snapshot.gpus.iter().flat_map(|gpu| {
+        gpu.sample
+            .instances
+            .iter()
+            .map(|it| format!("{} MIG {}: {}", gpu.label(), it.index, instance(it)))
+    });
+    parts.push(joined(instances, "\n"));
     parts.push(other_devices(&snapshot.inventory));
-    if snapshot.notable_processes().next().is_some() {
-        parts.push(of_metrics(metrics::PROCESS, snapshot.notable_processes()));
+    if !processes.is_empty() {
+        parts.push(of_metrics(metrics::PROCESS, processes.iter().copied()));
+        parts.extend(groups.map(sums));
         if with_threads {
-            let threads = snapshot.notable_processes().flat_map(|process| &process.threads);
+            let threads = processes.iter().copied().flat_map(|process| &process.threads);
             parts.push(of_metrics(metrics::THREAD, threads));
         }
     } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {
@@ -74,6 +89,41 @@ pub fn snapshot(snapshot: &Snapshot, with_threads: bool) -> String {
         parts.push(kernels(snapshot));
     }
     sections(parts)
+}
+
+/// "3g.40gb, 12.0/40 GiB, pid 7, 9".
+pub fn instance(instance: &MigInstance) -> String {
+    let pids = instance.pids.as_ref().map_or_else(
+        |reason| format!("processes {}", reason.word()),
+        |pids| {
+            if pids.is_empty() {
+                "no process".to_owned()
+            } else {
+                format!("pid {}", joined(pids, ", "))
+            }
+        },
+    );
+    format!(
+        "{}, {}, {pids}",
+        cell(instance.profile.clone()),
+        cell(instance.memory.map(Value::Memory))
+    )
+}
+
+fn sums(groups: &[Group]) -> String {
+    let columns =
+        [("group", false), ("processes", true), ("ctx", true), ("memory", true), ("CPU", true)];
+    let rows = groups.iter().map(|it| {
+        let load = cell(it.cpu_percent().map(Value::Percent));
+        vec![
+            it.name.clone(),
+            it.processes.len().to_string(),
+            cell(it.contexts()),
+            cell(it.gpu_memory()),
+            load,
+        ]
+    });
+    aligned(&columns, rows)
 }
 
 pub(super) fn heading(snapshot: &Snapshot) -> String {

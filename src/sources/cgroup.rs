@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::root::{self, Root};
 use super::stat::value_of;
-use crate::model::{CpuQuota, CpuSet, Limit, Room, Text};
+use crate::model::{CpuQuota, CpuSet, Limit, Owner, OwnerKind, Reading, Room, Text};
 
 /// Version 1 writes "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
@@ -18,6 +18,32 @@ pub(super) fn rooms(root: &Root, process: &Path) -> Vec<Room> {
     [tightest("pids", thread_room), tightest("memory", memory_room)].into_iter().flatten().collect()
 }
 
+pub(super) fn owner(root: &Root, process: &Path) -> Reading<Option<Owner>> {
+    let membership = match root::read_text(process.join("cgroup")) {
+        // A kernel without cgroups.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let name =
+        |owner: &Owner| (owner.kind == OwnerKind::Pod).then(|| pod_name(root, &owner.id)).flatten();
+    Ok(Owner::parse(&membership).map(|owner| Owner { name: name(&owner), ..owner }))
+}
+
+/// The kubelet names the folder of a pod's logs `NAMESPACE_NAME_UID`.
+fn pod_name(root: &Root, uid: &str) -> Option<Text> {
+    std::fs::read_dir(root.path("var/log/pods")).ok()?.flatten().find_map(|folder| {
+        Some(
+            folder
+                .file_name()
+                .to_str()?
+                .strip_suffix(uid)?
+                .strip_suffix('_')?
+                .replacen('_', "/", 1)
+                .into(),
+        )
+    })
+}
+
 pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
     let groups = lineage(root, process, "cpuset");
     let files = groups.iter().flat_map(|group| {
@@ -29,7 +55,7 @@ pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
         .find(|cpus| cpus.count() > 0)
 }
 
-/// The tightest, if any is set.
+/// Of those that are set, the one that has run out most often. It may be shared with others.
 pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
     let quota = |group: &PathBuf| {
         let (time, period): (u64, u64) = match root::read_text(group.join("cpu.max")) {
@@ -48,7 +74,11 @@ pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
             throttled_periods: value_of(&stat, "nr_throttled ")?.parse().ok()?,
         })
     };
-    lineage(root, process, "cpu").iter().filter_map(quota).min_by(|a, b| a.cpus.total_cmp(&b.cpus))
+    let share = |quota: &CpuQuota| quota.throttled_periods as f64 / quota.periods.max(1) as f64;
+    lineage(root, process, "cpu")
+        .iter()
+        .filter_map(quota)
+        .max_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
 /// The folders of the process's group and of those above it, whose limits bind it too.

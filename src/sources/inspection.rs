@@ -23,6 +23,7 @@ pub(super) fn inspect(root: &Root, pid: Pid) -> Reading<Inspection> {
         rooms: limits::host_rooms(root, pid).map_err(Absent::from),
         environment: environment(&folder).map_err(Absent::from),
         cpuset: cgroup::cpuset(root, &folder),
+        owner: cgroup::owner(root, &folder),
     })
 }
 
@@ -35,6 +36,7 @@ pub(super) fn inspect_stuck(root: &Root, pid: Pid) -> Reading<Inspection> {
         rooms: Err(Absent::Stale),
         environment: Err(Absent::Stale),
         cpuset: cgroup::cpuset(root, &root.process(pid)),
+        owner: cgroup::owner(root, &root.process(pid)),
     })
 }
 

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use super::kernel_log::KernelLog;
 use super::nvml::Gpus;
 use super::processes::{Interest, Processes};
 use super::root::Root;
-use super::{clock, host, topology};
+use super::{clock, host, provocations, topology};
 use crate::model::{
-    CpuSet, Happening, Holdings, HostSample, Inventory, ProcessSample, Reading, Sample, Text,
+    CpuSet, Driver, Focus, Holdings, HostSample, Inventory, ProcessSample, Reading, Sample, Text,
+    Timestamp, Xid,
 };
 
 pub struct Node {
     root: Root,
     gpus: Gpus,
     processes: Processes,
+    /// None until the driver has answered once, which nothing should delay.
+    log: Option<Reading<KernelLog>>,
+    /// The driver's state at the last sample, once that had settled.
+    settled_on: Option<Driver>,
     /// As of the last reading of the topology.
     online: CpuSet,
     /// By PCI address.
@@ -27,7 +33,15 @@ impl Node {
         let processes = Processes::new(root.clone());
         inventory.host = host::name(&root);
         inventory.sees_all_processes = processes.sees_all();
-        Self { root, gpus, processes, online: CpuSet::default(), near: BTreeMap::new() }
+        Self {
+            root,
+            gpus,
+            processes,
+            log: None,
+            settled_on: None,
+            online: CpuSet::default(),
+            near: BTreeMap::new(),
+        }
     }
 
     /// Brings `inventory` up to date too. It returns within a moment, whatever hangs.
@@ -35,8 +49,8 @@ impl Node {
         &mut self,
         interest: &Interest,
         inventory: &mut Inventory,
-    ) -> (Sample, Vec<Happening>) {
-        let (gpus, happenings) = self.gpus.sample();
+    ) -> (Sample, Vec<(Timestamp, Xid)>) {
+        let (gpus, events) = self.gpus.sample(interest.threads == Focus::Gpus);
         inventory.driver = self.gpus.driver().clone();
         inventory.gpus = self.gpus.infos();
         let at = clock::now();
@@ -46,7 +60,37 @@ impl Node {
         let mut processes = self.processes.sample(&gpus, interest, &online, at);
         drop_offline_cpus(&mut processes, &online);
         let (peers, is_scouted) = (Holdings::default(), self.processes.scout.has_reported());
-        (Sample { at, host, gpus, processes, peers, is_scouted }, happenings)
+        let sample = Sample { at, host, gpus, processes, peers, is_scouted };
+        let mut xids = self.look_behind_the_driver(inventory, at);
+        xids.extend(events.into_iter().map(|xid| (at, xid)));
+        provocations::mark(&mut xids);
+        self.settled_on = sample.is_settled(inventory).then(|| inventory.driver.clone());
+        (sample, xids)
+    }
+
+    /// At the bus and the kernel's log, which tell of GPUs even where the driver can't.
+    fn look_behind_the_driver(
+        &mut self,
+        inventory: &mut Inventory,
+        now: Timestamp,
+    ) -> Vec<(Timestamp, Xid)> {
+        if self.settled_on.is_none() && self.log.is_none() {
+            return Vec::new();
+        }
+        if inventory.cards.is_none() || self.settled_on.as_ref() != Some(&inventory.driver) {
+            inventory.cards = Some(topology::cards(&self.root));
+        }
+        let log = self.log.get_or_insert_with(|| KernelLog::open(&self.root));
+        inventory.kernel_log = Some(log.as_ref().map(drop).map_err(|reason| *reason));
+        let mut xids = log.as_mut().map(|log| log.read(&self.root, now)).unwrap_or_default();
+        for (_, xid) in &mut xids {
+            let gpu = inventory
+                .gpus
+                .iter()
+                .find(|gpu| gpu.pci_address.as_ref().ok() == xid.pci_address.as_ref());
+            xid.gpu = gpu.map(|gpu| gpu.id.clone());
+        }
+        xids
     }
 
     fn locate(&mut self, inventory: &mut Inventory, online: &CpuSet) {

@@ -10,8 +10,8 @@ use super::scout::Scout;
 use super::stat::{Stat, Status, value_of};
 use super::{cgroup, host, inspection, threads};
 use crate::model::{
-    Absent, Bytes, CpuSet, GpuSample, Inspection, Pid, ProcessId, ProcessSample, ProcessStatus,
-    Reading, Text, ThreadFocus, Timestamp,
+    Absent, Bytes, CpuSet, Focus, GpuSample, Inspection, Pid, ProcessId, ProcessSample,
+    ProcessStatus, Reading, Text, Timestamp,
 };
 
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub struct Interest {
     pub ours: Vec<Pid>,
     /// Under `gpudog run`.
     pub watched: Vec<Pid>,
-    pub threads: ThreadFocus,
+    pub threads: Focus,
     /// Whether all threads are to be read this once, because some have been moved.
     pub have_moved: bool,
 }
@@ -108,7 +108,7 @@ impl Processes {
         online: &CpuSet,
         now: Timestamp,
     ) -> Vec<ProcessSample> {
-        self.scout.patrol(&self.root, online, interest.threads == ThreadFocus::Node, now);
+        self.scout.patrol(&self.root, online, interest.threads == Focus::Node, now);
         let listed: BTreeSet<Pid> =
             gpus.iter().flat_map(GpuSample::listed).map(|c| c.pid).collect();
         let mut samples = self.track(&listed, gpus, interest);
@@ -238,8 +238,7 @@ impl Processes {
         by_age.sort_by_key(|(_, tracked)| tracked.threads_read_at);
         let mut spent = 0;
         let chosen = by_age.into_iter().filter(|(id, tracked)| {
-            let is_shown = [ThreadFocus::All, ThreadFocus::Node, ThreadFocus::Of(id.pid)]
-                .contains(&interest.threads);
+            let is_shown = [Focus::All, Focus::Node, Focus::Of(id.pid)].contains(&interest.threads);
             if is_shown || interest.have_moved {
                 return true;
             }

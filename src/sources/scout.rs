@@ -76,7 +76,7 @@ impl Scout {
             {
                 unmapped.push((!is_busy, seen.mapped_with.is_some(), id, stat.thread_count));
             }
-            busy.extend(is_busy.then_some((seen.examined_at, id, stat.thread_count)));
+            busy.extend(is_busy.then_some((seen.examined_at, stat.thread_count, id)));
             self.seen.insert(id, seen);
         }
         self.found.retain(|id| self.seen.contains_key(id));
@@ -88,17 +88,17 @@ impl Scout {
         self.found.extend(new.into_iter().take(room));
     }
 
-    /// The longest unexamined go first, while the budget lasts.
+    /// The longest unexamined go first, and among those the smallest, while the budget lasts.
     fn pinned_together(
         &mut self,
         root: &Root,
         online: &CpuSet,
-        mut busy: Vec<(Timestamp, ProcessId, u32)>,
+        mut busy: Vec<(Timestamp, u32, ProcessId)>,
         now: Timestamp,
     ) -> BTreeSet<ProcessId> {
         busy.sort_unstable();
         let (mut confined, mut spent) = (BTreeMap::<CpuSet, Vec<ProcessId>>::new(), 0);
-        for (_, id, thread_count) in busy {
+        for (_, thread_count, id) in busy {
             if spent >= THREAD_BUDGET {
                 break;
             }

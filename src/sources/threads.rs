@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::root;
 use super::stat::{Stat, Status};
-use crate::model::{CpuSet, RunState, ThreadSample};
+use crate::model::{CpuSet, RunState, Text, ThreadSample};
 
 const HANDLER_THREAD: &[u8] = b"cuda-EvtHandlr\n";
 
@@ -15,6 +15,9 @@ pub(super) fn read(process: &Path) -> io::Result<Vec<ThreadSample>> {
         let folder = process.join(format!("task/{tid}"));
         let Stat { name, state, cpu_ms, last_cpu, .. } = Stat::read(&folder).ok()?;
         let allowed_cpus = Status::read(&folder).ok()?.allowed_cpus;
+        let function =
+            (state == RunState::Blocked).then(|| root::read_text(folder.join("wchan")).ok());
+        let blocked_in = function.flatten().filter(|it| it.len() > 1).map(Text::from);
         Some(ThreadSample {
             tid,
             name,
@@ -23,6 +26,7 @@ pub(super) fn read(process: &Path) -> io::Result<Vec<ThreadSample>> {
             waited_ms: waited_ms(&folder),
             allowed_cpus,
             last_cpu,
+            blocked_in,
         })
     });
     Ok(threads.collect())

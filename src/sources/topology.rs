@@ -1,11 +1,11 @@
-//! The CPUs' NUMA nodes and SMT siblings, and which of them are near a GPU.
+//! The CPUs' NUMA nodes and SMT siblings, which of them are near a GPU, and the cards on the bus.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
 
 use super::root::{self, Root};
-use crate::model::{Absent, CpuSet, NumaNode, Reading, Topology};
+use crate::model::{Absent, Card, CpuSet, NumaNode, Reading, Text, Topology};
 
 fn parsed<T: FromStr>(path: impl AsRef<Path>) -> Reading<T> {
     let text = root::read_text(path).map_err(|_| Absent::Unsupported)?;
@@ -47,4 +47,31 @@ pub(super) fn near(root: &Root, pci_address: &str) -> (Reading<u32>, Reading<Cpu
         parsed(device.join("numa_node")),
         cpus.and_then(|cpus: CpuSet| (cpus.count() > 0).then_some(cpus).ok_or(Absent::Unsupported)),
     )
+}
+
+pub(super) fn cards(root: &Root) -> Vec<Card> {
+    let devices =
+        std::fs::read_dir(root.path("sys/bus/pci/devices")).into_iter().flatten().flatten();
+    let text = |name: &std::ffi::OsStr| Text::from_bytes(name.as_encoded_bytes());
+    let cards = devices.filter_map(|device| {
+        let starts = |file, prefix| {
+            root::read_text(device.path().join(file)).is_ok_and(|it| it.starts_with(prefix))
+        };
+        // Not the card's audio, a switch between GPUs, or a virtual function of one.
+        (starts("vendor", "0x10de")
+            && starts("class", "0x03")
+            && !device.path().join("physfn").exists())
+        .then(|| Card {
+            address: text(&device.file_name()),
+            driver: device
+                .path()
+                .join("driver")
+                .read_link()
+                .ok()
+                .and_then(|link| link.file_name().map(text)),
+        })
+    });
+    let mut cards: Vec<Card> = cards.collect();
+    cards.sort_by(|a, b| a.address.cmp(&b.address));
+    cards
 }

@@ -11,7 +11,7 @@ use super::state::State;
 use super::theme::Theme;
 use super::widgets::text::fit;
 use crate::findings::Snapshot;
-use crate::model::ThreadFocus;
+use crate::model::Focus;
 
 /// What a click means.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct Drawn {
     pub(super) page: usize,
     pub(super) furthest_scroll: usize,
     /// Whose threads are on show, and so worth reading at every sample.
-    pub threads: ThreadFocus,
+    pub threads: Focus,
 }
 
 impl Drawn {

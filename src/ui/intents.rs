@@ -6,11 +6,12 @@ use super::rows::Row;
 use super::state::{Cursor, Dialog, FormKind, Sort, State, View};
 use super::theme::{THEMES, Theme};
 use super::update::Effect;
-use crate::findings::Snapshot;
+use crate::findings::{Cure, Snapshot};
+use crate::grouping::GroupBy;
 use crate::history::Tone;
 use crate::metrics;
-use crate::model::{Action, JobId, Text, Urgency};
-use crate::placement::numbering;
+use crate::model::{Action, JobId, Signal, Text, Urgency};
+use crate::placement::{Goal, Subject, numbering};
 use crate::session::READ_ONLY;
 
 /// The handling of one input.
@@ -53,6 +54,15 @@ impl Turn<'_> {
             Intent::Pin => self.open_pin_form(),
             Intent::Unpin => self.unpin(),
             Intent::Undo => self.undo(),
+            Intent::Cure => self.cure(),
+            Intent::Group => {
+                (state.view, state.details) = (View::Overview, None);
+                state.group_by = match state.group_by {
+                    None => Some(GroupBy::User),
+                    Some(GroupBy::User) => Some(GroupBy::Job),
+                    Some(GroupBy::Job) => None,
+                };
+            }
             Intent::Filter => (state.dialog, state.details) = (Some(Dialog::Filter), None),
             Intent::Sort => state.dialog = Some(Dialog::Sort { choice: state.sort_mut().metric }),
             Intent::Pause => state.paused = !state.paused,
@@ -121,7 +131,8 @@ impl Turn<'_> {
     fn open_details(&mut self) {
         let snapshot = self.snapshot;
         let subject = self.state.selected(snapshot).and_then(|row| match row {
-            Row::Thread { .. } | Row::Finding { .. } => {
+            Row::Group(_) => None,
+            Row::Thread { .. } | Row::Finding { .. } | Row::Instance(..) => {
                 let process = row.process(snapshot).map(|process| Row::Process(process.sample.id));
                 process.or_else(|| Some(Row::Gpu(row.gpu(snapshot)?.info.id.clone())))
             }
@@ -171,6 +182,11 @@ impl Turn<'_> {
         let Some(id) = chosen else {
             return self.tell(Tone::Plain, "Nothing is running. Press l to launch a kernel.");
         };
+        self.abort_job(id);
+    }
+
+    fn abort_job(&mut self, id: JobId) {
+        let snapshot = self.snapshot;
         let Some(theirs) = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id) else {
             return self.submit(Action::Abort(id), true);
         };
@@ -180,6 +196,41 @@ impl Turn<'_> {
             concerns: vec![concern.into()],
             action: Box::new(Action::Abort(id)),
         });
+    }
+
+    /// Outside the Findings view it is the one at the top of the screen.
+    fn cure(&mut self) {
+        let (snapshot, selected) = (self.snapshot, self.state.selected(self.snapshot));
+        let finding = snapshot.findings.iter().find(|it| selected == Some(Row::of_finding(it)));
+        let Some((cure, case)) =
+            finding.or(snapshot.findings.first()).and_then(|it| Some((it.case.cure?, &it.case)))
+        else {
+            return self.tell(
+                Tone::Plain,
+                "gpudog has no cure for that. Press 5 for the findings and their advice.",
+            );
+        };
+        let subject = Subject { pids: case.pids.clone(), thread: None };
+        match cure {
+            Cure::Unpin { all_cpus } => {
+                self.offer_goal("Unpin", &subject, &Goal::Free { all_cpus });
+            }
+            Cure::PinNearGpu => self.offer_goal("Pin", &subject, &Goal::NearGpu),
+            Cure::Abort(id) => self.abort_job(id),
+            Cure::Continue => {
+                self.state.dialog =
+                    case.pids.first().and_then(|&pid| snapshot.process(pid)).map(|process| {
+                        Dialog::Confirm {
+                            title: format!("Send {}?", Signal::Cont),
+                            concerns: vec![case.message.as_str().into()],
+                            action: Box::new(Action::Signal {
+                                process: process.sample.id,
+                                signal: Signal::Cont,
+                            }),
+                        }
+                    });
+            }
+        }
     }
 
     fn abort_overdue(&mut self) {

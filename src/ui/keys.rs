@@ -22,6 +22,8 @@ pub enum Intent {
     Pin,
     Unpin,
     Undo,
+    Cure,
+    Group,
     Filter,
     Sort,
     Pause,
@@ -42,6 +44,7 @@ impl Intent {
                 | Self::Pin
                 | Self::Unpin
                 | Self::Undo
+                | Self::Cure
         )
     }
 }
@@ -82,10 +85,12 @@ pub const BINDINGS: &[Binding] = &[
     bind("s", "start a context-stress run", Some(("stress", 1)), &[(Char('s'), Intent::Stress)]),
     bind("u", "unpin the selected process or thread, or all that collide", Some(("unpin", 2)), &[(Char('u'), Intent::Unpin)]),
     bind("p, U", "pin the selected process or thread; undo a pin or unpin", Some(("pin", 4)), &[(Char('p'), Intent::Pin), (Char('U'), Intent::Undo)]),
+    bind("c", "cure the selected finding, where gpudog can", None, &[(Char('c'), Intent::Cure)]),
     bind("x, F9", "send a signal to the selected process", Some(("signal", 3)), &[(Char('x'), Intent::Signal), (F(9), Intent::Signal)]),
     bind("Enter", "open details, or confirm", Some(("details", 4)), &[(Enter, Intent::Open)]),
     bind("Esc", "go back, or clear the filter", None, &[(Esc, Intent::Back)]),
     bind("/", "filter processes, threads and events", Some(("filter", 2)), &[(Char('/'), Intent::Filter)]),
+    bind("g", "group processes by user, by job, or not at all", Some(("group", 7)), &[(Char('g'), Intent::Group)]),
     bind("o, F6", "sort; the same column again reverses it", Some(("sort", 3)), &[(Char('o'), Intent::Sort), (F(6), Intent::Sort)]),
     bind("Space", "pause, and let go of the driver", Some(("pause", 5)), &[(Char(' '), Intent::Pause)]),
     bind("t", "next theme", Some(("theme", 6)), &[(Char('t'), Intent::Theme)]),

@@ -75,6 +75,13 @@ impl Turn<'_> {
         }
     }
 
+    pub fn offer_goal(&mut self, verb: &str, subject: &Subject, goal: &Goal) {
+        match placement::plan(self.snapshot, subject, goal) {
+            Ok(plan) => self.offer(verb, plan),
+            Err(reason) => self.tell(Tone::Bad, reason),
+        }
+    }
+
     fn offer(&mut self, verb: &str, plan: Plan) {
         if plan.moves.is_empty() {
             return self

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::state::{Sort, State, View};
 use crate::findings::{Finding, Snapshot};
+use crate::grouping::{self, Group};
 use crate::history::{Entry, Gpu, Process, Thread};
 use crate::metrics::{self, Metric};
 use crate::model::{GpuId, JobId, OpenClAddress, Pid, ProcessId};
@@ -16,9 +17,20 @@ pub enum Row {
     Gpu(GpuId),
     Device(OpenClAddress),
     Process(ProcessId),
-    Thread { pid: Pid, tid: Pid },
+    Thread {
+        pid: Pid,
+        tid: Pid,
+    },
     Job(JobId),
-    Finding { rule: &'static str, gpu: Option<GpuId>, pid: Option<Pid> },
+    Finding {
+        rule: &'static str,
+        gpu: Option<GpuId>,
+        pid: Option<Pid>,
+        detail: u64,
+    },
+    Instance(GpuId, u32),
+    /// Of processes, by its name.
+    Group(String),
     Event(u64),
 }
 
@@ -27,11 +39,12 @@ impl Row {
         Self::Thread { pid: thread.pid, tid: thread.sample.tid }
     }
 
-    pub fn of_finding(Finding { rule, case }: &Finding) -> Self {
+    pub fn of_finding(Finding { rule, case, .. }: &Finding) -> Self {
         Self::Finding {
             rule: rule.name,
             gpu: case.gpus.first().cloned(),
             pid: case.pids.first().copied(),
+            detail: case.detail,
         }
     }
 
@@ -44,7 +57,7 @@ impl Row {
             Self::Finding { .. } => {
                 let finding = snapshot.findings.iter().find(|it| Self::of_finding(it) == *self)?;
                 let [only] = finding.case.pids[..] else { return None };
-                history.process(only).filter(|_| finding.rule.scope == crate::findings::Scope::Job)
+                history.process(only).filter(|_| finding.scope == crate::findings::Scope::Job)
             }
             _ => None,
         }
@@ -53,13 +66,27 @@ impl Row {
     pub fn gpu<'a>(&self, snapshot: &Snapshot<'a>) -> Option<&'a Gpu> {
         let history = snapshot.history;
         history.gpu(match self {
-            Self::Gpu(id) | Self::Finding { gpu: Some(id), .. } => id,
+            Self::Gpu(id) | Self::Instance(id, _) | Self::Finding { gpu: Some(id), .. } => id,
             Self::Job(id) => match history.jobs.stress(*id) {
                 Some(stress) => stress.targets.first()?.gpu()?,
                 None => history.kernel(*id)?.gpu.as_ref()?,
             },
             other => &other.process(snapshot)?.gpus.first()?.gpu,
         })
+    }
+}
+
+pub enum Member<'a> {
+    Sums(Group<'a>),
+    Process(&'a Process),
+}
+
+impl Member<'_> {
+    pub fn row(&self) -> Row {
+        match self {
+            Self::Sums(group) => Row::Group(group.name.clone()),
+            Self::Process(process) => Row::Process(process.sample.id),
+        }
     }
 }
 
@@ -75,29 +102,33 @@ fn sorted<'a, T>(items: impl Iterator<Item = &'a T>, table: &[Metric<T>], by: So
     keyed.into_iter().map(|(_, item)| item).collect()
 }
 
-fn process_words(process: &Process) -> String {
-    let status = process.sample.status();
-    let (name, user) = status.map_or(("", ""), |status| (&status.name, &status.user));
-    format!("{} {name} {user} {}", process.pid(), metrics::command(process))
-}
-
 impl State {
-    /// Every word of the filter must occur, in any case.
     fn passes(&self, text: impl FnOnce() -> String) -> bool {
-        self.filter.trim().is_empty() || {
-            let text = text().to_lowercase();
-            self.filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
-        }
+        grouping::passes(&self.filter, text)
     }
 
     pub(super) fn processes<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
-        let shown = snapshot.notable_processes().filter(|it| self.passes(|| process_words(it)));
+        let shown =
+            snapshot.notable_processes().filter(|it| self.passes(|| grouping::words_of(it)));
         sorted(shown, metrics::PROCESS, self.process_sort)
+    }
+
+    /// The lines of the overview's table: the processes, each group's under its sums.
+    pub(super) fn roster<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<Member<'a>> {
+        let processes = self.processes(snapshot);
+        let Some(by) = self.group_by else {
+            return processes.into_iter().map(Member::Process).collect();
+        };
+        let lines = grouping::groups(processes, by).into_iter().flat_map(|group| {
+            let processes = group.processes.clone().into_iter().map(Member::Process);
+            std::iter::once(Member::Sums(group)).chain(processes)
+        });
+        lines.collect()
     }
 
     pub(super) fn threads<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Thread> {
         let shown = snapshot.history.processes.iter().flat_map(|process| {
-            let words = process_words(process);
+            let words = grouping::words_of(process);
             process.threads.iter().filter(move |thread| {
                 self.passes(|| format!("{words} {} {}", thread.sample.tid, thread.sample.name))
             })
@@ -120,7 +151,11 @@ impl State {
         match self.view {
             View::Overview => {
                 let jobs = recent_jobs(snapshot).into_iter().map(Row::Job);
-                devices(snapshot).into_iter().chain(processes()).chain(jobs).collect()
+                devices(snapshot)
+                    .into_iter()
+                    .chain(self.roster(snapshot).iter().map(Member::row))
+                    .chain(jobs)
+                    .collect()
             }
             View::Kernels => kernels(snapshot).into_iter().map(Row::Job).collect(),
             View::Contexts => {
@@ -150,7 +185,11 @@ impl State {
 }
 
 pub fn devices(snapshot: &Snapshot) -> Vec<Row> {
-    let gpus = snapshot.gpus.iter().map(|gpu| Row::Gpu(gpu.info.id.clone()));
+    let gpus = snapshot.gpus.iter().flat_map(|gpu| {
+        let instances =
+            gpu.sample.instances.iter().map(|it| Row::Instance(gpu.info.id.clone(), it.index));
+        std::iter::once(Row::Gpu(gpu.info.id.clone())).chain(instances)
+    });
     gpus.chain(snapshot.inventory.other_devices().map(|device| Row::Device(device.address)))
         .collect()
 }

@@ -3,6 +3,7 @@
 use super::form::{self, Form};
 use super::rows::Row;
 use super::theme::Theme;
+use crate::grouping::GroupBy;
 use crate::history::Tone;
 use crate::metrics;
 use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
@@ -83,6 +84,7 @@ pub struct State {
     pub(super) scroll: usize,
     pub(super) dialog: Option<Dialog>,
     pub(super) filter: String,
+    pub(super) group_by: Option<GroupBy>,
     pub(super) process_sort: Sort,
     pub(super) thread_sort: Sort,
     pub(super) launch_form: Form,
@@ -109,6 +111,7 @@ impl State {
             scroll: 0,
             dialog: None,
             filter: String::new(),
+            group_by: None,
             process_sort: Sort {
                 metric: metrics::position(metrics::PROCESS, "ctx"),
                 descending: true,

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
+use crate::config::user_folder;
 use crate::model::Pid;
 use crate::sources::family::descriptor_path;
 
@@ -42,12 +43,9 @@ impl Library {
 }
 
 fn in_cache() -> Option<PathBuf> {
-    let named =
-        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
-    let cache = named("XDG_CACHE_HOME").or_else(|| Some(named("HOME")?.join(".cache")))?;
+    let folder = user_folder("XDG_CACHE_HOME", ".cache")?;
     // Under sudo that may be someone else's home, where root should leave nothing and trust nothing.
     let is_ours = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
-    let folder = cache.join("gpudog");
     let existing = folder.ancestors().find_map(|folder| folder.metadata().ok())?;
     let has_separator =
         folder.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte));

@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include "settings.h"
+#include <time.h>
 
 enum { NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, XID_EVENT = 8 };
 #define RESERVED (512ull << 20)
@@ -27,8 +28,10 @@ int nvmlInit_v2(void) { return failure(-1, "init"); }
 int nvmlShutdown(void) { return 0; }
 
 int nvmlSystemGetDriverVersion(char *version, unsigned size) {
-    snprintf(version, size, "580.95");
-    return 0;
+    char text[LONGEST_TEXT];
+    const int error = read_setting(-1, "version", "580.95", text);
+    snprintf(version, size, "%.30s", text);
+    return error;
 }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
@@ -72,11 +75,75 @@ int nvmlDeviceGetMinorNumber(handle device, unsigned *minor) {
 #define INTEGER(function, name, otherwise)                                                         \
     int function(handle device, unsigned *value) { return integer(device, name, otherwise, value); }
 
-INTEGER(nvmlDeviceGetUtilizationRates, "utilisation", "0")
 INTEGER(nvmlDeviceGetPowerUsage, "power", "120000")
 INTEGER(nvmlDeviceGetEnforcedPowerLimit, "power_limit", "700000")
 INTEGER(nvmlDeviceGetComputeMode, "mode", "0")
 INTEGER(nvmlDeviceGetDisplayActive, "display", "0")
+
+INTEGER(nvmlDeviceGetCurrPcieLinkGeneration, "pcie_generation", "5")
+INTEGER(nvmlDeviceGetCurrPcieLinkWidth, "pcie_lanes", "16")
+INTEGER(nvmlDeviceGetMaxPcieLinkGeneration, "best_generation", "5")
+INTEGER(nvmlDeviceGetMaxPcieLinkWidth, "best_lanes", "16")
+INTEGER(nvmlDeviceGetEncoderUtilization, "encoder", "error 3")
+INTEGER(nvmlDeviceGetDecoderUtilization, "decoder", "error 3")
+INTEGER(nvmlDeviceGetRetiredPagesPendingStatus, "retirement_pending", "error 3")
+INTEGER(nvmlDeviceGetMigMode, "mig", "0")
+INTEGER(nvmlDeviceGetMaxMigDeviceCount, "mig_slots", "7")
+
+int nvmlDeviceGetUtilizationRates(handle device, unsigned *rates) {
+    rates[1] = number(index_of(device), "memory_traffic", 30);
+    return integer(device, "utilisation", "0", rates);
+}
+
+// A setting for each of several things: NAME0, NAME1 and so on.
+#define NUMBERED(function, name, otherwise)                                                        \
+    int function(handle device, unsigned which, unsigned *value) {                                 \
+        char setting[32];                                                                          \
+        snprintf(setting, sizeof setting, name "%u", which);                                       \
+        return integer(device, setting, otherwise, value);                                         \
+    }
+NUMBERED(nvmlDeviceGetFanSpeed_v2, "fan", "error 3")
+NUMBERED(nvmlDeviceGetNvLinkState, "nvlink", "error 3")
+NUMBERED(nvmlDeviceGetPcieThroughput, "pcie_kib", "0")
+
+// An instance has the settings of the GPU whose number "instanceN" holds.
+int nvmlDeviceGetMigDeviceHandleByIndex(handle device, unsigned index, handle *instance) {
+    char setting[32];
+    snprintf(setting, sizeof setting, "instance%u", index);
+    *instance = devices + number(index_of(device), setting, 0);
+    return *instance == devices ? NOT_FOUND : 0;
+}
+
+int nvmlDeviceGetTotalEccErrors(handle device, unsigned kind, unsigned since, u64 *count) {
+    unsigned value;
+    const int error = integer(device, kind ? "ecc_uncorrected" : "ecc_corrected", "0", &value);
+    *count = since ? 999 : value;
+    return error;
+}
+
+int nvmlDeviceGetRemappedRows(handle device, unsigned *corrected, unsigned *uncorrected,
+                              unsigned *is_pending, unsigned *has_failed) {
+    *corrected = *uncorrected = 0;
+    *has_failed = number(index_of(device), "remap_failed", 0);
+    return integer(device, "remap_pending", "0", is_pending);
+}
+
+struct field {
+    unsigned id, scope;
+    u64 time, latency;
+    unsigned type, error;
+    u64 value;
+};
+
+// All links together carry a KiB each microsecond.
+int nvmlDeviceGetFieldValues(handle device, int count, struct field *fields) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (int i = 0; i < count; i++) {
+        fields[i].value = fields[i].scope == ~0u ? now.tv_sec * 1000000ull + now.tv_nsec / 1000 : 0;
+    }
+    return failure(index_of(device), "all");
+}
 
 int nvmlDeviceGetTemperature(handle device, unsigned sensor, unsigned *value) {
     (void)sensor;
@@ -128,7 +195,8 @@ int nvmlDeviceGetMemoryInfo_v2(handle device, u64 *memory) {
 #endif
 
 // A list's lines are "PID BYTES".
-static int list(handle device, const char *name, unsigned *count, struct process *processes) {
+static int list(handle device, const char *name, unsigned *count, struct process *processes,
+                size_t stride) {
     char text[LONGEST_TEXT];
     const int error = query(device, name, "", text), gpu = index_of(device);
     if (error) {
@@ -154,18 +222,27 @@ static int list(handle device, const char *name, unsigned *count, struct process
         return INSUFFICIENT_SIZE;
     }
     *count = total;
-    memcpy(processes, found, total * sizeof *found);
+    for (unsigned i = 0; i < total; i++) {
+        memcpy((char *)processes + i * stride, found + i, sizeof *found);
+    }
     return 0;
 }
 
 #define LIST(function, name)                                                                       \
     int VERSIONED(function)(handle device, unsigned *count, struct process *processes) {           \
-        return list(device, name, count, processes);                                               \
+        return list(device, name, count, processes, sizeof *processes + number(-1, "padding", 0)); \
     }
 
 LIST(nvmlDeviceGetComputeRunningProcesses, "compute")
 LIST(nvmlDeviceGetGraphicsRunningProcesses, "graphics")
 LIST(nvmlDeviceGetMPSComputeRunningProcesses, "mps")
+
+#ifndef OLD_DRIVER
+// Some builds of driver 535 pad the entries of the third version, and not those of this one.
+int nvmlDeviceGetComputeRunningProcesses_v2(handle device, unsigned *count, struct process *found) {
+    return list(device, "compute", count, found, sizeof *found);
+}
+#endif
 
 struct share {
     unsigned pid;

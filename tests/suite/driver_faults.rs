@@ -150,3 +150,13 @@ fn a_pause_lets_go_of_the_driver() {
     node.set("gpu0/temperature", "66");
     terminal.shows("40°C").press(" ").shows("66°C");
 }
+
+#[test]
+fn driver_535_is_asked_by_the_call_whose_entries_it_does_not_pad() {
+    let (node, tree) = Tree::with_gpus(1);
+    for pid in [700, 800, 900] {
+        tree.add(&Process::new(pid, "job", &[(0, 1)]));
+    }
+    node.set("version", "535.54.03").set("padding", "8").set("gpu0/compute", "700 1\n800 2\n900 3");
+    assert_eq!(column(&node.snapshot()["processes"], "pid"), json!([700, 800, 900]));
+}

@@ -5,9 +5,9 @@ use std::time::Duration;
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
-use gpudog::findings::Snapshot;
+use gpudog::findings::{Judge, Snapshot};
 use gpudog::history::History;
-use gpudog::model::{Command, CommandId, GpuId, Record, Request, ThreadFocus, Timestamp};
+use gpudog::model::{Command, CommandId, Focus, GpuId, Record, Request, Timestamp};
 use gpudog::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
 use proptest::prelude::*;
 use ratatui::buffer::Buffer;
@@ -42,8 +42,8 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     use KeyCode::{Down, End, Enter, Esc, Left, PageDown, Right, Tab, Up};
     let keys = [
-        "1", "2", "3", "4", "5", "6", "l", "s", "a", "A", "x", "u", "U", "p", "p1\n", "y", "o",
-        "/", "?", "t", "l\n", "s\n", "模",
+        "1", "2", "3", "4", "5", "6", "l", "s", "a", "A", "x", "c", "g", "u", "U", "p", "p1\n",
+        "y", "o", "/", "?", "t", "l\n", "s\n", "模",
     ];
     prop_oneof![
         4 => prop::sample::select(keys.to_vec()).prop_map(Step::Keys),
@@ -79,14 +79,15 @@ proptest! {
         steps in prop::collection::vec(step(), 40),
     ) {
         let (interval, mut now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
-        let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: ThreadFocus::All };
+        let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: Focus::All };
         let (mut demo, mut history) = (Demo::new(&settings, now), History::default());
         let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
         let mut area = Rect::new(0, 0, 80, 24);
         state.assume_yes = true;
         for step in steps {
             demo.advance(now).into_iter().for_each(|record| history.ingest(with_gpus(record, gpus)));
-            let snapshot = Snapshot::of(&history, now);
+            let judge = Judge::default();
+let snapshot = Snapshot::of(&history, &judge, now);
             for effect in inputs(&step).into_iter().flat_map(|input| ui::update(&mut state, input, &snapshot, &drawn)) {
                 if let Effect::Submit { action, confirmed } = effect {
                     demo.obey(Request::Command(Box::new(Command { id: CommandId(0), action: *action, confirmed })), now);

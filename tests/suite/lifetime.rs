@@ -84,3 +84,22 @@ fn a_collector_that_dies_takes_its_jobs_along_and_is_replaced() {
     node.set("gpu0/temperature", "66");
     terminal.shows("66°C");
 }
+
+/// The binary has no way to be made to panic, so this test runs itself as the one that does.
+#[test]
+fn a_panic_restores_the_terminal_and_stays_readable() {
+    if std::env::var_os("PANIC_ON_SCREEN").is_some() {
+        // Forgotten, so that only the hook can restore it.
+        std::mem::forget(gpudog::cli::terminal::Screen::enter().unwrap());
+        panic!("the last words");
+    }
+    let mut itself = Node::real()
+        .with_env("PANIC_ON_SCREEN", "1")
+        .with_env("RUST_BACKTRACE", "0")
+        .program("setsid");
+    itself
+        .arg("--ctty")
+        .arg(std::env::current_exe().unwrap())
+        .args(["--nocapture", "a_panic_restores"]);
+    Terminal::of(itself, 100, 40).shows("the last words").shows("FAILED").is_restored();
+}

@@ -3,16 +3,20 @@
 
 mod contexts;
 mod dashboard;
+mod doctor;
 mod driver_faults;
 mod frames;
 mod gpu;
+mod gpu_doctor;
 mod gpu_run;
 mod guards;
 mod host_faults;
 mod launch;
 mod layout;
 mod lifetime;
+mod owners;
 mod parsers;
+mod rules_over_time;
 mod run;
 mod run_transparency;
 mod snapshot;
@@ -21,3 +25,4 @@ mod support;
 mod topology;
 mod user_kernels;
 mod verdicts;
+mod xids;

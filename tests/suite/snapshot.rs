@@ -131,7 +131,7 @@ fn wrong_usage_names_the_remedy() {
     let node = Node::stand_in(1);
     for (arguments, remedy) in [
         ("--interval 5", "write it like 200ms"),
-        ("--interval 1ms", "choose from 10ms to 1h"),
+        ("--interval 2h", "choose from 1ms to 1h"),
         ("--theme pink", "dark, light, ansi, mono"),
         ("snapshot --pid 4999999", "there is no process 4999999"),
         ("launch spinn", "spin, compute, memory, runaway, fault"),
@@ -163,7 +163,9 @@ fn the_manual_names_every_flag_and_json_field() {
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
     let manual: String = pages.collect();
-    for command in ["", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin"] {
+    for command in
+        ["", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin", "doctor"]
+    {
         let help = node.run(&format!("{command} --help")).exits(0).stdout;
         let words = help.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
         for flag in words.filter(|word| word.starts_with("--")) {
@@ -176,6 +178,8 @@ fn the_manual_names_every_flag_and_json_field() {
         ("launch fault -d 6", 1),
         ("stress -d 6 --max 3", 0),
         ("threads", 0),
+        ("doctor", 0),
+        ("snapshot --group-by job", 0),
         ("devices", 0),
         ("unpin 7312", 0),
     ];

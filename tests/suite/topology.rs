@@ -92,8 +92,24 @@ fn only_threads_that_lack_cpus_and_could_have_them_are_pinned_together() {
     assert!(crowded(&[("0", 50, 50), ("0", 50, 50)], "0-15"));
     assert!(crowded(&[("0", 66, 34), ("1", 66, 34), ("0-1", 66, 34), ("0-1", 50, 50)], "0-15"));
     assert!(!crowded(&[("0", 100, 0), ("1", 100, 0), ("2", 100, 0), ("8", 100, 0)], "0-15"));
-    assert!(!crowded(&[("0", 100, 0), ("0", 1, 1), ("0", 0, 0)], "0-15"));
+    assert!(!crowded(&[("0", 100, 0), ("0", 1, 1), ("0", 2, 5)], "0-15"));
+    // In a crowd a thread may have had no turn, and so no wait that has ended.
+    assert!(crowded(&[("0", 100, 0), ("0", 0, 0)], "0-15"));
     assert!(!crowded(&[("0", 50, 50), ("0", 50, 50)], "0"));
+}
+
+#[test]
+fn unpin_does_not_pile_threads_on_a_main_thread_that_is_pinned_like_them() {
+    let (node, tree) = two_sockets(8);
+    on_gpu(&node, &tree, 0, "0");
+    for (tid, cpus) in [(601, "1"), (602, "2"), (603, "3")] {
+        tree.add_idle_threads(500, tid..tid + 1, cpus);
+    }
+    node.run("unpin 500 --dry-run")
+        .exits(0)
+        .prints("No thread needs")
+        .prints("pinned like the others");
+    node.run("unpin 500 --dry-run --all-cpus").exits(0).prints("5 threads would change");
 }
 
 #[test]
@@ -198,7 +214,7 @@ fn a_processs_details_say_what_its_device_0_is_and_nothing_else_of_its_environme
 fn a_hop_is_found_even_after_a_while_with_no_context() {
     let (node, tree) = Tree::with_gpus(3);
     tree.add(&Process::new(700, "neighbour", &[(0, 1)]));
-    node.set("gpu0/compute", "700 1000");
+    node.set("gpu0/compute", "700 1000").set("gpu2/compute", "error 3");
     on_gpu(&node, &tree, 1, "0-7");
     let terminal = Terminal::open(&node, "--interval 50ms", 150, 45);
     terminal.press("6").shows("None to show").shows("driver");
@@ -253,6 +269,7 @@ fn under_run_a_hop_between_two_samples_reaches_the_dashboard() {
     let (_watch, mut lines) = launcher.node.watch();
     let snapshot = lines.until(|snapshot| snapshot["findings"][0]["rule"] == "gpu-hop");
     assert_eq!(snapshot["findings"][0]["gpu_uuids"], json!([Node::uuid(0), Node::uuid(1)]));
+    mentions(&snapshot["findings"][0]["advice"], &Node::uuid(0));
 }
 
 proptest! {

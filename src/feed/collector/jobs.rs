@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use super::lock;
 use crate::feed::peers::Owner;
-use crate::model::{Holdings, JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp};
+use crate::model::{
+    BuiltIn, GpuId, Holdings, JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp,
+};
+use crate::sources::provocations;
 
 /// Each holds a context or more, so a stuck key must not start them without end.
 const MOST_JOBS: usize = 16;
@@ -16,6 +19,8 @@ struct Entry {
     abort: Arc<AtomicBool>,
     holders: Vec<Pid>,
     kernel: Option<LiveKernel>,
+    /// The GPU on which it is meant to fault.
+    provokes: Option<GpuId>,
 }
 
 #[derive(Default)]
@@ -57,6 +62,16 @@ impl Jobs {
             (_, Some(kernel)) => kernel.follow(news, at),
             (_, None) => {}
         });
+        let provoked = lock(&self.entries).get_mut(&id).and_then(|entry| {
+            if let LaunchNews::Began(spec, target) = news {
+                entry.provokes = target.gpu().filter(|_| spec.kernel.is(BuiltIn::Fault)).cloned();
+            }
+            entry.provokes.clone()
+        });
+        // Each of these comes before a trial.
+        if let (Some(gpu), LaunchNews::Began(..) | LaunchNews::TrialEnded(_)) = (provoked, news) {
+            provocations::note(&gpu, "gpudog");
+        }
     }
 }
 

@@ -51,7 +51,7 @@ pub fn serve() -> io::Result<()> {
         while let Ok(Some(request)) = codec::read(&mut io::stdin().lock()) {
             match request {
                 Request::Command(command) => commands::dispatch(collector, *command),
-                Request::ShowThreads(focus) => collector.sampler.show_threads(focus),
+                Request::Show(focus) => collector.sampler.set_focus(focus),
                 Request::FindDevices => collector.listings.find_all(collector),
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{Collector, lock};
 use crate::feed::Settings;
 use crate::feed::peers::Peers;
-use crate::model::{Driver, Happening, Inventory, LiveKernel, Pid, Record, ThreadFocus};
+use crate::model::{Driver, Focus, Happening, Inventory, LiveKernel, Pid, Record};
 use crate::runner::Observation;
 use crate::sources::{Interest, Node, Root, clock};
 
@@ -22,7 +22,7 @@ const PEER_GLANCE: Duration = Duration::from_millis(100);
 pub struct Sampler {
     interval: Duration,
     named: Vec<Pid>,
-    focus: Mutex<ThreadFocus>,
+    focus: Mutex<Focus>,
     have_moved: AtomicBool,
     thread: OnceLock<Thread>,
     state: Mutex<State>,
@@ -110,9 +110,9 @@ impl Sampler {
         self.thread.get().inspect(|thread| thread.unpark());
     }
 
-    pub fn show_threads(&self, focus: ThreadFocus) {
+    pub fn set_focus(&self, focus: Focus) {
         *lock(&self.focus) = focus;
-        if focus != ThreadFocus::None {
+        if focus != Focus::None {
             self.wake();
         }
     }
@@ -139,15 +139,15 @@ impl Sampler {
             threads,
             have_moved: self.have_moved.swap(false, Ordering::Relaxed),
         };
-        let (mut sample, happenings) = state.node.sample(&interest, &mut state.inventory);
+        let (mut sample, xids) = state.node.sample(&interest, &mut state.inventory);
         sample.peers = peers;
         collector.listings.fill_in(&mut state.inventory);
 
         if state.latest.as_ref().is_none_or(|(_, earlier)| earlier.inventory != state.inventory) {
             collector.outbox.post(Record::Inventory(state.inventory.clone()));
         }
-        for what in happenings {
-            collector.outbox.post_event(sample.at, what);
+        for (at, xid) in xids {
+            collector.outbox.post_event(at, Happening::Xid(xid));
         }
         collector.outbox.post_sample(&sample);
         let seen = Arc::new(Observation { inventory: state.inventory.clone(), sample });

@@ -9,7 +9,7 @@ use crate::model::{
     BuiltIn, Bytes, Conditions, ContextCount, Fault, GpuMemory, GpuSample, Happening, Inventory,
     JobId, Kernel, LaunchEnd, LaunchNews, LaunchSpec, Leaks, MOST_TRIALS, Outcome, Pid, Repeat,
     Stop, StoppedBy, StressNews, StressPhase, StressResult, StressStep, Timestamp, Trial,
-    TrialStatus, Usage,
+    TrialStatus, Usage, Xid,
 };
 use crate::runner::Observation;
 use crate::runner::stress::{Plan, predict};
@@ -113,9 +113,13 @@ impl Job {
                 trial.conditions = Conditions::of(Some(gpu));
                 (self.stage, self.due) = (Stage::Between, now + Duration::from_millis(20));
                 self.done += 1;
-                let xid = trial.fault.as_ref().map(|fault| Happening::Xid {
-                    gpu: gpu.id.clone(),
-                    code: if fault.code() == Some(702) { 8 } else { 31 },
+                let xid = trial.fault.as_ref().map(|fault| {
+                    Happening::Xid(Xid {
+                        gpu: Some(gpu.id.clone()),
+                        code: if fault.code() == Some(702) { 8 } else { 31 },
+                        is_deliberate: spec.kernel.is(BuiltIn::Fault),
+                        ..Xid::default()
+                    })
                 });
                 return xid.into_iter().chain([news(LaunchNews::TrialEnded(trial))]).collect();
             }

@@ -41,6 +41,8 @@ impl Demo {
             sees_all_processes: true,
             driver: Driver::Ready(Ok("580.95".into())),
             gpus: scene::gpus(),
+            cards: Some(Vec::new()),
+            kernel_log: Some(Ok(())),
             topology: scene::topology(),
             cuda_by_default: Some(Ok(cuda.clone())),
             cuda: Some(Ok(cuda)),

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::scene::{self, CPUS, OPEN_FILE_LIMIT, Player};
 use crate::model::{
-    Absent, Bytes, Client, ComputeMode, CpuSet, CpuTimes, CudaEnvironment, GpuInfo, GpuMemory,
-    GpuSample, GpuState, Holdings, HostMemory, HostSample, Inspection, Inventory, Limit, Mappings,
-    Move, Moved, Outcome, Pid, ProcessId, ProcessSample, ProcessStatus, Room, RunState, Sample,
-    Signal, ThreadSample, Throttle, Timestamp, Traces,
+    Absent, Bytes, Client, ComputeMode, CpuSet, CpuTimes, CudaEnvironment, EccErrors, GpuInfo,
+    GpuMemory, GpuSample, GpuState, Health, Holdings, HostMemory, HostSample, Inspection,
+    Inventory, Limit, Mappings, Move, Moved, Outcome, Owner, OwnerKind, PcieLink, PcieRate, Pid,
+    ProcessId, ProcessSample, ProcessStatus, Repairs, Room, RunState, Sample, Signal, ThreadSample,
+    Throttle, Timestamp, Traces, Traffic,
 };
 
 const HOST_MEMORY: Bytes = Bytes::gib(512);
@@ -139,6 +140,7 @@ impl Stage {
                 waited_ms: Some(if works { self.waited_ms[&player.pid] as u64 } else { 0 }),
                 allowed_cpus: self.cpus_of(player, number),
                 last_cpu: self.core_of(player, number),
+                blocked_in: None,
             }
         };
         let threads: Vec<_> = (0..=WORKER_THREADS + player.contexts).map(thread).collect();
@@ -188,6 +190,7 @@ fn inspection(player: &Player) -> Inspection {
         rooms: readable.map(|()| vec![open_files(player.contexts)]),
         environment: readable.map(|()| CudaEnvironment::default()),
         cpuset: None,
+        owner: Ok(owner(player)),
     }
 }
 
@@ -233,5 +236,41 @@ fn gpu(info: &GpuInfo, players: &[Player], at: Timestamp, seconds: f64) -> GpuSa
         compute_mode: Ok(ComputeMode::Default),
         display_active: Ok(info.index == scene::DISPLAY_GPU),
         clients,
+        memory_traffic_percent: Ok((load * 60.0) as u32),
+        instances: Vec::new(),
+        health: Some(Box::new(health(info, load))),
+        traffic: Ok(Traffic {
+            pcie_bytes_per_second: Ok([1e8, 2e9].map(|it| (it * load) as u64)),
+            nvlink_bytes: Err(Absent::Unsupported),
+        }),
     }
+}
+
+fn health(info: &GpuInfo, load: f64) -> Health {
+    let in_a_server =
+        if info.index == scene::DISPLAY_GPU { Err(Absent::Unsupported) } else { Ok(()) };
+    let link = PcieRate { generation: 4 + u32::from(in_a_server.is_ok()), lanes: 16 };
+    Health {
+        ecc: in_a_server.map(|()| EccErrors { corrected: 0, uncorrected: 0 }),
+        repairs: in_a_server.map(|()| Repairs { is_pending: false, has_failed: false }),
+        pcie: Ok(PcieLink { current: link, best: link }),
+        was_busy: load > 0.5,
+        nvlinks: in_a_server.map(|()| (18, 18)),
+        fan_percent: in_a_server
+            .map_or(Ok(vec![30 + (load * 45.0) as u32; 2]), |()| Err(Absent::Unsupported)),
+        encoder_percent: Ok(0),
+        decoder_percent: Ok(0),
+    }
+}
+
+fn owner(player: &Player) -> Option<Owner> {
+    let (kind, id, name) = match player.user {
+        "ml" => (OwnerKind::Slurm, "9904", None),
+        "chem" => (OwnerKind::Slurm, "9911", None),
+        "bio" => (OwnerKind::Slurm, "9916", None),
+        "serve" => (OwnerKind::Pod, "de300000-0000-4000-8000-000000000000", Some("prod/llm")),
+        "root" => (OwnerKind::Unit, "gdm.service", None),
+        _ => return None,
+    };
+    Some(Owner { kind, id: id.into(), name: name.map(Into::into) })
 }

@@ -1,6 +1,8 @@
 //! The JSON documents. Their types are their own, so the model can change without breaking a
 //! script. docs/json.md describes every field.
 
+pub mod findings;
+mod health;
 pub mod launch;
 pub mod placement;
 pub mod run;

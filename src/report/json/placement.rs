@@ -3,9 +3,10 @@
 
 use serde::Serialize;
 
-use super::snapshot::{Finding, OpenCl, Thread, finding, opencl, thread};
+use super::findings::{Finding, those};
+use super::snapshot::{OpenCl, Thread, opencl, thread};
 use super::{Unavailable, object, tenths};
-use crate::findings::Snapshot;
+use crate::findings::{Rule, Snapshot};
 use crate::history;
 use crate::model::{Absent, CpuSet, Moved, Pid, Text};
 use crate::placement::numbering::{self, Numbers};
@@ -42,11 +43,10 @@ pub fn threads<'a>(snapshot: &'a Snapshot, threads: &[&'a history::Thread]) -> T
     });
     let mut cpus: Vec<Cpu> = cpus.collect();
     cpus.sort_by_key(|it| it.cpu);
-    let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus());
     Threads {
         cpus,
         threads: threads.iter().copied().map(thread).collect(),
-        findings: about_cpus.map(finding).collect(),
+        findings: those(snapshot, Rule::is_about_cpus),
     }
 }
 

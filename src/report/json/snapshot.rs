@@ -2,13 +2,18 @@
 
 use serde::Serialize;
 
+use super::findings::{Finding, Unchecked, those, unchecked};
+use super::health::{Health, Instance, health, instance};
 use super::{Ceiling, Unavailable, object, tenths};
-use crate::findings::{self, Scope, Severity, Snapshot};
+use crate::findings::Snapshot;
+use crate::grouping;
 use crate::history;
 use crate::model::{
-    Absent, Accuracy, ClientKind, ComputeMode, Driver, GpuId, GpuState, LiveKernel, OpenClDevice,
-    Pid, RunState, Text, Throttle, Timestamp, Urgency, milliseconds,
+    Absent, Accuracy, ClientKind, ComputeMode, Driver, GpuId, GpuState, LiveKernel, MpsRole,
+    OpenClDevice, Owner, Pid, RunState, Text, Throttle, Timestamp, Urgency, Xid, milliseconds,
 };
+
+const XIDS_LISTED: usize = 32;
 
 #[derive(Serialize)]
 pub struct Body<'a> {
@@ -19,25 +24,33 @@ pub struct Body<'a> {
     processes: Vec<Process<'a>>,
     kernels: Vec<Kernel<'a>>,
     findings: Vec<Finding<'a>>,
-    unchecked: Vec<Unchecked>,
+    unchecked: Vec<Unchecked<'a>>,
+    xids: Vec<Logged<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<Vec<Group<'a>>>,
     unavailable: Unavailable,
 }
 
-pub fn body<'a>(snapshot: &'a Snapshot) -> Body<'a> {
+pub fn body<'a>(
+    snapshot: &'a Snapshot,
+    processes: &[&'a history::Process],
+    groups: Option<&'a [grouping::Group]>,
+) -> Body<'a> {
     let opencl = match &snapshot.inventory.opencl {
         Some(Ok(devices)) => Ok(devices.iter().map(opencl).collect()),
         Some(Err(_)) => Err(Absent::Failed),
         None => Err(Absent::Pending),
     };
-    let unchecked = snapshot.unchecked.iter().map(|&(rule, reason)| Unchecked { rule, reason });
     object!(Body {
         driver: driver(&snapshot.inventory.driver),
         system: system(&snapshot.host),
         gpus: snapshot.gpus.iter().map(|it| gpu(it, snapshot.now)).collect(),
-        processes: snapshot.notable_processes().map(process).collect(),
+        processes: processes.iter().copied().map(process).collect(),
         kernels: snapshot.live_kernels().map(|it| kernel(it, snapshot.now)).collect(),
-        findings: snapshot.findings.iter().map(finding).collect(),
-        unchecked: unchecked.collect(),
+        findings: those(snapshot, |_| true),
+        unchecked: unchecked(snapshot),
+        xids: snapshot.xids.0.iter().rev().take(XIDS_LISTED).map(logged).collect(),
+        groups: groups.map(|groups| groups.iter().map(group).collect()),
     } readings { opencl_devices: opencl })
 }
 
@@ -103,6 +116,9 @@ struct Gpu<'a> {
     compute_mode: Option<ComputeMode>,
     display_active: Option<bool>,
     display_watchdog_ms: Option<f64>,
+    memory_traffic_percent: Option<u32>,
+    health: Option<Health>,
+    mig_instances: Vec<Instance>,
     unavailable: Unavailable,
 }
 
@@ -112,6 +128,7 @@ fn gpu(gpu: &history::Gpu, now: Timestamp) -> Gpu<'_> {
     object!(Gpu {
         index: info.index,
         state: sample.state,
+        mig_instances: sample.instances.iter().map(instance).collect(),
         data_age_ms: milliseconds(now.since(sample.read_at)),
         display_watchdog_ms: gpu.watchdog.ok().flatten().map(milliseconds),
     } readings {
@@ -129,6 +146,8 @@ fn gpu(gpu: &history::Gpu, now: Timestamp) -> Gpu<'_> {
         sm_clock_mhz: sample.sm_clock_mhz,
         memory_clock_mhz: sample.memory_clock_mhz,
         throttle_reasons: sample.throttle.map(Throttle::reasons),
+        memory_traffic_percent: sample.memory_traffic_percent,
+        health: health(&gpu.health),
         compute_mode: sample.compute_mode,
         display_active: sample.display_active,
     })
@@ -149,6 +168,7 @@ pub(super) fn opencl(device: &OpenClDevice) -> OpenCl<'_> {
 }
 
 #[derive(Serialize)]
+#[expect(clippy::option_option, reason = "its job is unknown, or it has none")]
 struct Process<'a> {
     pid: Pid,
     name: Option<&'a str>,
@@ -160,6 +180,8 @@ struct Process<'a> {
     headroom: Option<Ceiling>,
     cpu_percent: Option<f64>,
     host_memory_bytes: Option<u64>,
+    job: Option<Option<&'a Owner>>,
+    mps_role: Option<MpsRole>,
     watched: bool,
     launches: Option<u64>,
     gpus: Vec<Presence<'a>>,
@@ -171,6 +193,7 @@ fn process(process: &history::Process) -> Process<'_> {
     let status = process.sample.status();
     object!(Process {
         pid: process.pid(),
+        mps_role: process.mps_role(),
         watched: process.watch.is_some(),
         gpus: process.gpus.iter().map(presence).collect(),
     } readings {
@@ -181,6 +204,7 @@ fn process(process: &history::Process) -> Process<'_> {
         contexts: process.contexts.map(|contexts| contexts.count),
         contexts_accuracy: process.contexts.map(|contexts| contexts.accuracy),
         headroom: process.headroom().map(Ceiling::from),
+        job: process.owner(),
         launches: process.watch.as_ref().map(|it| it.launches).ok_or(Absent::Unsupported),
         cpu_percent: process.cpu_percent().map(tenths),
         host_memory_bytes: status.map(|status| status.resident.0),
@@ -269,30 +293,50 @@ fn kernel(kernel: &LiveKernel, now: Timestamp) -> Kernel<'_> {
 }
 
 #[derive(Serialize)]
-pub(super) struct Finding<'a> {
-    rule: &'static str,
-    severity: Severity,
-    scope: Scope,
-    message: &'a str,
-    advice: &'a str,
-    gpu_uuids: Vec<&'a str>,
-    pids: &'a [Pid],
+struct Logged<'a> {
+    time: String,
+    code: u64,
+    meaning: &'static str,
+    gpu_uuid: Option<&'a str>,
+    pci_address: Option<&'a str>,
+    pid: Option<Pid>,
+    name: Option<&'a str>,
+    deliberate: bool,
 }
 
-pub(super) fn finding(findings::Finding { rule, case }: &findings::Finding) -> Finding<'_> {
-    Finding {
-        rule: rule.name,
-        severity: rule.severity,
-        scope: rule.scope,
-        message: &case.message,
-        advice: &case.advice,
-        gpu_uuids: case.gpus.iter().filter_map(GpuId::uuid).collect(),
-        pids: &case.pids,
+fn logged(logged: &history::LoggedXid) -> Logged<'_> {
+    let xid: &Xid = &logged.xid;
+    Logged {
+        time: logged.at.rfc3339(),
+        code: xid.code,
+        meaning: xid.meaning(),
+        gpu_uuid: xid.gpu.as_ref().and_then(GpuId::uuid),
+        pci_address: xid.pci_address.as_deref(),
+        pid: xid.pid,
+        name: xid.process_name.as_deref(),
+        deliberate: xid.is_deliberate,
     }
 }
 
 #[derive(Serialize)]
-struct Unchecked {
-    rule: &'static str,
-    reason: &'static str,
+struct Group<'a> {
+    name: &'a str,
+    pids: Vec<Pid>,
+    contexts: Option<u32>,
+    contexts_accuracy: Option<Accuracy>,
+    memory_bytes: Option<u64>,
+    cpu_percent: Option<f64>,
+    unavailable: Unavailable,
+}
+
+fn group<'a>(group: &'a grouping::Group) -> Group<'a> {
+    object!(Group {
+        name: &group.name,
+        pids: group.processes.iter().map(|process| process.pid()).collect(),
+    } readings {
+        contexts: group.contexts().map(|it| it.count),
+        contexts_accuracy: group.contexts().map(|it| it.accuracy),
+        memory_bytes: group.gpu_memory().map(|it| it.0),
+        cpu_percent: group.cpu_percent().map(tenths),
+    })
 }

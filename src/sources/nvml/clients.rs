@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use nvml_wrapper::Device;
@@ -18,6 +19,8 @@ const MOST_ENTRIES: usize = 1 << 16;
 const UTILISATION_WINDOW: Duration = Duration::from_secs(2);
 /// Less than any context takes, so no hidden process fits in it.
 const BOOKKEEPING: Bytes = Bytes::mib(64);
+
+static IS_535: OnceLock<bool> = OnceLock::new();
 
 type ListCall<Entry> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut Entry) -> u32;
 
@@ -58,7 +61,8 @@ pub(super) fn list(
     let nothing_to_split = match &clients[..] {
         [] => true,
         [only] if is_alone(only) => true,
-        _ => gpu_utilisation == Ok(0),
+        // MIG, which has no figure for the whole, has none for a process either.
+        _ => matches!(gpu_utilisation, Ok(0) | Err(Absent::Unsupported)),
     };
     if !nothing_to_split {
         let samples = utilisation_samples(device);
@@ -92,7 +96,11 @@ fn entries(device: &Device, kind: ClientKind) -> Reading<Vec<(u32, u64)>> {
             &lib.nvmlDeviceGetMPSComputeRunningProcesses,
         ),
     };
-    if let Ok(call) = v3.as_ref().or(v2.as_ref()) {
+    // From 535.43 to 535.86 the third version wrote larger entries, and the second did not.
+    let is_535 = *IS_535
+        .get_or_init(|| device.nvml().sys_driver_version().is_ok_and(|it| it.starts_with("535.")));
+    let [first, second] = if is_535 { [v2, v3] } else { [v3, v2] };
+    if let Ok(call) = first.as_ref().or(second.as_ref()) {
         let blank = nvmlProcessInfo_v2_t {
             pid: 0,
             usedGpuMemory: 0,

@@ -1,6 +1,8 @@
 //! NVIDIA's GPUs, through NVML. Every call is made on a thread that may be left hanging.
 
 mod clients;
+mod health;
+mod mig;
 mod queries;
 mod watcher;
 
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use crate::model::{Driver, GpuInfo, GpuSample, Happening, Text};
+use crate::model::{Driver, GpuInfo, GpuSample, Text, Xid};
 use watcher::Watcher;
 
 /// How long a sample waits for a call that it has just made.
@@ -49,10 +51,12 @@ impl Gpus {
         }
     }
 
-    pub fn sample(&mut self) -> (Vec<GpuSample>, Vec<Happening>) {
+    pub fn sample(&mut self, in_detail: bool) -> (Vec<GpuSample>, Vec<Xid>) {
         self.connect();
         let Link::Open(watchers) = &mut self.link else { return Default::default() };
-        watchers.iter_mut().for_each(Watcher::ask);
+        for watcher in &mut *watchers {
+            watcher.ask(in_detail);
+        }
         let samples = watchers.iter_mut().map(Watcher::latest).collect();
         (samples, watchers.iter_mut().flat_map(Watcher::take_xids).collect())
     }

@@ -21,7 +21,7 @@ impl From<NvmlError> for Absent {
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_) => Self::Unsupported,
             NvmlError::NoPermission => Self::NoPermission,
-            NvmlError::GpuLost => Self::Lost,
+            NvmlError::GpuLost | NvmlError::ResetRequired => Self::Lost,
             _ => Self::Failed,
         }
     }
@@ -33,8 +33,8 @@ fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
 
 pub(super) fn handle(nvml: &Nvml, index: u32) -> Reading<Device<'_>> {
     nvml.device_by_index(index).map_err(|error| match error {
-        // This is what a GPU that has fallen off the bus gives here.
-        NvmlError::Unknown => Absent::Lost,
+        // This is what a GPU that has fallen off the bus, or can't be brought up, gives here.
+        NvmlError::Unknown | NvmlError::IrqIssue | NvmlError::InsufficientPower => Absent::Lost,
         other => other.into(),
     })
 }
@@ -62,7 +62,8 @@ pub(super) fn sample(device: Reading<&Device>, id: &GpuId) -> GpuSample {
         Err(reason) => return without(reason),
     };
     let memory = memory(device);
-    let utilisation_percent = reading(device.utilization_rates()).map(|rates| rates.gpu);
+    let rates = reading(device.utilization_rates()).map(|rates| (rates.gpu, rates.memory));
+    let utilisation_percent = rates.map(|(cores, _)| cores);
     let temperature_celsius = reading(device.temperature(TemperatureSensor::Gpu));
     let reasons = [memory.err(), utilisation_percent.err(), temperature_celsius.err()];
     if reasons.contains(&Some(Absent::Lost)) {
@@ -87,12 +88,16 @@ pub(super) fn sample(device: Reading<&Device>, id: &GpuId) -> GpuSample {
         // Not "display mode", which is on for an H100 that has no output at all.
         display_active: reading(device.is_display_active()),
         clients: clients::list(device, utilisation_percent, memory),
+        memory_traffic_percent: rates.map(|(_, memory)| memory),
+        instances: Vec::new(),
+        health: None,
+        traffic: Err(Absent::Pending),
         read_at: clock::now(),
     }
 }
 
 /// The wrapper's own call refuses a name that is not UTF-8.
-fn name(device: &Device) -> Reading<Text> {
+pub(super) fn name(device: &Device) -> Reading<Text> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetName.as_ref())?;
     let mut name = [0u8; NVML_DEVICE_NAME_V2_BUFFER_SIZE as usize];
     // SAFETY: the handle is live, and the buffer is as long as the call is told.
@@ -100,7 +105,7 @@ fn name(device: &Device) -> Reading<Text> {
     Ok(Text::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default()))
 }
 
-fn memory(device: &Device) -> Reading<GpuMemory> {
+pub(super) fn memory(device: &Device) -> Reading<GpuMemory> {
     let (used, free, total) = match reading(device.memory_info()) {
         Ok(memory) => (memory.used, memory.free, memory.total),
         Err(Absent::Unsupported) => {

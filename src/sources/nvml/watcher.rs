@@ -8,13 +8,14 @@ use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
-use super::{PATIENCE, queries};
-use crate::model::{Absent, Client, GpuInfo, GpuSample, GpuState, Happening};
+use super::{PATIENCE, health, mig, queries};
+use crate::model::{Absent, Client, GpuInfo, GpuSample, GpuState, Xid};
 use crate::sources::clock;
 
 const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(2);
 /// A failing GPU can log Xids faster than they are worth reading.
 const MOST_XIDS_A_SAMPLE: usize = 64;
+const HEALTH_PERIOD: Duration = Duration::from_secs(15);
 
 struct Answer {
     info: GpuInfo,
@@ -28,7 +29,8 @@ pub(super) struct Watcher {
     /// Who was on it when it last could tell. That matters most once it has failed.
     last_clients: Option<Vec<Client>>,
     xids: Vec<u64>,
-    questions: Sender<()>,
+    /// Each says whether the answer is to be in detail.
+    questions: Sender<bool>,
     answers: Receiver<Answer>,
     /// Set while a question is unanswered. No second one is asked, so nothing piles up.
     asked_at: Option<Instant>,
@@ -54,11 +56,11 @@ impl Watcher {
         }
     }
 
-    pub fn ask(&mut self) {
+    pub fn ask(&mut self, in_detail: bool) {
         self.receive(Duration::ZERO);
         if self.asked_at.is_none() {
             self.asked_at = Some(Instant::now());
-            self.questions.send(()).ok();
+            self.questions.send(in_detail).ok();
         }
     }
 
@@ -68,7 +70,7 @@ impl Watcher {
         let (state, reason) = match self.sample.state {
             GpuState::Lost => (GpuState::Lost, Absent::Lost),
             _ if waited(self) >= UNRESPONSIVE_AFTER => (GpuState::Unresponsive, Absent::Stale),
-            _ => return self.sample.clone(),
+            _ => return GpuSample { health: self.sample.health.take(), ..self.sample.clone() },
         };
         if self.info.name == Err(Absent::Pending) {
             self.info = GpuInfo::unidentified(self.info.index, reason);
@@ -85,8 +87,12 @@ impl Watcher {
         }
     }
 
-    pub fn take_xids(&mut self) -> impl Iterator<Item = Happening> {
-        self.xids.drain(..).map(|code| Happening::Xid { gpu: self.info.id.clone(), code })
+    pub fn take_xids(&mut self) -> impl Iterator<Item = Xid> {
+        self.xids.drain(..).map(|code| Xid {
+            gpu: Some(self.info.id.clone()),
+            code,
+            ..Xid::default()
+        })
     }
 
     fn receive(&mut self, patience: Duration) {
@@ -96,6 +102,8 @@ impl Watcher {
         if sample.state == GpuState::Lost {
             sample.read_at = self.sample.read_at;
         }
+        // Two answers can come between samples.
+        sample.health = sample.health.or(self.sample.health.take());
         if let Ok(clients) = &sample.clients {
             self.last_clients = Some(clients.clone());
         }
@@ -104,10 +112,11 @@ impl Watcher {
     }
 }
 
-fn serve(nvml: &Nvml, index: u32, questions: &Receiver<()>, answers: &Sender<Answer>) {
+fn serve(nvml: &Nvml, index: u32, questions: &Receiver<bool>, answers: &Sender<Answer>) {
     let mut info = GpuInfo::unidentified(index, Absent::Pending);
     let mut subscribed = None;
-    for () in questions {
+    let (mut has_mig, mut health_due) = (None, None);
+    for in_detail in questions {
         let device = queries::handle(nvml, index);
         if info.id.uuid().is_none() {
             info = match &device {
@@ -115,7 +124,21 @@ fn serve(nvml: &Nvml, index: u32, questions: &Receiver<()>, answers: &Sender<Ans
                 Err(reason) => GpuInfo::unidentified(index, *reason),
             };
         }
-        let sample = queries::sample(device.as_ref().map_err(|reason| *reason), &info.id);
+        let mut sample = queries::sample(device.as_ref().map_err(|reason| *reason), &info.id);
+        if let Some(device) = device.as_ref().ok().filter(|_| sample.state == GpuState::Ok) {
+            // Not in the first answer, which should be quick.
+            let is_due = health_due.is_some_and(|due| in_detail || Instant::now() >= due);
+            if is_due || has_mig.is_none() {
+                has_mig = Some(mig::is_enabled(device));
+                health_due =
+                    Some(Instant::now() + if is_due { HEALTH_PERIOD } else { Duration::ZERO });
+            }
+            sample.health = is_due.then(|| Box::new(health::health(device)));
+            sample.traffic = in_detail.then(|| health::traffic(device)).ok_or(Absent::Pending);
+            if has_mig == Some(true) {
+                mig::add_instances(device, &mut sample);
+            }
+        }
         let xids = subscribed.iter().flatten().flat_map(pending_xids).collect();
         if answers.send(Answer { info: info.clone(), sample, xids }).is_err() {
             return;
@@ -137,7 +160,8 @@ fn pending_xids(events: &EventSet) -> Vec<u64> {
     pending
         .filter_map(|event| match event.event_data? {
             XidError::Value(code) => Some(code),
-            XidError::Unknown => None,
+            // NVML's own number for one that it does not know.
+            XidError::Unknown => Some(999),
         })
         .collect()
 }

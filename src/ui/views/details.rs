@@ -5,12 +5,13 @@ use std::fmt::Display;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpus, kernels, threads, whereabouts};
+use super::{gpus, health, kernels, threads, whereabouts};
 use crate::findings::Snapshot;
 use crate::history::{Gpu, Process, Tone};
 use crate::metrics::{self, Value, cell};
 use crate::model::{
-    Accuracy, ContextCount, GpuState, OpenClDevice, Reading, age, counted, nominal,
+    Accuracy, ContextCount, Focus, GpuState, OpenClDevice, OwnerKind, Reading, age, counted,
+    joined, nominal,
 };
 use crate::report::{self, Facts};
 use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
@@ -22,6 +23,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
     let lines_of = |facts: Facts| fact_lines(&facts, theme, width);
     let found = match row {
         Row::Gpu(id) => snapshot.history.gpu(id).map(|gpu| {
+            canvas.drawn.threads = Focus::Gpus;
             let lines = lines_of(gpu_facts(gpu, snapshot));
             let spare =
                 usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
@@ -128,6 +130,8 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
         None => "none, and so no watchdog".to_owned(),
     });
     facts.add("display", explained(display));
+    health::add_health(&mut facts, gpu);
+    health::add_instances(&mut facts, &sample.instances);
     facts
 }
 
@@ -148,6 +152,15 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     let (status, mut facts) = (process.sample.status(), Facts::default());
     facts.add("command", metrics::command(process));
     facts.add("user", explained(status.map(|status| &status.user)));
+    facts.add(
+        "job",
+        explained(process.owner().map(|owner| {
+            owner.map_or("none".to_owned(), |it| match it.kind {
+                OwnerKind::Pod | OwnerKind::Container => format!("{it} ({})", it.id),
+                _ => it.to_string(),
+            })
+        })),
+    );
     facts.add("state", explained(status.map(|status| status.state.word())));
     let cpu = status.map(|status| {
         let (load, threads) = (
@@ -161,7 +174,15 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     let gpus = process.gpus.iter().map(|on| {
         let busy = cell(on.client.utilisation_percent.map(|it| Value::Percent(it.into())));
         let held = counted(on.contexts, "context");
-        format!("GPU {}: {held}, memory {}, utilisation {busy}", on.index, cell(on.client.memory))
+        let instances = snapshot.gpu(&on.gpu).into_iter().flat_map(|gpu| &gpu.sample.instances);
+        let own =
+            instances.filter(|it| it.pids.as_ref().is_ok_and(|pids| pids.contains(&process.pid())));
+        let part = joined(own.map(|it| format!(" MIG {}", it.index)), ",");
+        format!(
+            "GPU {}{part}: {held}, memory {}, utilisation {busy}",
+            on.index,
+            cell(on.client.memory)
+        )
     });
     facts.add_lines("GPUs", gpus);
     whereabouts::add_travels(&mut facts, process, snapshot);

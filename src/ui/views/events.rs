@@ -13,16 +13,23 @@ use crate::ui::widgets::table::{Column, Listing, Table};
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let events = canvas.state.events(canvas.snapshot);
     let ids: Vec<Row> = events.iter().map(|entry| Row::Event(entry.number)).collect();
-    let empty = "None to show. Processes that come and go, Xids, jobs and actions appear here.";
+    let empty = "None to show. Processes that come and go, hops, Xids, throttling, jobs and actions appear here.";
     let listing =
         Listing { title: "Events", note: filter_note(canvas), ids: &ids, empty, terse: false };
     listing.draw(canvas, area, |canvas, page, _| {
         let row = |entry: &&Entry| {
-            let time = Line::styled(entry.at.time_of_day(), canvas.theme.dim);
+            // With its day if it is of another, so that it does not look current.
+            let (stamp, today) = (entry.at.rfc3339(), canvas.snapshot.now.rfc3339());
+            let day = if stamp[..10] == today[..10] {
+                String::new()
+            } else {
+                format!("{} ", &stamp[..10])
+            };
+            let time = Line::styled(day + &entry.at.time_of_day(), canvas.theme.dim);
             vec![time, Line::styled(entry.text.to_string(), canvas.theme.tone(entry.tone))]
         };
         let columns =
-            vec![Column::new("UTC", Shape::Words(8), 0), Column::new("event", Shape::Rest, 0)];
+            vec![Column::new("UTC", Shape::Words(19), 0), Column::new("event", Shape::Rest, 0)];
         Table { columns, rows: events[page].iter().map(row).collect() }
     });
 }

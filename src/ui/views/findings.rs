@@ -4,7 +4,6 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::findings::Finding;
-use crate::model::joined;
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::rows::Row;
 use crate::ui::widgets::table::mark;
@@ -13,11 +12,17 @@ use crate::ui::widgets::text::paragraph;
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
     let mut area = canvas.panel(area, "Findings", snapshot.findings.len().to_string());
-    let width = padded(area).width;
-    let lines = |Finding { rule, case }: &Finding| {
-        let severity = Span::styled(rule.severity.word(), theme.severity(rule.severity));
-        let heading =
+    let (width, is_read_only) = (padded(area).width, canvas.state.read_only);
+    let lines = |Finding { rule, severity, case, .. }: &Finding| {
+        let severity = Span::styled(severity.word(), theme.severity(*severity));
+        let mut heading =
             Line::from(vec![severity, Span::styled(format!("  {}", rule.name), theme.title)]);
+        if let Some(cure) = case.cure.filter(|_| !is_read_only) {
+            heading.extend([
+                Span::styled("   c", theme.key),
+                Span::styled(format!(" {}", cure.words()), theme.dim),
+            ]);
+        }
         let (message, advice) = (
             paragraph(&case.message, theme.text, width),
             paragraph(&case.advice, theme.dim, width),
@@ -48,15 +53,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             Line::default(),
         ]);
     }
-    let mut unchecked = snapshot.unchecked.clone();
-    unchecked.sort_by_key(|&(_, reason)| reason);
-    for alike in unchecked.chunk_by(|a, b| a.1 == b.1) {
-        let rules = joined(alike.iter().map(|(rule, _)| rule), ", ");
-        rest.extend(paragraph(
-            &format!("Not checked, as {}: {rules}.", alike[0].1),
-            theme.dim,
-            width,
-        ));
+    for (reason, rules) in snapshot.unchecked_by_reason() {
+        rest.extend(paragraph(&format!("Not checked, as {reason}: {rules}."), theme.dim, width));
     }
     canvas.put_all(padded(area), rest);
 }

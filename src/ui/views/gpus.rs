@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 
 use crate::history::{Gpu, Series};
 use crate::metrics::{self, Metric, Shape, Value, cell};
-use crate::model::{GpuState, OpenClDevice, Throttle, age, counted};
+use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle, age, counted, joined};
 use crate::report::without_gpus;
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::rows::{self, Row};
@@ -51,11 +51,23 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         // Gauges take what the most important columns leave, and share it with the others.
         let width = usize::from(width);
         let gauges = if width < 78 { 0 } else { (5 + width.saturating_sub(110) / 3).min(40) };
-        let row = |index: usize| match history.gpus.get(index) {
-            Some(gpu) => metrics::GPU.iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect(),
-            None => device_cells(others[index - history.gpus.len()], canvas.theme),
+        let row = |id: &Row| match (id, id.gpu(canvas.snapshot)) {
+            (Row::Instance(_, index), Some(gpu)) => instance_cells(
+                gpu.sample.instances.iter().find(|it| it.index == *index),
+                canvas.theme,
+            ),
+            (_, Some(gpu)) => {
+                metrics::GPU.iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect()
+            }
+            (_, None) => device_cells(
+                others.iter().copied().find(|it| *id == Row::Device(it.address)),
+                canvas.theme,
+            ),
         };
-        Table { columns: Column::of_metrics(metrics::GPU, None), rows: page.map(row).collect() }
+        Table {
+            columns: Column::of_metrics(metrics::GPU, None),
+            rows: ids[page].iter().map(row).collect(),
+        }
     });
 }
 
@@ -68,11 +80,32 @@ fn device_line(device: &OpenClDevice, theme: &Theme) -> Line<'static> {
     ])
 }
 
-fn device_cells(device: &OpenClDevice, theme: &Theme) -> Vec<Line<'static>> {
+fn instance_cells(instance: Option<&MigInstance>, theme: &Theme) -> Vec<Line<'static>> {
+    let cells = |metric: &Metric<Gpu>| match (metric.heading, instance) {
+        ("GPU", _) => Line::styled("MIG", theme.dim),
+        ("name", Some(it)) => {
+            let processes =
+                it.pids.as_ref().map(|pids| format!(", {}", counted(pids.len(), "process")));
+            Line::raw(format!(
+                "{} {}{}",
+                it.index,
+                cell(it.profile.clone()),
+                processes.unwrap_or_default()
+            ))
+        }
+        ("memory", Some(it)) => {
+            value_span(&it.memory.map(Value::Memory), Style::new(), theme).into()
+        }
+        _ => Line::default(),
+    };
+    metrics::GPU.iter().map(cells).collect()
+}
+
+fn device_cells(device: Option<&OpenClDevice>, theme: &Theme) -> Vec<Line<'static>> {
     let cell = |metric: &Metric<Gpu>| match metric.heading {
         "GPU" => Line::raw("CL"),
         // Short, so that it widens no GPU's column. Its details have the name.
-        "name" => Line::raw(device.address.to_string()),
+        "name" => Line::raw(joined(device.map(|it| it.address), "")),
         "util" | "memory" | "ctx" => Line::styled("n/a", theme.dim),
         _ => Line::default(),
     };

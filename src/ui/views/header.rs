@@ -71,7 +71,7 @@ pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
     else {
         return;
     };
-    let sign = match worst.rule.severity {
+    let sign = match worst.severity {
         Severity::Info => "i",
         Severity::Warning => "!",
         Severity::Critical => "!!",
@@ -85,7 +85,7 @@ pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
     let mut lines: Vec<Line> = message
         .into_iter()
         .take(2)
-        .map(|text| Span::styled(text, theme.severity(worst.rule.severity)).into())
+        .map(|text| Span::styled(text, theme.severity(worst.severity)).into())
         .collect();
     if let Some(last) = lines.last_mut().filter(|last| last.width() + hint.len() <= width) {
         last.push_span(Span::styled(hint, theme.dim));

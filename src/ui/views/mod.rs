@@ -8,6 +8,7 @@ mod findings;
 mod footer;
 mod gpus;
 mod header;
+mod health;
 mod host;
 mod jobs;
 mod kernels;

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 
 use super::{gpus, host, jobs, processes, threads};
 use crate::ui::canvas::{Canvas, side_by_side, take_bottom, take_top};
-use crate::ui::rows::{self, Row};
+use crate::ui::rows::{self, Member, Row};
 
 /// Rows that the processes keep, so that one more does not move everything.
 const LEAST_PROCESSES: usize = 3;
@@ -17,8 +17,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     gpus::draw(canvas, take_top(&mut area, for_gpus));
 
     let recent = rows::recent_jobs(snapshot);
-    let shown = canvas.state.processes(snapshot);
-    let ids: Vec<Row> = shown.iter().map(|process| Row::Process(process.sample.id)).collect();
+    let roster = canvas.state.roster(snapshot);
+    let ids: Vec<Row> = roster.iter().map(Member::row).collect();
+    let shown: Vec<_> = roster
+        .iter()
+        .filter_map(|it| if let Member::Process(process) = it { Some(*process) } else { None })
+        .collect();
     let listing = processes::listing(canvas, &ids);
     let for_processes = listing.height(canvas);
     // The host's line comes after running jobs, and before ended ones.
@@ -46,7 +50,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     if let Some(process) = process.filter(|_| left >= frame + 3) {
         threads::draw_of(canvas, take_bottom(&mut area, left), process);
     }
-    listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &shown[page]));
+    listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &roster[page]));
 }
 
 /// Returns whether the host's were among them.

@@ -3,11 +3,12 @@
 use ratatui::style::Style;
 use ratatui::text::Line;
 
+use crate::grouping::Group;
 use crate::history::{Gpu, Process};
-use crate::metrics::{self, Metric};
-use crate::model::RunState;
+use crate::metrics::{self, Metric, Value};
+use crate::model::{RunState, counted};
 use crate::ui::canvas::Canvas;
-use crate::ui::rows::Row;
+use crate::ui::rows::{Member, Row};
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
 
 pub fn filter_note(canvas: &Canvas) -> String {
@@ -59,14 +60,38 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
     line
 }
 
-pub fn table(canvas: &Canvas, processes: &[&Process]) -> Table {
-    let row =
-        |process: &&Process| metrics::PROCESS.iter().map(|it| cell(canvas, process, it)).collect();
+fn sum(canvas: &Canvas, group: &Group, metric: &Metric<Process>) -> Line<'static> {
+    let value = match metric.heading {
+        "ctx" => group.contexts().map(Value::Contexts),
+        "memory" => group.gpu_memory().map(Value::Bytes),
+        "CPU" => group.cpu_percent().map(Value::Percent),
+        "PID" => Ok(Value::Text("all".into())),
+        "command" => Ok(Value::Text(format!(
+            "{}: {}",
+            group.name,
+            counted(group.processes.len(), "process")
+        ))),
+        _ => return Line::default(),
+    };
+    value_span(&value, canvas.theme.title, canvas.theme).into()
+}
+
+pub fn table(canvas: &Canvas, processes: &[Member]) -> Table {
+    let row = |member: &Member| {
+        let cells = metrics::PROCESS.iter().map(|metric| match member {
+            Member::Sums(group) => sum(canvas, group, metric),
+            Member::Process(process) => cell(canvas, process, metric),
+        });
+        cells.collect()
+    };
     let columns = Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort));
     let mut table = Table { columns, rows: processes.iter().map(row).collect() };
     // With nothing watched it would say the same in every row. The details say so instead.
     if canvas.snapshot.processes.iter().all(|it| it.watch.is_none() && it.kernel.is_none()) {
         table.remove_column(metrics::position(metrics::PROCESS, "kernel"));
+    }
+    if canvas.snapshot.processes.iter().all(|it| !matches!(it.owner(), Ok(Some(_)))) {
+        table.remove_column(metrics::position(metrics::PROCESS, "job"));
     }
     table
 }

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use super::{host, processes};
 use crate::history::{Process, Thread};
 use crate::metrics::{self, Metric};
-use crate::model::{RunState, ThreadFocus, age};
+use crate::model::{Focus, RunState, age};
 use crate::report::cores::{self, Ink};
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::rows::Row;
@@ -15,7 +15,7 @@ use crate::ui::widgets::table::{Column, Listing, Table, page_note, value_span};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
-    canvas.drawn.threads = ThreadFocus::Node;
+    canvas.drawn.threads = Focus::Node;
     draw_cores(canvas, &mut area);
     let threads = canvas.state.threads(snapshot);
     let ids: Vec<Row> = threads.iter().copied().map(Row::of_thread).collect();
@@ -124,7 +124,7 @@ pub fn lines_of(
     most: usize,
     width: u16,
 ) -> Vec<Line<'static>> {
-    canvas.drawn.threads = ThreadFocus::Of(process.pid());
+    canvas.drawn.threads = Focus::Of(process.pid());
     let columns = &metrics::THREAD[metrics::position(metrics::THREAD, "TID")..];
     let mut threads = canvas.state.threads_of(process);
     threads.truncate(most);

@@ -2,7 +2,7 @@
 
 use crate::history::{History, Process, Tone};
 use crate::metrics::cell;
-use crate::model::{GpuInfo, Inventory, Stay, Text, joined};
+use crate::model::{GpuInfo, Inventory, OwnerKind, Stay, Text, joined};
 use crate::placement::numbering::{self, Numbers};
 use crate::report::Facts;
 use crate::report::placement::number;
@@ -48,7 +48,12 @@ pub fn add_travels(facts: &mut Facts, process: &Process, history: &History) {
                 ("CUDA_DEVICE_ORDER", &environment.device_order),
             ];
             facts.add_lines("environment", variables.map(|(name, value)| show(name, value)));
-            let (tone, text) = device_zero(numbering::seen_by(inventory, &environment), process);
+            let (tone, text) = match environment.visible_devices.as_deref() {
+                Some(list) if list.starts_with("MIG-") => {
+                    (Tone::Plain, "the MIG instance that the variable names first".to_owned())
+                }
+                _ => device_zero(numbering::seen_by(inventory, &environment), process),
+            };
             facts.add_toned("its device 0", tone, text);
         }
     }
@@ -66,6 +71,7 @@ fn device_zero(visible: crate::model::Reading<Vec<&GpuInfo>>, process: &Process)
             return (Tone::Plain, format!("unknown: CUDA's order is {}", reason.explanation()));
         }
     };
+    let is_fenced = matches!(process.owner(), Ok(Some(owner)) if owner.kind != OwnerKind::Unit);
     let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
     match (computing.find(|on| visible.iter().all(|gpu| gpu.id != on.gpu)), &visible[..]) {
         (Some(on), _) => (
@@ -74,6 +80,13 @@ fn device_zero(visible: crate::model::Reading<Vec<&GpuInfo>>, process: &Process)
                 "unknown: that would hide GPU {}, which it uses. It has changed the variable since \
                  it started, or its container or cgroup shows it only some GPUs",
                 on.index
+            ),
+        ),
+        (None, [first, ..]) if is_fenced && process.gpus.iter().all(|on| on.gpu != first.id) => (
+            Tone::Plain,
+            format!(
+                "GPU {}, unless its job or container has been given only some GPUs",
+                first.index
             ),
         ),
         (None, []) => (Tone::Plain, "none: it sees no GPU".to_owned()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{MOST_MESSAGES, OnTimeout, Supervisor};
 use crate::actions::signal;
 use crate::model::{Api, JobId, Pid, ProcessId, nominal};
+use crate::sources::{family, provocations};
 use crate::watch::ledger::Running;
 use crate::watch::process::Process;
 use crate::watch::tally::{Overdue, Remedy, list};
@@ -141,6 +142,9 @@ impl Supervisor {
             return self.kill(process, case, &format!("{heading}\n  Killed"));
         }
         let (trap, plan) = if case.device.as_ref().is_some_and(|device| device.api == Api::Cuda) {
+            if let Some(gpu) = case.device.as_ref().and_then(|device| device.gpu.as_ref()) {
+                provocations::note(gpu, &family::thread_name(case.pid, case.pid));
+            }
             (Trap::Wanted, "Making it fail. The process can't use CUDA again.".to_owned())
         } else {
             let plan = "OpenCL can't stop a kernel alone, so the process is killed in";

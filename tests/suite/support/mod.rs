@@ -5,6 +5,7 @@ pub mod node;
 pub mod pinned;
 pub mod proc_tree;
 pub mod programs;
+pub mod soak;
 pub mod terminal;
 pub mod watched;
 
@@ -204,4 +205,20 @@ pub fn number(value: &Value) -> f64 {
 #[track_caller]
 pub fn mentions(value: &Value, text: &str) {
     assert!(value.as_str().is_some_and(|it| it.contains(text)), "no {text:?} in {value}");
+}
+
+/// Each finding as "RULE SEVERITY SCOPE".
+#[track_caller]
+pub fn graded(document: &Value) -> Vec<String> {
+    let words = |finding: &Value| {
+        ["rule", "severity", "scope"].map(|it| finding[it].as_str().unwrap()).join(" ")
+    };
+    items(&document["findings"]).iter().map(words).collect()
+}
+
+/// Why a rule could not be checked.
+#[track_caller]
+pub fn unchecked<'a>(document: &'a Value, rule: &str) -> &'a Value {
+    let found = items(&document["unchecked"]).iter().find(|it| it["rule"] == rule);
+    found.map_or(&Value::Null, |it| &it["reason"])
 }

@@ -35,6 +35,7 @@ impl Node {
             ("GPUDOG_RUNTIME_DIR", folder.path().into()),
             ("XDG_CACHE_HOME", folder.path().join("cache").into()),
             ("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl").into()),
+            ("XDG_CONFIG_HOME", folder.path().join("config").into()),
             ("LC_ALL", "C.UTF-8".into()),
             ("TERM", "xterm-256color".into()),
             ("NO_COLOR", "".into()),
@@ -122,6 +123,10 @@ impl Node {
     pub fn set(&self, name: &str, value: impl AsRef<[u8]>) -> &Self {
         write_whole(&self.path(name), value);
         self
+    }
+
+    pub fn configure(&self, text: impl AsRef<[u8]>) -> &Self {
+        self.set("config/gpudog/config.toml", text)
     }
 
     pub fn uuid(gpu: u32) -> String {

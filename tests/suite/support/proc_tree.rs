@@ -25,6 +25,7 @@ pub struct Process {
     pub pid: u32,
     pub name: Vec<u8>,
     pub started: u64,
+    pub state: char,
     /// A minor number, and how many contexts it holds there.
     pub contexts: Vec<(u32, u32)>,
     pub allowed_cpus: &'static str,
@@ -34,7 +35,7 @@ pub struct Process {
 impl Process {
     pub fn new(pid: u32, name: impl AsRef<[u8]>, contexts: &[(u32, u32)]) -> Self {
         let (name, contexts) = (name.as_ref().to_vec(), contexts.to_vec());
-        Self { pid, name, started: 100, contexts, allowed_cpus: "0-7", environment: "" }
+        Self { pid, name, started: 100, state: 'S', contexts, allowed_cpus: "0-7", environment: "" }
     }
 }
 
@@ -71,6 +72,8 @@ impl Tree {
         let tree = Self { root: root.clone(), counters, ticker: Some((alive, ticker)) };
         tree.write("proc/sys/kernel/hostname", "node17\n");
         tree.write("proc/1/stat", "");
+        tree.write("proc/uptime", "100000.00 1.00\n");
+        tree.write("dev/kmsg", "");
         tree.set_namespace(4_026_531_836);
         (node.with_env("GPUDOG_ROOT", root), tree)
     }
@@ -93,6 +96,24 @@ impl Tree {
     pub fn remove(&self, name: &str) {
         let path = self.path(name);
         fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
+    }
+
+    /// Adds a message of the kernel's own, from so many seconds ago.
+    pub fn log(&self, seconds_ago: u64, message: &str) {
+        let record =
+            format!("4,1,{},-;{message}\n SUBSYSTEM=pci\n", (100_000 - seconds_ago) * 1_000_000);
+        let mut log = fs::File::options().append(true).open(self.path("dev/kmsg")).unwrap();
+        std::io::Write::write_all(&mut log, record.as_bytes()).unwrap();
+    }
+
+    pub fn add_card(&self, address: &str, class: &str, driver: Option<&str>) {
+        let folder = format!("sys/bus/pci/devices/{address}");
+        self.write(&format!("{folder}/vendor"), "0x10de\n");
+        self.write(&format!("{folder}/class"), class);
+        if let Some(driver) = driver {
+            symlink(format!("../drivers/{driver}"), self.path(&format!("{folder}/driver")))
+                .unwrap();
+        }
     }
 
     pub fn keep_writing(&self, name: &str, contents: impl Fn(u64) -> String + Send + 'static) {
@@ -149,7 +170,8 @@ impl Tree {
             let (threads, started, pages) =
                 (1 + contexts, process.started, (512 << 20) / rustix::param::page_size());
             let rest = format!(
-                ") S{} {threads} 0 {started} 0 {pages}{} 3 0\n",
+                ") {}{} {threads} 0 {started} 0 {pages}{} 3 0\n",
+                process.state,
                 " 0".repeat(16),
                 " 0".repeat(14)
             );

@@ -1,0 +1,140 @@
+//! `gpudog doctor`.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::Args;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Common, Exit, job, output};
+use crate::findings::{Finding, Scope, Severity, active_check};
+use crate::history::History;
+use crate::model::{
+    Action, BuiltIn, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector, TrialStatus,
+    joined, parse_duration,
+};
+use crate::report::{doctor, json};
+use crate::session::{READ_ONLY, Session};
+
+/// So that a GPU that hangs is known to within a moment of its limit.
+const QUICK_INTERVAL: Duration = Duration::from_millis(250);
+const AT_ONCE: usize = 8;
+const KERNEL_TIME: Duration = Duration::from_millis(100);
+const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
+/// With the making of contexts, which the timeout leaves out.
+const CHECK_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Options {
+    /// Exit with 1 for any finding this bad [default: only for a critical one about the node]
+    #[arg(long, value_enum, ignore_case = true, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
+    /// Fewer GPUs than this is critical
+    #[arg(long, value_name = "N")]
+    expect_gpus: Option<u32>,
+    /// How far back Xids count [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Watch for this long first, for the rules that need history
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
+    span: Option<Duration>,
+    /// Also run a verified kernel on each GPU
+    #[arg(long)]
+    active: bool,
+}
+
+pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
+    ensure!(!(options.active && common.read_only), "{READ_ONLY}");
+    if options.span.is_none() {
+        common.interval = common.interval.min(QUICK_INTERVAL);
+    }
+    let mut session = common.open(Focus::All)?;
+    let thresholds = &mut session.history.thresholds;
+    thresholds.expect_gpus = options.expect_gpus.unwrap_or(thresholds.expect_gpus);
+    thresholds.xid_window = options.since.unwrap_or(thresholds.xid_window);
+    session.settle(History::is_examined).await?;
+    if let Some(due) = options.span.map(|span| session.now() + span) {
+        // A collector that has gone silent must not hold a health check for ever.
+        let deadline = Instant::now()
+            + due.since(session.now())
+            + 2 * common.interval
+            + Duration::from_secs(4);
+        read_until(&mut session, deadline, |history| history.sampled_at() >= Some(due)).await?;
+    }
+    let skipped =
+        if options.active { Some(run_kernels(&mut session, common).await?) } else { None };
+    session.close().await;
+
+    let mut snapshot = session.snapshot();
+    active_check::add_to(&mut snapshot, skipped);
+    let fails = |finding: &Finding| match options.fail_on {
+        Some(least) => finding.severity >= least,
+        None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
+    };
+    let has_failed = snapshot.findings.iter().any(fails);
+    let passed = snapshot
+        .jobs
+        .launches
+        .iter()
+        .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
+    let verified: Vec<String> = passed.map(|launch| launch.target.label.to_string()).collect();
+    output::result(&if common.json {
+        json::document(&snapshot, json::findings::doctor(&snapshot, has_failed, &verified))
+    } else {
+        output::for_locale(&doctor::text(&snapshot, has_failed, &verified))
+    })?;
+    Ok(if has_failed { Exit::ProblemFound } else { Exit::Done })
+}
+
+async fn read_until(
+    session: &mut Session,
+    deadline: Instant,
+    is_done: impl Fn(&History) -> bool,
+) -> anyhow::Result<()> {
+    while !is_done(&session.history) {
+        let Ok(read) = timeout_at(deadline, session.next()).await else { break };
+        read?;
+    }
+    Ok(())
+}
+
+/// Returns why some devices got none.
+async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<Vec<String>> {
+    let (working, failed): (Vec<_>, Vec<_>) =
+        session.history.gpus.iter().partition(|it| it.sample.state == GpuState::Ok);
+    let mut skipped: Vec<String> =
+        failed.iter().map(|gpu| format!("{} does not answer", gpu.label())).collect();
+    let mut devices: Vec<_> =
+        working.iter().map(|gpu| Some(Selector::Index(gpu.info.index))).collect();
+    devices.extend(session.history.gpus.is_empty().then_some(None));
+    for batch in devices.chunks(AT_ONCE) {
+        for device in batch {
+            let action = Action::Launch(LaunchSpec {
+                kernel: Kernel::BuiltIn { which: BuiltIn::Compute, duration: KERNEL_TIME },
+                device: device.clone(),
+                api: None,
+                timeout: KERNEL_TIMEOUT,
+                stop_at_timeout: true,
+                repeat: Repeat::Times(1),
+                slice: None,
+            });
+            let mut outcome = job::outcome(session, action.clone(), common.yes).await?;
+            if matches!(&outcome, Outcome::NeedsConsent(concerns) if job::consents(concerns).unwrap_or(false))
+            {
+                outcome = job::outcome(session, action, true).await?;
+            }
+            skipped.extend(match outcome {
+                Outcome::NeedsConsent(concerns) => {
+                    Some(format!("{} Pass --yes to go ahead all the same", joined(concerns, " ")))
+                }
+                Outcome::Refused(reason) => Some(reason.trim_end_matches('.').to_owned()),
+                _ => None,
+            });
+        }
+        read_until(session, Instant::now() + CHECK_PATIENCE, |history| {
+            history.jobs.running().next().is_none()
+        })
+        .await?;
+    }
+    Ok(skipped)
+}

@@ -1,0 +1,70 @@
+//! What the kernels of `doctor --active` have shown.
+
+use super::{Case, Check, Rule, Scope, Severity, Snapshot};
+use crate::history::{History, Launch};
+use crate::model::{Fault, Timestamp, TrialStatus, joined};
+
+pub const RULE: Rule = Rule::new(
+    "active-check",
+    Severity::Critical,
+    Scope::Node,
+    "gpudog launch compute --for 1m --device GPU",
+    check,
+);
+
+/// A dashboard's launches are the user's own experiments, so only `add_to` runs this.
+fn check(_: &History, _: Timestamp) -> Check {
+    Err("it runs a kernel on each GPU, so it takes --active".into())
+}
+
+/// `skipped` says why some devices got no kernel. None if none was asked for.
+pub fn add_to(snapshot: &mut Snapshot, skipped: Option<Vec<String>>) {
+    let history = snapshot.history;
+    let Some(skipped) = skipped else { return snapshot.take(&RULE, check(history, snapshot.now)) };
+    for reason in skipped {
+        snapshot.take(&RULE, Err(reason.into()));
+    }
+    for launch in &history.jobs.launches {
+        snapshot.take(&RULE, judge(history, launch));
+    }
+}
+
+fn judge(history: &History, launch: &Launch) -> Check {
+    let place = &launch.target.label;
+    if let Some(reason) = launch.impossible() {
+        return Err(format!(
+            "no kernel could be started on {place}: {}",
+            joined(reason.first(), "").trim_end_matches('.')
+        )
+        .into());
+    }
+    let fault = launch.trials.first().and_then(|trial| trial.fault.as_ref());
+    let trouble = match (launch.trials.first().map(|trial| trial.status), fault) {
+        (Some(TrialStatus::Completed), _) => {
+            return Ok(Vec::new());
+        }
+        (_, Some(fault)) => format!("failed: {fault}"),
+        _ => "did not end in time".to_owned(),
+    };
+    let gpu = launch.target.gpu().and_then(|id| history.gpu(id));
+    let is_stranger =
+        |&pid: &_| history.process(pid).is_some_and(|it| !it.sample.ours && it.fullest().is_some());
+    let others: Vec<_> = gpu.iter().flat_map(|gpu| gpu.sample.pids()).filter(is_stranger).collect();
+    // A job can leave no memory or time for the check, but it can't make its result wrong.
+    let is_excused = !others.is_empty() && !matches!(fault, Some(Fault::WrongResult(_)));
+    let (grade, advice) = if is_excused {
+        (
+            (Severity::Warning, Scope::Job),
+            "Other processes use it, and may be the cause. Check again when it is idle.",
+        )
+    } else {
+        ((Severity::Critical, Scope::Node), "Drain the node. Look for Xids, and reset the GPU.")
+    };
+    Ok(vec![Case {
+        gpus: launch.target.gpu().into_iter().cloned().collect(),
+        pids: others,
+        grade: Some(grade),
+        next: gpu.is_none().then_some("gpudog launch compute --for 1m"),
+        ..Case::new(format!("A verified kernel on {place} {trouble}."), advice)
+    }])
+}

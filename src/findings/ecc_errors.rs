@@ -1,0 +1,63 @@
+//! A GPU's memory has had errors, or awaits a repair.
+
+use super::{Case, Check, Rule, Scope, Severity};
+use crate::history::{Gpu, History};
+use crate::model::{EccErrors, Repairs, Timestamp, counted};
+
+pub const RULE: Rule = Rule::new(
+    "ecc-errors",
+    Severity::Critical,
+    Scope::Node,
+    "nvidia-smi -q -d ECC,ROW_REMAPPER -i GPU",
+    check,
+);
+
+fn check(history: &History, _: Timestamp) -> Check {
+    let gpus = super::gpus_that_tell(history, "ECC errors", |gpu| {
+        let health = gpu.health.as_ref().ok()?;
+        (health.ecc.is_ok() || health.repairs.is_ok())
+            .then_some((health.ecc.ok(), health.repairs.ok()))
+    })?;
+    Ok(gpus
+        .into_iter()
+        .filter_map(|(gpu, (ecc, repairs))| case(history, gpu, ecc, repairs))
+        .collect())
+}
+
+fn case(
+    history: &History,
+    gpu: &Gpu,
+    ecc: Option<EccErrors>,
+    repairs: Option<Repairs>,
+) -> Option<Case> {
+    const RESET: &str = "End its processes and reset it, which puts the bad memory out of use.";
+    let pending =
+        if repairs.is_some_and(|it| it.is_pending) { ", and a row remap is pending" } else { "" };
+    let (severity, trouble, advice) = match (ecc, repairs) {
+        (_, Some(Repairs { has_failed: true, .. })) => (
+            Severity::Critical,
+            "failed to remap a bad row of memory".to_owned(),
+            "Drain the node, and have the GPU replaced.",
+        ),
+        (Some(EccErrors { uncorrected: count @ 1.., .. }), _) => (
+            Severity::Critical,
+            format!("had {}{pending}", counted(count, "uncorrected ECC error")),
+            RESET,
+        ),
+        (_, Some(Repairs { is_pending: true, .. })) => {
+            (Severity::Warning, "a row remap pending".to_owned(), RESET)
+        }
+        (Some(ecc), _) if ecc.corrected >= history.thresholds.corrected_ecc_errors.max(1) => (
+            Severity::Warning,
+            format!("corrected {}", counted(ecc.corrected, "ECC error")),
+            "No result was harmed. If the count goes on rising, have the GPU tested.",
+        ),
+        _ => return None,
+    };
+    let case = Case::on_gpu(gpu, format!("{} has {trouble}.", gpu.label()), advice);
+    Some(Case {
+        grade: Some((severity, Scope::Node)),
+        next: (advice == RESET).then_some(super::RESET),
+        ..case
+    })
+}

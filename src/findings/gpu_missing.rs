@@ -1,0 +1,24 @@
+//! The driver lists fewer GPUs than the node should have.
+
+use super::{Case, Check, Rule, Scope, Severity};
+use crate::history::History;
+use crate::model::{Driver, Timestamp, counted};
+
+pub const RULE: Rule =
+    Rule::new("gpu-missing", Severity::Critical, Scope::Node, "lspci -k -d 10de:", check);
+
+const ADVICE: &str = "If the bus has them all, read `dmesg` for why the driver passed one over. If \
+    not, check the card's power and seating.";
+
+fn check(history: &History, _: Timestamp) -> Check {
+    let (expected, listed) =
+        (history.thresholds.expect_gpus as usize, history.inventory.gpus.len());
+    if expected > 0 && history.inventory.driver == Driver::Starting {
+        return Err("the driver has not answered yet".into());
+    }
+    let message = format!(
+        "This node should have {}, and the driver lists {listed}.",
+        counted(expected, "GPU")
+    );
+    Ok(Vec::from_iter((listed < expected).then(|| Case::new(message, ADVICE))))
+}

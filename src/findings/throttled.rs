@@ -1,0 +1,42 @@
+//! Something holds a GPU's clocks down.
+
+use super::{Case, Check, Rule, Scope, Severity};
+use crate::history::History;
+use crate::metrics::{Value, cell};
+use crate::model::{Throttle, Timestamp};
+
+pub const RULE: Rule = Rule::new(
+    "throttled",
+    Severity::Warning,
+    Scope::Node,
+    "nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER -i GPU",
+    check,
+)
+.lingering();
+
+fn check(history: &History, _: Timestamp) -> Check {
+    let gpus = super::gpus_that_tell(history, "what holds its clocks down", |gpu| {
+        gpu.sample.throttle.ok()
+    })?;
+    let cases =
+        gpus.into_iter().filter(|(gpu, _)| gpu.sample.is_held_back()).map(|(gpu, throttle)| {
+            let (severity, advice) = if throttle.includes(Throttle::THERMAL) {
+                (Severity::Warning, "Check its fan, the node's airflow and the room's temperature.")
+            } else if throttle.includes(Throttle::FAULTS) {
+                (Severity::Warning, "Check the node's power supplies and the card's cables.")
+            } else {
+                (
+                    Severity::Info,
+                    "It is at a limit that was set for it, as is usual under full load.",
+                )
+            };
+            let message = format!(
+                "{} is throttled ({throttle}): {} at {}.",
+                gpu.label(),
+                cell(gpu.sample.sm_clock_mhz.map(Value::Megahertz)),
+                cell(gpu.sample.temperature_celsius.map(Value::Celsius)),
+            );
+            Case { grade: Some((severity, Scope::Node)), ..Case::on_gpu(gpu, message, advice) }
+        });
+    Ok(cases.collect())
+}

@@ -1,0 +1,79 @@
+//! The readings of a GPU that are dear or change slowly, and its MIG instances.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuMemory, Pid, Reading, Text};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Since the driver was loaded. Unsupported where ECC is off.
+    pub ecc: Reading<EccErrors>,
+    pub repairs: Reading<Repairs>,
+    pub pcie: Reading<PcieLink>,
+    /// Whether it was at work as its link was read. An idle GPU slows its link on purpose.
+    pub was_busy: bool,
+    /// How many are up, of how many.
+    pub nvlinks: Reading<(u32, u32)>,
+    pub fan_percent: Reading<Vec<u32>>,
+    pub encoder_percent: Reading<u32>,
+    pub decoder_percent: Reading<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EccErrors {
+    pub corrected: u64,
+    pub uncorrected: u64,
+}
+
+/// Rows that are to be remapped or, before Ampere, pages that are to be retired.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repairs {
+    pub is_pending: bool,
+    pub has_failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PcieLink {
+    pub current: PcieRate,
+    /// The most that both the GPU and its slot can do.
+    pub best: PcieRate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PcieRate {
+    pub generation: u32,
+    pub lanes: u32,
+}
+
+impl fmt::Display for PcieRate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gen {} x{}", self.generation, self.lanes)
+    }
+}
+
+/// Each pair is sent and received.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub pcie_bytes_per_second: Reading<[u64; 2]>,
+    pub nvlink_bytes: Reading<[u64; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MigInstance {
+    pub index: u32,
+    pub uuid: Reading<Text>,
+    /// Such as "3g.40gb".
+    pub profile: Reading<Text>,
+    pub memory: Reading<GpuMemory>,
+    pub pids: Reading<Vec<Pid>>,
+}
+
+/// An NVIDIA graphics or compute card, as the PCI bus shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub address: Text,
+    /// The kernel module that has it.
+    pub driver: Option<Text>,
+}

@@ -1,0 +1,67 @@
+//! Xids in the kernel's log, which unlike NVML's events has the past, and names the process.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use super::root::{self, Root};
+use crate::model::{Absent, Reading, Timestamp, Xid};
+
+/// A read gives one record, and fails if there is no room for it.
+const LONGEST_RECORD: usize = 16 << 10;
+/// Of one look. The rest of a longer log waits for the next.
+const MOST_RECORDS: usize = 200_000;
+const MOST_XIDS: usize = 1024;
+
+pub(super) struct KernelLog(BufReader<File>);
+
+impl KernelLog {
+    pub fn open(root: &Root) -> Reading<Self> {
+        let file =
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.path("dev/kmsg"));
+        let file = file.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Absent::Unsupported,
+            _ => error.into(),
+        })?;
+        Ok(Self(BufReader::with_capacity(LONGEST_RECORD, file)))
+    }
+
+    /// Those that have been logged since the last call, each with its time.
+    pub fn read(&mut self, root: &Root, now: Timestamp) -> Vec<(Timestamp, Xid)> {
+        let (mut found, mut line) = (VecDeque::<(Duration, Xid)>::new(), Vec::new());
+        for _ in 0..MOST_RECORDS {
+            line.clear();
+            match self.0.read_until(b'\n', &mut line) {
+                Ok(1..) => found.extend(parse(&String::from_utf8_lossy(&line))),
+                // Older records have been overwritten meanwhile.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                Ok(0) | Err(_) => break,
+            }
+            if found.len() > MOST_XIDS {
+                found.remove(found.iter().position(|(_, xid)| xid.can_be_provoked()).unwrap_or(0));
+            }
+        }
+        let Some(uptime) = found.back().map(|&(latest, _)| uptime(root).unwrap_or(latest)) else {
+            return Vec::new();
+        };
+        found.into_iter().map(|(logged, xid)| (now - uptime.saturating_sub(logged), xid)).collect()
+    }
+}
+
+/// "PRIORITY,NUMBER,MICROSECONDS,FLAGS;MESSAGE".
+fn parse(record: &str) -> Option<(Duration, Xid)> {
+    let (header, message) =
+        record.trim_end().split_once(';').filter(|(_, it)| it.starts_with("NVRM: "))?;
+    let mut numbers = header.split(',').map_while(|field| field.parse::<u64>().ok());
+    // A higher priority has a facility in it, and so was written by some program.
+    numbers.next().filter(|&priority| priority < 8)?;
+    Some((Duration::from_micros(numbers.nth(1)?), Xid::parse(message)?))
+}
+
+fn uptime(root: &Root) -> Option<Duration> {
+    let seconds =
+        root::read_text(root.path("proc/uptime")).ok()?.split(' ').next()?.parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok()
+}

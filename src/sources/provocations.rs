@@ -1,0 +1,80 @@
+//! Notes that a gpudog leaves when it causes an Xid on purpose, for any other that sees that Xid.
+//!
+//! Anyone can leave one, so a note never covers an Xid that says something of the GPU itself.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::clock;
+use crate::model::{GpuId, Timestamp, Xid};
+
+const PREFIX: &str = "gpudog-xids-";
+const MOST_NOTES: usize = 256;
+const MOST_USERS: usize = 256;
+/// From a note to its Xid: the making of a context may come between.
+const WINDOW: Duration = Duration::from_secs(10);
+/// The log's times are worked out from the uptime.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// One folder for all users, so that root finds everyone's. A job's own /tmp would hide it.
+pub fn runtime_folder() -> PathBuf {
+    std::env::var_os("GPUDOG_RUNTIME_DIR").map_or("/dev/shm".into(), PathBuf::from)
+}
+
+fn wall_clock() -> Timestamp {
+    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    io::read_to_string(file.take(64 << 10))
+}
+
+/// Before the kernel runs. Without the note its Xid is just not marked, so no failure matters.
+pub fn note(gpu: &GpuId, process_name: &str) {
+    let path = runtime_folder().join(format!("{PREFIX}{}", rustix::process::geteuid().as_raw()));
+    let earlier = read(&path).unwrap_or_default();
+    let kept = earlier.lines().skip(earlier.lines().count().saturating_sub(MOST_NOTES - 1));
+    let text: String = kept
+        .chain([&*format!("{} {gpu} {process_name}", wall_clock().0)])
+        .flat_map(|it| [it, "\n"])
+        .collect();
+    let draft = path.with_extension(std::process::id().to_string());
+    if let Ok(mut file) = File::create_new(&draft) {
+        let written = file
+            .write_all(text.as_bytes())
+            .and_then(|()| file.set_permissions(fs::Permissions::from_mode(0o644)));
+        written.and_then(|()| fs::rename(&draft, &path)).or_else(|_| fs::remove_file(&draft)).ok();
+    }
+}
+
+pub(super) fn mark(xids: &mut [(Timestamp, Xid)]) {
+    if !xids.iter().any(|(_, xid)| xid.can_be_provoked()) {
+        return;
+    }
+    let files = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
+    let files =
+        files.filter(|file| file.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+    let texts: Vec<String> = files.take(MOST_USERS).flat_map(|file| read(&file.path())).collect();
+    let (wall, now) = (wall_clock(), clock::now());
+    let notes = texts.iter().flat_map(|text| text.lines().take(MOST_NOTES)).filter_map(|line| {
+        let mut words = line.splitn(3, ' ');
+        Some((
+            now - wall.since(Timestamp(words.next()?.parse().ok()?)),
+            words.next()?,
+            words.next()?,
+        ))
+    });
+    let notes: Vec<_> = notes.collect();
+    for (at, xid) in xids.iter_mut().filter(|(_, xid)| xid.can_be_provoked()) {
+        xid.is_deliberate = notes.iter().any(|&(noted, gpu, name)| {
+            (noted - SLACK..=noted + WINDOW).contains(at)
+                && xid.gpu.as_ref().and_then(GpuId::uuid) == Some(gpu)
+                && xid.process_name.as_deref().is_none_or(|logged| logged == name)
+        });
+    }
+}

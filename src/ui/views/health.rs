@@ -1,0 +1,98 @@
+//! The lines of a GPU's details that come from its slow readings, and its MIG instances.
+
+use crate::history::{Gpu, Tone};
+use crate::metrics::{Value, cell};
+use crate::model::{Absent, Bytes, MigInstance, Reading, Repairs, joined};
+use crate::report::Facts;
+
+fn rates(rates: Reading<[u64; 2]>) -> String {
+    match rates.map(|rates| rates.map(Bytes)) {
+        Ok([sent, received]) => format!("; sends {sent}/s, receives {received}/s"),
+        Err(Absent::Unsupported) => String::new(),
+        Err(reason) => format!("; traffic {}", reason.word()),
+    }
+}
+
+/// What a GPU does not support takes one line in all.
+pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
+    let health = match &gpu.health {
+        Ok(health) => health,
+        Err(reason) => return facts.add("health", format!("unknown: {}", reason.explanation())),
+    };
+    let repairs = match health.repairs {
+        Ok(Repairs { has_failed: true, .. }) => "; a row remap has FAILED",
+        Ok(Repairs { is_pending: true, .. }) => "; a row remap is pending",
+        _ => "",
+    };
+    let traffic = gpu.sample.traffic;
+    let nvlink_rates =
+        traffic.and_then(|it| it.nvlink_bytes).and(gpu.signs.nvlink_rates.ok_or(Absent::Pending));
+    let percent = |reading: Reading<u32>| cell(reading.map(|it| Value::Percent(it.into())));
+    let lines = [
+        (
+            "ECC",
+            health.ecc.map(|it| {
+                format!(
+                    "{} corrected and {} uncorrected errors{repairs}",
+                    it.corrected, it.uncorrected
+                )
+            }),
+        ),
+        (
+            "PCIe",
+            health.pcie.map(|it| {
+                format!(
+                    "{} of {}{}",
+                    it.current,
+                    it.best,
+                    rates(traffic.and_then(|it| it.pcie_bytes_per_second))
+                )
+            }),
+        ),
+        (
+            "NVLink",
+            health
+                .nvlinks
+                .map(|(up, all)| format!("{up} of {all} links up{}", rates(nvlink_rates))),
+        ),
+        (
+            "video",
+            health.encoder_percent.or(health.decoder_percent).map(|_| {
+                format!(
+                    "encoder {}, decoder {}",
+                    percent(health.encoder_percent),
+                    percent(health.decoder_percent)
+                )
+            }),
+        ),
+        (
+            "fans",
+            health
+                .fan_percent
+                .clone()
+                .map(|fans| joined(fans.into_iter().map(|it| percent(Ok(it))), ", ")),
+        ),
+    ];
+    let mut unsupported = Vec::new();
+    for (label, line) in lines {
+        match line {
+            Ok(text) if label == "ECC" && !repairs.is_empty() => {
+                facts.add_toned(label, Tone::Bad, text);
+            }
+            Ok(text) => facts.add(label, text),
+            Err(Absent::Unsupported) => unsupported.push(label),
+            Err(reason) => facts.add(label, format!("unknown: {}", reason.explanation())),
+        }
+    }
+    facts.add_lines("unsupported", (!unsupported.is_empty()).then(|| unsupported.join(", ")));
+}
+
+pub fn add_instances(facts: &mut Facts, instances: &[MigInstance]) {
+    let lines = instances.iter().flat_map(|it| {
+        [
+            format!("{}: {}", it.index, crate::report::table::instance(it)),
+            format!("   {}", cell(it.uuid.clone())),
+        ]
+    });
+    facts.add_lines("MIG", lines);
+}

@@ -1,0 +1,156 @@
+//! Xids, from the kernel's log and from NVML's events.
+
+use gpudog::model::Xid;
+use proptest::prelude::*;
+use serde_json::json;
+
+use crate::doctor::one_job;
+use crate::parsers::seeded;
+use crate::support::proc_tree::Tree;
+use crate::support::terminal::Terminal;
+use crate::support::{column, graded, items, mentions, unchecked};
+
+#[test]
+fn every_form_of_the_log_is_read() {
+    for (message, code, pid, name) in [
+        (
+            "Xid (PCI:0000:00:06): 43, pid=693, name=cu, channel 0x0000000a",
+            43,
+            Some(693),
+            Some("cu"),
+        ),
+        ("Xid (0000:00:06): 31, Ch 00000003, engmask 00000101", 31, None, None),
+        ("Xid (PCI:0000:00:06): 13, pid=7, Graphics Exception: name=x", 13, Some(7), None),
+        (
+            "Xid (PCI:0000:00:06): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.",
+            79,
+            None,
+            None,
+        ),
+        (
+            "Xid (PCI:0000:00:06 GPU-I:05): 94, pid=7194, Contained: CE User Channel (0x9). RST: No",
+            94,
+            Some(7194),
+            None,
+        ),
+        (
+            "Xid (PCI:0000:00:06): 154, GPU recovery action changed from 0x0 (None) to 0x1",
+            154,
+            None,
+            None,
+        ),
+        ("GPU 0000:00:06.0: GPU has fallen off the bus.", 79, None, None),
+        ("GPU at 00000000:00:06.0 has fallen off the bus.", 79, None, None),
+    ] {
+        let xid = Xid::parse(&format!("NVRM: {message}")).expect(message);
+        assert_eq!(
+            (
+                xid.code,
+                xid.pci_address.as_deref(),
+                xid.pid.map(|it| it.0),
+                xid.process_name.as_deref()
+            ),
+            (code, Some("0000:00:06.0"), pid, name)
+        );
+    }
+    assert_eq!(Xid::parse("NVRM: GPU at PCI:0000:00:06: GPU-74249d9c"), None);
+}
+
+proptest! {
+    #![proptest_config(seeded(512))]
+
+    #[test]
+    fn a_processs_name_cannot_change_the_code_or_the_gpu(name in "\\PC{0,15}", cut in 0..80usize) {
+        let message = format!("NVRM: Xid (PCI:0000:3b:00): 31, pid=5, name={name}, Ch 8");
+        let xid = Xid::parse(&message).unwrap();
+        prop_assert_eq!((xid.code, xid.pci_address.as_deref()), (31, Some("0000:3b:00.0")));
+        let shortened = Xid::parse(&message.chars().take(cut).collect::<String>());
+        prop_assert!(shortened.is_none_or(|it| [3, 31].contains(&it.code)));
+    }
+}
+
+#[test]
+fn each_xid_is_graded_by_its_remedy_and_only_the_gpus_own_fail_the_node() {
+    for (code, grade, advice) in [
+        (31, "warning job", "Restart the application"),
+        (43, "info node", "needs nothing"),
+        (48, "critical node", "reset it"),
+        (79, "critical node", "reboot"),
+        (145, "warning node", "links"),
+        (154, "info node", "Follow the Xid"),
+        (999, "warning node", "catalogue"),
+    ] {
+        let (node, tree) = one_job();
+        tree.log(120, &format!("NVRM: Xid (PCI:0000:11:00): {code}, pid=700, name=sim, text"));
+        let report = node.json("doctor", (grade == "critical node").into());
+        assert_eq!(graded(&report), [format!("xid {grade}")]);
+        mentions(
+            &report["findings"][0]["message"],
+            &format!("GPU 1 logged Xid {code} for sim (pid 700) 2 min"),
+        );
+        mentions(&report["findings"][0]["advice"], advice);
+        assert_eq!(report["findings"][0]["pids"], json!([700]));
+    }
+}
+
+#[test]
+fn an_old_xid_is_not_current_and_a_programs_own_line_is_none() {
+    let (node, tree) = one_job();
+    tree.write(
+        "dev/kmsg",
+        "12,1,99999000000,-;NVRM: Xid (PCI:0000:11:00): 48, written by a user\n",
+    );
+    tree.log(90_000, "NVRM: GPU 0000:77:00.0: GPU has fallen off the bus.");
+    tree.log(90_000, "NVRM: Xid (PCI:0000:77:00): 79, pid='<unknown>', name=<unknown>");
+    assert_eq!(node.json("doctor", 0)["findings"], json!([]));
+    let report = node.json("doctor --since 2d", 1);
+    assert_eq!(graded(&report), ["xid critical node"]);
+    mentions(&report["findings"][0]["message"], "The GPU at 0000:77:00.0 logged Xid 79 25 h ago");
+    let day = node.snapshot()["xids"][0]["time"].as_str().unwrap()[..10].to_owned();
+    Terminal::open(&node, "", 120, 24).press("6").shows_row(&[&day, "logged", "Xid", "79:"]);
+}
+
+#[test]
+fn a_storm_does_not_hide_the_one_that_matters() {
+    let (node, tree) = one_job();
+    tree.log(600, "NVRM: Xid (PCI:0000:11:00): 48, a double-bit error");
+    for _ in 0..3000 {
+        tree.log(60, "NVRM: Xid (PCI:0000:11:00): 13, pid=700, name=sim, Graphics Exception");
+    }
+    assert_eq!(graded(&node.json("doctor", 1)), ["xid critical node", "xid warning job"]);
+}
+
+#[test]
+fn a_log_that_cannot_be_read_is_unknown_and_events_still_count() {
+    let (node, tree) = one_job();
+    tree.remove("dev/kmsg");
+    node.set("gpu1/xid", "119");
+    let report = node.json("doctor", 1);
+    assert_eq!(graded(&report), ["xid critical node"]);
+    mentions(unchecked(&report, "xid"), "earlier Xids are unknown");
+}
+
+#[test]
+fn an_event_and_its_line_are_one_xid() {
+    let (node, tree) = one_job();
+    let (_watch, mut lines) = node.watch();
+    lines.until(|_| true);
+    node.set("gpu1/xid", "31");
+    lines.until(|snapshot| snapshot["xids"][0]["code"] == 31);
+    tree.log(0, "NVRM: Xid (PCI:0000:11:00): 31, pid=700, name=sim, Ch 8");
+    assert_eq!(items(&lines.until(|snapshot| snapshot["xids"][0]["pid"] == 700)["xids"]).len(), 1);
+}
+
+#[test]
+fn one_that_gpudog_caused_is_marked_so_and_no_other() {
+    let (node, tree) = Tree::with_gpus(2);
+    node.set("script", "700 1 40 0\n");
+    node.run("launch fault -d 1").exits(1);
+    for (bus, code, name) in
+        [(11, 31, "gpudog"), (11, 13, "sim"), (10, 31, "gpudog"), (11, 48, "gpudog")]
+    {
+        tree.log(0, &format!("NVRM: Xid (PCI:0000:{bus}:00): {code}, pid=5, name={name}, text"));
+    }
+    assert_eq!(column(&node.snapshot()["xids"], "deliberate"), json!([false, false, false, true]));
+    node.run("doctor").prints("INFO xid (job)").prints("gpudog caused it on purpose");
+}
