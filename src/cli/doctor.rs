@@ -7,11 +7,12 @@ use clap::Args;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Common, Exit, job, output};
-use crate::findings::{Finding, Scope, Severity, active_check};
+use crate::findings::active_check::{self, Attempt};
+use crate::findings::{Finding, Scope, Severity};
 use crate::history::History;
 use crate::model::{
-    Action, BuiltIn, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector, TrialStatus,
-    joined, parse_duration,
+    Action, BuiltIn, ComputeMode, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector,
+    TrialStatus, joined, parse_duration,
 };
 use crate::report::{doctor, json};
 use crate::session::{READ_ONLY, Session};
@@ -61,12 +62,12 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
             + Duration::from_secs(4);
         read_until(&mut session, deadline, |history| history.sampled_at() >= Some(due)).await?;
     }
-    let skipped =
+    let attempt =
         if options.active { Some(run_kernels(&mut session, common).await?) } else { None };
     session.close().await;
 
     let mut snapshot = session.snapshot();
-    active_check::add_to(&mut snapshot, skipped);
+    active_check::add_to(&mut snapshot, attempt);
     let fails = |finding: &Finding| match options.fail_on {
         Some(least) => finding.severity >= least,
         None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
@@ -98,14 +99,20 @@ async fn read_until(
     Ok(())
 }
 
-/// Returns why some devices got none.
-async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<Vec<String>> {
-    let (working, failed): (Vec<_>, Vec<_>) =
-        session.history.gpus.iter().partition(|it| it.sample.state == GpuState::Ok);
-    let mut skipped: Vec<String> =
-        failed.iter().map(|gpu| format!("{} does not answer", gpu.label())).collect();
-    let mut devices: Vec<_> =
-        working.iter().map(|gpu| Some(Selector::Index(gpu.info.index))).collect();
+async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<Attempt> {
+    let (mut attempt, mut devices) = (Attempt::default(), Vec::new());
+    for gpu in &session.history.gpus {
+        if gpu.sample.state != GpuState::Ok {
+            attempt.skipped.push(format!("{} does not answer", gpu.label()));
+        } else if gpu.sample.compute_mode == Ok(ComputeMode::Prohibited) {
+            attempt.skipped.push(format!("the compute mode of {} allows no kernel", gpu.label()));
+        } else {
+            devices.push(Some(Selector::Index(gpu.info.index)));
+        }
+        if !gpu.sample.clients.as_ref().is_ok_and(Vec::is_empty) {
+            attempt.shared.push(gpu.info.id.clone());
+        }
+    }
     devices.extend(session.history.gpus.is_empty().then_some(None));
     for batch in devices.chunks(AT_ONCE) {
         for device in batch {
@@ -123,7 +130,7 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<V
             {
                 outcome = job::outcome(session, action, true).await?;
             }
-            skipped.extend(match outcome {
+            attempt.skipped.extend(match outcome {
                 Outcome::NeedsConsent(concerns) => {
                     Some(format!("{} Pass --yes to go ahead all the same", joined(concerns, " ")))
                 }
@@ -136,5 +143,5 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<V
         })
         .await?;
     }
-    Ok(skipped)
+    Ok(attempt)
 }

@@ -2,7 +2,7 @@
 
 use super::{Case, Check, Rule, Scope, Severity, Snapshot};
 use crate::history::{History, Launch};
-use crate::model::{Fault, Timestamp, TrialStatus, joined};
+use crate::model::{Fault, GpuId, Timestamp, TrialStatus, joined};
 
 pub const RULE: Rule = Rule::new(
     "active-check",
@@ -17,19 +17,32 @@ fn check(_: &History, _: Timestamp) -> Check {
     Err("it runs a kernel on each GPU, so it takes --active".into())
 }
 
-/// `skipped` says why some devices got no kernel. None if none was asked for.
-pub fn add_to(snapshot: &mut Snapshot, skipped: Option<Vec<String>>) {
+/// CUDA's error for a failed system call, as when gpudog itself may open no more files.
+const OPERATING_SYSTEM: i32 = 304;
+
+/// How things stood as the kernels were launched.
+#[derive(Default)]
+pub struct Attempt {
+    /// Why some devices got none.
+    pub skipped: Vec<String>,
+    /// Those that had other processes, or would not tell.
+    pub shared: Vec<GpuId>,
+}
+
+pub fn add_to(snapshot: &mut Snapshot, attempt: Option<Attempt>) {
     let history = snapshot.history;
-    let Some(skipped) = skipped else { return snapshot.take(&RULE, check(history, snapshot.now)) };
+    let Some(Attempt { skipped, shared }) = attempt else {
+        return snapshot.take(&RULE, check(history, snapshot.now));
+    };
     for reason in skipped {
         snapshot.take(&RULE, Err(reason.into()));
     }
     for launch in &history.jobs.launches {
-        snapshot.take(&RULE, judge(history, launch));
+        snapshot.take(&RULE, judge(history, launch, &shared));
     }
 }
 
-fn judge(history: &History, launch: &Launch) -> Check {
+fn judge(history: &History, launch: &Launch, shared: &[GpuId]) -> Check {
     let place = &launch.target.label;
     if let Some(reason) = launch.impossible() {
         return Err(format!(
@@ -43,6 +56,9 @@ fn judge(history: &History, launch: &Launch) -> Check {
         (Some(TrialStatus::Completed), _) => {
             return Ok(Vec::new());
         }
+        (_, Some(fault)) if fault.code() == Some(OPERATING_SYSTEM) => {
+            return Err(format!("on {place}, {fault}; check gpudog's own `ulimit -n`").into());
+        }
         (_, Some(fault)) => format!("failed: {fault}"),
         _ => "did not end in time".to_owned(),
     };
@@ -51,7 +67,8 @@ fn judge(history: &History, launch: &Launch) -> Check {
         |&pid: &_| history.process(pid).is_some_and(|it| !it.sample.ours && it.fullest().is_some());
     let others: Vec<_> = gpu.iter().flat_map(|gpu| gpu.sample.pids()).filter(is_stranger).collect();
     // A job can leave no memory or time for the check, but it can't make its result wrong.
-    let is_excused = !others.is_empty() && !matches!(fault, Some(Fault::WrongResult(_)));
+    let is_shared = !others.is_empty() || gpu.is_some_and(|gpu| shared.contains(&gpu.info.id));
+    let is_excused = is_shared && !matches!(fault, Some(Fault::WrongResult(_)));
     let (grade, advice) = if is_excused {
         (
             (Severity::Warning, Scope::Job),

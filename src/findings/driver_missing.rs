@@ -41,16 +41,32 @@ fn check(history: &History, _: Timestamp) -> Check {
         Driver::NotLoaded | Driver::Failed(_) => Some(Severity::Critical),
         _ => None,
     };
-    if let Some((severity, (problem, remedy))) =
-        severity.zip(inventory.driver.trouble()).filter(|_| !bound.is_empty())
-    {
-        let case = Case::new(format!("{problem} This node has {}.", place(&bound)), remedy);
-        cases.push(Case {
-            grade: Some((severity, Scope::Node)),
-            next: Some("nvidia-smi"),
-            detail: 1,
-            ..case
-        });
-    }
+    let knows_addresses = inventory.gpus.iter().all(|gpu| gpu.pci_address.is_ok());
+    let graded = match (severity.zip(inventory.driver.trouble()), &inventory.driver) {
+        (Some((severity, (problem, remedy))), _) if !bound.is_empty() => Some((
+            severity,
+            Case::new(format!("{problem} This node has {}.", place(&bound)), remedy),
+        )),
+        // The bus may be hidden, and a machine with no card gives another error.
+        (Some((severity, (problem, remedy))), Driver::Failed(_)) if cards.is_empty() => {
+            Some((severity, Case::new(problem, remedy)))
+        }
+        (_, Driver::Ready(_)) if !bound.is_empty() && knows_addresses => {
+            let advice = "A container or a job sees only the GPUs that it was given. Anywhere else, look for RmInitAdapter in `dmesg`, and reboot.";
+            let severity =
+                if inventory.sees_all_processes { Severity::Warning } else { Severity::Info };
+            Some((
+                severity,
+                Case::new(format!("The driver does not list the {}.", place(&bound)), advice),
+            ))
+        }
+        _ => None,
+    };
+    cases.extend(graded.map(|(severity, case)| Case {
+        grade: Some((severity, Scope::Node)),
+        next: Some("nvidia-smi"),
+        detail: 1,
+        ..case
+    }));
     Ok(cases)
 }

@@ -11,6 +11,7 @@ mod driver_mismatch;
 mod driver_missing;
 mod ecc_errors;
 mod far_from_gpu;
+mod gaps;
 mod gpu_hop;
 mod gpu_lost;
 mod gpu_missing;
@@ -199,6 +200,9 @@ impl<'a> Snapshot<'a> {
         };
         for rule in RULES {
             snapshot.take(rule, (rule.check)(history, now));
+        }
+        for (rule, reason) in gaps::of(history) {
+            snapshot.take(rule, Err(reason.into()));
         }
         judge.lingering.add_to(&mut snapshot.findings);
         snapshot.findings.retain(|finding| !judge.silenced.contains(&RuleName(finding.rule.name)));

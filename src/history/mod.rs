@@ -45,6 +45,8 @@ pub struct History {
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
     pub is_settled: bool,
+    /// The first sample that had looked for all the processes of interest.
+    scouted_at: Option<Timestamp>,
     is_scouted: bool,
     away: travels::Away,
     /// When the graphs' newest column began.
@@ -93,10 +95,13 @@ impl History {
     pub fn has_rates(&self) -> bool {
         let is_long =
             self.span.is_some_and(|(first, latest)| latest.since(first) >= series::SHORTEST_BASE);
+        // Where they come and go, there is always one that has been read only once.
+        let has_waited = (self.sampled_at().zip(self.scouted_at))
+            .is_some_and(|(latest, first)| latest.since(first) >= Duration::from_secs(1));
         self.is_settled
             && self.is_scouted
             && is_long
-            && self.processes.iter().all(Process::has_rates)
+            && (has_waited || self.processes.iter().all(Process::has_rates))
     }
 
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
@@ -211,6 +216,8 @@ impl History {
         let tick = self.tick(sample.at);
         self.is_settled = sample.is_settled(&self.inventory);
         self.is_scouted = sample.is_scouted;
+        self.scouted_at =
+            self.scouted_at.or((self.is_settled && self.is_scouted).then_some(tick.at));
         self.host.update(&sample.host, tick);
 
         let mut earlier: BTreeMap<_, _> =

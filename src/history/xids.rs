@@ -43,8 +43,7 @@ impl Xids {
             return false;
         }
         if self.0.len() == MOST_XIDS {
-            // A storm of a program's faults must not push out the one that matters.
-            self.0.remove(self.0.iter().position(|known| known.xid.can_be_provoked()).unwrap_or(0));
+            self.0.remove((0..MOST_XIDS).min_by_key(|&at| self.0[at].xid.weight()).unwrap_or(0));
         }
         let position = self.0.partition_point(|known| known.at <= at);
         self.0.insert(position, LoggedXid { at, xid: xid.clone(), is_paired: false });

@@ -101,6 +101,14 @@ impl Xid {
         }
     }
 
+    /// Where not all can be kept the lightest goes, so that no storm pushes out a grave one.
+    pub fn weight(&self) -> u8 {
+        match self.remedy() {
+            XidRemedy::ResetGpu | XidRemedy::RebootNode => 2,
+            _ => u8::from(!self.can_be_provoked()),
+        }
+    }
+
     /// Whether a faulting or trapping kernel can cause it.
     pub fn can_be_provoked(&self) -> bool {
         matches!(self.code, 13 | 31 | 43 | 45)

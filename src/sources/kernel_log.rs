@@ -6,6 +6,8 @@ use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::root::{self, Root};
 use crate::model::{Absent, Reading, Timestamp, Xid};
 
@@ -40,7 +42,7 @@ impl KernelLog {
                 Ok(0) | Err(_) => break,
             }
             if found.len() > MOST_XIDS {
-                found.remove(found.iter().position(|(_, xid)| xid.can_be_provoked()).unwrap_or(0));
+                found.remove((0..found.len()).min_by_key(|&at| found[at].1.weight()).unwrap_or(0));
             }
         }
         let Some(uptime) = found.back().map(|&(latest, _)| uptime(root).unwrap_or(latest)) else {
@@ -60,7 +62,11 @@ fn parse(record: &str) -> Option<(Duration, Xid)> {
     Some((Duration::from_micros(numbers.nth(1)?), Xid::parse(message)?))
 }
 
+/// On the log's own clock, which unlike /proc/uptime stands still while the node is suspended.
 fn uptime(root: &Root) -> Option<Duration> {
+    if *root == Root::real() {
+        return clock_gettime(ClockId::Monotonic).try_into().ok();
+    }
     let seconds =
         root::read_text(root.path("proc/uptime")).ok()?.split(' ').next()?.parse().ok()?;
     Duration::try_from_secs_f64(seconds).ok()

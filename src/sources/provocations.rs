@@ -63,11 +63,9 @@ pub(super) fn mark(xids: &mut [(Timestamp, Xid)]) {
     let (wall, now) = (wall_clock(), clock::now());
     let notes = texts.iter().flat_map(|text| text.lines().take(MOST_NOTES)).filter_map(|line| {
         let mut words = line.splitn(3, ' ');
-        Some((
-            now - wall.since(Timestamp(words.next()?.parse().ok()?)),
-            words.next()?,
-            words.next()?,
-        ))
+        // One from the future would never expire.
+        let noted = words.next()?.parse().ok().map(Timestamp).filter(|&at| at <= wall + SLACK)?;
+        Some((now - wall.since(noted), words.next()?, words.next()?))
     });
     let notes: Vec<_> = notes.collect();
     for (at, xid) in xids.iter_mut().filter(|(_, xid)| xid.can_be_provoked()) {

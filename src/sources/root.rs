@@ -9,7 +9,7 @@ use crate::model::{Absent, Pid};
 /// Leads to the running binary even after an upgrade has replaced its file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Root(PathBuf);
 
 impl Root {

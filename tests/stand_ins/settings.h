@@ -1,5 +1,6 @@
 // The state of a stand-in node: small files under $STAND_IN, which a test may change at any time.
-// A file holds a value, "error CODE", or "hang" to block the call for as long as it says so.
+// A file holds a value, "error CODE", "slow MS" to delay the call, or "hang" to block it for as
+// long as it says so.
 
 #include <dirent.h>
 #include <signal.h>
@@ -32,6 +33,10 @@ static inline int read_setting(int gpu, const char *name, const char *otherwise,
             fclose(file);
         } else {
             strcpy(text, otherwise);
+        }
+        if (strncmp(text, "slow ", 5) == 0) {
+            usleep(1000 * atoi(text + 5));
+            text[0] = 0;
         }
         if (strcmp(text, "hang") != 0) {
             return strncmp(text, "error ", 6) == 0 ? atoi(text + 6) : 0;

@@ -201,7 +201,7 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
 #[test]
 fn the_demos_keys_work() {
     let node = Node::real();
-    let terminal = Terminal::open(&node, "--demo --yes", 120, 40);
+    let terminal = Terminal::open(&node, "--demo --yes", 140, 40);
     terminal.shows("DEMO").shows("sim (pid 7312) holds");
     terminal
         .press(&["l", DOWN, "1m", DOWN, "1ms", ENTER].concat())

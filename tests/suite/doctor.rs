@@ -94,6 +94,20 @@ fn each_reading_is_graded_by_what_it_means() {
     check(&[("pcie_generation", "1")], &[]);
     check(&[("all", "error 15")], &["gpu-lost critical node"]);
     check(&[("all", "error 16")], &["gpu-lost critical node"]);
+    check(&[("all", "error 999")], &["gpu-lost critical node"]);
+    check(&[("handle", "error 28")], &["gpu-lost critical node"]);
+    check(&[("all", "slow 100")], &[]);
+}
+
+#[test]
+fn a_rule_names_the_gpu_that_it_passed_over() {
+    for (setting, rule, what) in [
+        ("ecc_uncorrected", "ecc-errors", "the ECC state of GPU 1"),
+        ("throttle", "throttled", "the throttling of GPU 1"),
+        ("compute", "stuck-process", "the processes of GPU 1"),
+    ] {
+        mentions(unchecked(&with(&[(setting, "error 4")], 0), rule), what);
+    }
 }
 
 #[test]
@@ -107,6 +121,9 @@ fn a_hang_anywhere_fails_the_node_and_still_answers() {
             "{setting}"
         );
     }
+    let (node, _tree) = one_job();
+    node.set("init", "slow 2600").set("gpu1/all", "hang");
+    assert_eq!(graded(&node.json("doctor", 1)), ["gpu-unresponsive critical node"]);
 }
 
 #[test]
@@ -122,6 +139,8 @@ fn a_card_with_no_driver_and_too_few_gpus_are_critical_but_no_gpu_is_not() {
     assert_eq!(verdict(Some("nouveau"), gpu, "error 12", "", 1), ["driver-missing critical node"]);
     assert_eq!(verdict(Some("nvidia"), gpu, "error 12", "", 0), ["driver-missing warning node"]);
     assert_eq!(verdict(Some("nvidia"), gpu, "error 18", "", 1), ["driver-mismatch critical node"]);
+    assert_eq!(verdict(Some("nvidia"), gpu, "", "", 0), ["driver-missing warning node"]);
+    assert_eq!(verdict(None, audio, "error 999", "", 1), ["driver-missing critical node"]);
     assert_eq!(verdict(Some("vfio-pci"), gpu, "error 12", "", 0), [""; 0]);
     assert_eq!(verdict(None, audio, "error 12", "", 0), [""; 0]);
     assert_eq!(verdict(None, audio, "", "--expect-gpus 1", 1), ["gpu-missing critical node"]);
@@ -195,6 +214,10 @@ fn the_active_check_runs_a_verified_kernel_and_blames_no_node_for_a_job() {
     let _holder = Holder::start(&node, "cuda", 1);
     node.set("gpu0/mode", "3");
     assert_eq!(graded(&node.json("doctor --active --yes", 0)), ["active-check warning job"]);
+    node.set("gpu0/compute", "error 4");
+    assert_eq!(graded(&node.json("doctor --active --yes", 0)), ["active-check warning job"]);
+    node.set("gpu0/mode", "2");
+    mentions(unchecked(&node.json("doctor --active --yes", 0), "active-check"), "allows no kernel");
 }
 
 #[test]

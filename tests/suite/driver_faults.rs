@@ -34,7 +34,10 @@ fn one_failing_query_empties_only_its_own_cell() {
     let gpu = &node.snapshot()["gpus"][0];
     assert_eq!(
         gpu["unavailable"],
-        json!({"power_watts": "unsupported", "utilisation_percent": "no-permission"})
+        json!({
+            "power_watts": "unsupported",
+            "utilisation_percent": "no-permission", "memory_traffic_percent": "no-permission",
+        })
     );
     assert_eq!([&gpu["power_watts"], &gpu["temperature_celsius"]], [&json!(null), &json!(40)]);
     node.run("").prints("denied").prints("n/a");

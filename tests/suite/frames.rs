@@ -54,7 +54,7 @@ fn every_view_at_80_by_24() {
         ("events", "6", "None to show"),
         ("launch", "1l", "Launch a kernel"),
         ("stress", "\x1bs", "Stress contexts"),
-        ("help", "\x1b?", "this help"),
+        ("help", "\x1b?", "switch view"),
     ] {
         insta::assert_snapshot!(name, frame(terminal.press(keys), telltale));
     }

@@ -25,6 +25,9 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
     humantime::parse_rfc3339(snapshot["time"].as_str().unwrap()).unwrap();
     assert_eq!(snapshot["system"]["cpu_percent"], 25.0);
     snapshot["gpus"][0]["data_age_ms"].take();
+    let health = snapshot["gpus"][0]["health"].take();
+    assert_eq!([&health["ecc_uncorrected"], &health["pcie_lanes"]], [0, 16]);
+    assert_eq!(health["unavailable"]["fan_percent"], "unsupported");
     let gpu = json!({
         "index": 0, "uuid": Node::uuid(0), "name": "NVIDIA Stand-in", "pci_address": "0000:10:00.0",
         "state": "ok", "data_age_ms": null, "contexts": 2, "contexts_accuracy": "exact",
@@ -32,6 +35,7 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
         "temperature_celsius": 40, "power_watts": 120.0, "power_limit_watts": 700.0,
         "sm_clock_mhz": 1980, "memory_clock_mhz": 2619, "throttle_reasons": ["thermal", "power-cap"],
         "compute_mode": "exclusive", "display_active": false, "display_watchdog_ms": null,
+        "memory_traffic_percent": 30, "health": null, "mig_instances": [],
         "unavailable": {},
     });
     assert_eq!(snapshot["gpus"], json!([gpu]));

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::doctor::one_job;
 use crate::parsers::seeded;
+use crate::support::node::Node;
 use crate::support::proc_tree::Tree;
 use crate::support::terminal::Terminal;
 use crate::support::{column, graded, items, mentions, unchecked};
@@ -118,6 +119,10 @@ fn a_storm_does_not_hide_the_one_that_matters() {
         tree.log(60, "NVRM: Xid (PCI:0000:11:00): 13, pid=700, name=sim, Graphics Exception");
     }
     assert_eq!(graded(&node.json("doctor", 1)), ["xid critical node", "xid warning job"]);
+    for _ in 0..1100 {
+        tree.log(30, "NVRM: Xid (PCI:0000:11:00): 145, a link's error");
+    }
+    mentions(&node.json("doctor", 1)["findings"][0]["message"], "Xid 48");
 }
 
 #[test]
@@ -146,6 +151,7 @@ fn one_that_gpudog_caused_is_marked_so_and_no_other() {
     let (node, tree) = Tree::with_gpus(2);
     node.set("script", "700 1 40 0\n");
     node.run("launch fault -d 1").exits(1);
+    node.set("gpudog-xids-9", format!("99999999999999999 {} gpudog\n", Node::uuid(0)));
     for (bus, code, name) in
         [(11, 31, "gpudog"), (11, 13, "sim"), (10, 31, "gpudog"), (11, 48, "gpudog")]
     {

@@ -9,13 +9,15 @@ use nvml_wrapper_sys::bindings::field_id::{
 };
 use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, nvmlFieldValue_t};
 
+use super::queries::reading;
 use crate::model::{Absent, EccErrors, Health, PcieLink, PcieRate, Reading, Repairs, Traffic};
 
 const BUSY_PERCENT: u32 = 50;
 const MOST_FANS: u32 = 8;
 
 pub(super) fn health(device: &Device) -> Health {
-    let is_busy = || device.utilization_rates().is_ok_and(|rates| rates.gpu >= BUSY_PERCENT);
+    let is_busy =
+        || reading(device.utilization_rates()).is_ok_and(|rates| rates.gpu >= BUSY_PERCENT);
     let (was_busy, pcie) = (is_busy(), pcie(device));
     Health {
         was_busy: was_busy && is_busy(),
@@ -24,32 +26,26 @@ pub(super) fn health(device: &Device) -> Health {
         repairs: repairs(device),
         nvlinks: nvlinks(device),
         fan_percent: fans(device),
-        encoder_percent: device
-            .encoder_utilization()
-            .map(|it| it.utilization)
-            .map_err(Absent::from),
-        decoder_percent: device
-            .decoder_utilization()
-            .map(|it| it.utilization)
-            .map_err(Absent::from),
+        encoder_percent: reading(device.encoder_utilization()).map(|it| it.utilization),
+        decoder_percent: reading(device.decoder_utilization()).map(|it| it.utilization),
     }
 }
 
 fn pcie(device: &Device) -> Reading<PcieLink> {
     Ok(PcieLink {
         current: PcieRate {
-            generation: device.current_pcie_link_gen()?,
-            lanes: device.current_pcie_link_width()?,
+            generation: reading(device.current_pcie_link_gen())?,
+            lanes: reading(device.current_pcie_link_width())?,
         },
         best: PcieRate {
-            generation: device.max_pcie_link_gen()?,
-            lanes: device.max_pcie_link_width()?,
+            generation: reading(device.max_pcie_link_gen())?,
+            lanes: reading(device.max_pcie_link_width())?,
         },
     })
 }
 
 fn ecc(device: &Device) -> Reading<EccErrors> {
-    let count = |kind| device.total_ecc_errors(kind, EccCounter::Volatile);
+    let count = |kind| reading(device.total_ecc_errors(kind, EccCounter::Volatile));
     Ok(EccErrors {
         corrected: count(MemoryError::Corrected)?,
         uncorrected: count(MemoryError::Uncorrected)?,
@@ -71,7 +67,7 @@ fn repairs(device: &Device) -> Reading<Repairs> {
                 )
             })
         });
-    match remapped.map_err(Absent::from) {
+    match reading(remapped) {
         Ok(()) => Ok(Repairs { is_pending: pending != 0, has_failed: failed != 0 }),
         Err(Absent::Unsupported) => {
             Ok(Repairs { is_pending: device.are_pages_pending_retired()?, has_failed: false })
@@ -81,22 +77,22 @@ fn repairs(device: &Device) -> Reading<Repairs> {
 }
 
 fn nvlinks(device: &Device) -> Reading<(u32, u32)> {
-    let is_up = |link| device.link_wrapper_for(link).is_active();
+    let is_up = |link| reading(device.link_wrapper_for(link).is_active());
     let first = u32::from(is_up(0)?);
     let others = (1..NVML_NVLINK_MAX_LINKS).map_while(|link| is_up(link).ok());
     Ok(others.fold((first, 1), |(up, all), is_up| (up + u32::from(is_up), all + 1)))
 }
 
 fn fans(device: &Device) -> Reading<Vec<u32>> {
-    let first = device.fan_speed(0)?;
+    let first = reading(device.fan_speed(0))?;
     Ok(std::iter::once(first)
-        .chain((1..MOST_FANS).map_while(|fan| device.fan_speed(fan).ok()))
+        .chain((1..MOST_FANS).map_while(|fan| reading(device.fan_speed(fan)).ok()))
         .collect())
 }
 
 /// It takes over 40 ms. NVML's quick byte counters for the bus wrap within a second under load.
 pub(super) fn traffic(device: &Device) -> Traffic {
-    let rate = |counter| device.pcie_throughput(counter).map(|kib| u64::from(kib) << 10);
+    let rate = |counter| reading(device.pcie_throughput(counter)).map(|kib| u64::from(kib) << 10);
     let pcie = || Ok([rate(PcieUtilCounter::Send)?, rate(PcieUtilCounter::Receive)?]);
     Traffic { pcie_bytes_per_second: pcie(), nvlink_bytes: nvlink_bytes(device) }
 }

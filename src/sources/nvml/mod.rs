@@ -3,6 +3,7 @@
 mod clients;
 mod health;
 mod mig;
+mod pulse;
 mod queries;
 mod watcher;
 
@@ -70,7 +71,9 @@ impl Gpus {
             Ok(Ok((nvml, driver, count))) => {
                 let nvml = Arc::new(nvml);
                 self.driver = driver;
-                self.link = Link::Open((0..count).map(|i| Watcher::start(&nvml, i)).collect());
+                let first_due = *since + OPENING_LIMIT;
+                let watchers = (0..count).map(|index| Watcher::start(&nvml, index, first_due));
+                self.link = Link::Open(watchers.collect());
             }
             Ok(Err(error)) => {
                 self.driver = failure(&error);

@@ -8,6 +8,7 @@ use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{NVML_DEVICE_NAME_V2_BUFFER_SIZE, nvmlMemory_t};
 
 use super::clients;
+use super::pulse::beat;
 use crate::model::{
     Absent, Bytes, ComputeMode, GpuId, GpuInfo, GpuMemory, GpuSample, GpuState, Reading, Text,
     Throttle,
@@ -27,15 +28,15 @@ impl From<NvmlError> for Absent {
     }
 }
 
-fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
-    answer.map_err(Absent::from)
+pub(super) fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
+    beat(answer).map_err(Absent::from)
 }
 
 pub(super) fn handle(nvml: &Nvml, index: u32) -> Reading<Device<'_>> {
-    nvml.device_by_index(index).map_err(|error| match error {
-        // This is what a GPU that has fallen off the bus, or can't be brought up, gives here.
-        NvmlError::Unknown | NvmlError::IrqIssue | NvmlError::InsufficientPower => Absent::Lost,
-        other => other.into(),
+    reading(nvml.device_by_index(index)).map_err(|reason| match reason {
+        // A GPU that has fallen off the bus, or can't be brought up, gives many codes here.
+        Absent::Failed => Absent::Lost,
+        other => other,
     })
 }
 
@@ -66,7 +67,7 @@ pub(super) fn sample(device: Reading<&Device>, id: &GpuId) -> GpuSample {
     let utilisation_percent = rates.map(|(cores, _)| cores);
     let temperature_celsius = reading(device.temperature(TemperatureSensor::Gpu));
     let reasons = [memory.err(), utilisation_percent.err(), temperature_celsius.err()];
-    if reasons.contains(&Some(Absent::Lost)) {
+    if reasons.contains(&Some(Absent::Lost)) || reasons == [Some(Absent::Failed); 3] {
         return without(Absent::Lost);
     }
     GpuSample {

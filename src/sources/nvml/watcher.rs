@@ -8,6 +8,7 @@ use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
+use super::pulse::Pulse;
 use super::{PATIENCE, health, mig, queries};
 use crate::model::{Absent, Client, GpuInfo, GpuSample, GpuState, Xid};
 use crate::sources::clock;
@@ -34,16 +35,24 @@ pub(super) struct Watcher {
     answers: Receiver<Answer>,
     /// Set while a question is unanswered. No second one is asked, so nothing piles up.
     asked_at: Option<Instant>,
+    pulse: Pulse,
+    /// The first answer counts as part of the driver's opening, which has one limit.
+    first_due: Option<Instant>,
 }
 
 impl Watcher {
-    pub fn start(nvml: &Arc<Nvml>, index: u32) -> Self {
+    pub fn start(nvml: &Arc<Nvml>, index: u32, first_due: Instant) -> Self {
         let (questions, question_end) = channel();
         let (answer_end, answers) = channel();
-        let nvml = Arc::clone(nvml);
+        let (nvml, pulse) = (Arc::clone(nvml), Pulse::default());
+        let pulse_end = pulse.clone();
         // A thread that can't start never answers, which shows as an unresponsive GPU.
         let thread = std::thread::Builder::new().name(format!("gpu-{index}"));
-        thread.spawn(move || serve(&nvml, index, &question_end, &answer_end)).ok();
+        let work = move || {
+            pulse_end.take_from_this_thread();
+            serve(&nvml, index, &question_end, &answer_end);
+        };
+        thread.spawn(work).ok();
         let info = GpuInfo::unidentified(index, Absent::Pending);
         Self {
             sample: GpuSample::absent(info.id.clone(), GpuState::Ok, clock::now(), Absent::Pending),
@@ -53,6 +62,8 @@ impl Watcher {
             questions,
             answers,
             asked_at: None,
+            pulse,
+            first_due: Some(first_due),
         }
     }
 
@@ -67,9 +78,13 @@ impl Watcher {
     pub fn latest(&mut self) -> GpuSample {
         let waited = |watcher: &Self| watcher.asked_at.map_or(Duration::ZERO, |at| at.elapsed());
         self.receive(PATIENCE.saturating_sub(waited(self)));
+        let silence = waited(self).min(self.pulse.silence().unwrap_or(Duration::MAX));
+        let is_late = self.first_due.is_some_and(|due| Instant::now() >= due);
         let (state, reason) = match self.sample.state {
             GpuState::Lost => (GpuState::Lost, Absent::Lost),
-            _ if waited(self) >= UNRESPONSIVE_AFTER => (GpuState::Unresponsive, Absent::Stale),
+            _ if silence >= UNRESPONSIVE_AFTER || is_late => {
+                (GpuState::Unresponsive, Absent::Stale)
+            }
             _ => return GpuSample { health: self.sample.health.take(), ..self.sample.clone() },
         };
         if self.info.name == Err(Absent::Pending) {
@@ -108,6 +123,7 @@ impl Watcher {
             self.last_clients = Some(clients.clone());
         }
         (self.info, self.sample, self.asked_at) = (info, sample, None);
+        self.first_due = None;
         self.xids.extend(xids);
     }
 }
