@@ -6,6 +6,7 @@
 pub mod actions;
 pub mod cli;
 pub mod config;
+pub mod exporter;
 pub mod feed;
 pub mod findings;
 pub mod grouping;

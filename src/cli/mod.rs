@@ -9,6 +9,7 @@ mod launch;
 mod output;
 mod pin;
 mod run;
+mod serve;
 mod snapshot;
 mod stress;
 pub mod terminal;
@@ -105,6 +106,8 @@ enum Command {
     Pin(pin::Pin),
     /// Free processes' threads to the CPUs that their job was given
     Unpin(pin::Unpin),
+    /// Offer this node's metrics to Prometheus
+    Serve(serve::Options),
     #[command(name = collector::ROLE, hide = true)]
     Collector,
     #[command(name = worker::ROLE, hide = true)]
@@ -217,6 +220,7 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Threads(options)) => block_on(threads::run(&options, &mut common)),
         Some(Command::Pin(options)) => block_on(pin::pin(options, &mut common)),
         Some(Command::Unpin(options)) => block_on(pin::unpin(&options, &mut common)),
+        Some(Command::Serve(options)) => block_on(serve::run(&options, &mut common)),
         None if on_terminal => block_on(dashboard::run(&dashboard, &common)),
         None => block_on(snapshot::run(&snapshot::Options::default(), &common)),
     }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 
 use super::{Common, Exit, output};
 use crate::grouping::{self, GroupBy};
 use crate::history::History;
 use crate::model::Focus;
-use crate::report::{json, table};
+use crate::report::{csv, json, prometheus, table};
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -33,10 +34,22 @@ pub struct Options {
 enum Format {
     Table,
     Json,
+    Csv,
+    Prometheus,
 }
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
-    let as_json = common.json || options.format == Some(Format::Json);
+    let format = options.format.unwrap_or(if common.json { Format::Json } else { Format::Table });
+    ensure!(
+        matches!(format, Format::Table | Format::Json)
+            || !(options.threads || options.group_by.is_some()),
+        "--threads and --group-by need --format table or json"
+    );
+    ensure!(
+        format != Format::Prometheus || (!options.watch && options.filter.is_empty()),
+        "metrics are of the whole node at one moment, so leave out --watch and --filter. `gpudog serve` keeps them current."
+    );
+    let mut is_first = true;
     let mut session = common.open(Focus::All)?;
     session.settle(History::is_complete).await?;
     loop {
@@ -45,22 +58,18 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             |process: &&_| grouping::passes(&options.filter, || grouping::words_of(process));
         let processes: Vec<_> = snapshot.notable_processes().filter(is_wanted).collect();
         let groups = options.group_by.map(|by| grouping::groups(processes.iter().copied(), by));
-        if as_json {
-            output::print(&json::document(
-                &snapshot,
-                json::snapshot::body(&snapshot, &processes, groups.as_deref()),
-            ))?;
-        } else {
-            let gap = if options.watch { "\n" } else { "" };
-            output::print(
-                &(output::for_locale(&table::snapshot(
-                    &snapshot,
-                    &processes,
-                    groups.as_deref(),
-                    options.threads,
-                )) + gap),
-            )?;
-        }
+        let groups = groups.as_deref();
+        output::print(&match format {
+            Format::Table => {
+                let table = table::snapshot(&snapshot, &processes, groups, options.threads);
+                output::for_locale(&table) + if options.watch { "\n" } else { "" }
+            }
+            Format::Json => {
+                json::document(&snapshot, json::snapshot::body(&snapshot, &processes, groups))
+            }
+            Format::Csv => csv::text(&snapshot, &processes, std::mem::take(&mut is_first))?,
+            Format::Prometheus => prometheus::text(&snapshot),
+        })?;
         if !options.watch {
             session.close().await;
             return Ok(Exit::Done);

@@ -171,6 +171,15 @@ pub enum Scope {
     Job,
 }
 
+impl Scope {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Job => "job",
+        }
+    }
+}
+
 /// What findings depend on beside history.
 #[derive(Clone, Default)]
 pub struct Judge {

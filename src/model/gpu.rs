@@ -86,6 +86,16 @@ pub enum GpuState {
     Unresponsive,
 }
 
+impl GpuState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Lost => "lost",
+            Self::Unresponsive => "unresponsive",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuSample {
     pub id: GpuId,
@@ -281,6 +291,19 @@ pub enum Driver {
 }
 
 impl Driver {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Ready(_) => "ok",
+            Self::Starting => "starting",
+            Self::Missing => "missing",
+            Self::NotLoaded => "not-loaded",
+            Self::Mismatch => "mismatch",
+            Self::NoPermission => "no-permission",
+            Self::Unresponsive => "unresponsive",
+            Self::Failed(_) => "failed",
+        }
+    }
+
     /// What is wrong and what to do, unless the driver works or may yet.
     pub fn trouble(&self) -> Option<(String, &'static str)> {
         let (problem, remedy) = match self {

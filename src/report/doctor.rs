@@ -85,7 +85,7 @@ fn entry(finding: &Finding, snapshot: &Snapshot) -> String {
             .enumerate()
             .map(move |(index, line)| format!("  {:10}{line}", if index == 0 { label } else { "" }))
     });
-    let scope = if *scope == Scope::Node { "node" } else { "job" };
+    let scope = scope.word();
     format!(
         "{} {} ({scope})\n  {}\n{}",
         severity.word().to_uppercase(),

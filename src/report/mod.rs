@@ -1,11 +1,13 @@
 //! What gpudog says of a snapshot or a job, as text and as JSON.
 
 pub mod cores;
+pub mod csv;
 pub mod doctor;
 pub mod glyphs;
 pub mod json;
 pub mod launch;
 pub mod placement;
+pub mod prometheus;
 pub mod run;
 pub mod stress;
 pub mod table;

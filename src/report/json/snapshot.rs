@@ -63,18 +63,16 @@ struct DriverState {
 }
 
 fn driver(driver: &Driver) -> DriverState {
-    let (state, version) = match driver {
-        Driver::Ready(version) => ("ok", version.clone()),
-        Driver::Starting => ("starting", Err(Absent::Pending)),
-        Driver::Missing => ("missing", Err(Absent::Unsupported)),
-        Driver::NotLoaded => ("not-loaded", Err(Absent::Failed)),
-        Driver::Mismatch => ("mismatch", Err(Absent::Failed)),
-        Driver::NoPermission => ("no-permission", Err(Absent::NoPermission)),
-        Driver::Unresponsive => ("unresponsive", Err(Absent::Stale)),
-        Driver::Failed(_) => ("failed", Err(Absent::Failed)),
+    let version = match driver {
+        Driver::Ready(version) => version.clone(),
+        Driver::Starting => Err(Absent::Pending),
+        Driver::Missing => Err(Absent::Unsupported),
+        Driver::NoPermission => Err(Absent::NoPermission),
+        Driver::Unresponsive => Err(Absent::Stale),
+        Driver::NotLoaded | Driver::Mismatch | Driver::Failed(_) => Err(Absent::Failed),
     };
     let message = driver.trouble().map(|(problem, remedy)| format!("{problem} {remedy}"));
-    object!(DriverState { state: state, message: message } readings { version: version })
+    object!(DriverState { state: driver.word(), message: message } readings { version: version })
 }
 
 #[derive(Serialize)]

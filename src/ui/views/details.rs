@@ -97,7 +97,7 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     let (info, sample, mut facts) = (&gpu.info, &gpu.sample, Facts::default());
     let watts = |milliwatts| Value::Watts(f64::from(milliwatts) / 1e3);
     if sample.state != GpuState::Ok {
-        let state = if sample.state == GpuState::Lost { "lost" } else { "unresponsive" };
+        let state = sample.state.word();
         let silence = age(snapshot.now.since(sample.read_at));
         facts.add_toned("state", Tone::Bad, format!("{state}; no reading for {silence}"));
     }

@@ -5,6 +5,7 @@ pub mod node;
 pub mod pinned;
 pub mod proc_tree;
 pub mod programs;
+pub mod served;
 pub mod soak;
 pub mod terminal;
 pub mod watched;

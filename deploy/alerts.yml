@@ -1,0 +1,39 @@
+# GpudogDown expects the scrape job to be called gpudog.
+groups:
+  - name: gpudog
+    rules:
+      - alert: GpuNodeCritical
+        expr: gpudog_findings{severity="critical", scope="node"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.rule }} on {{ $labels.instance }}. Run `gpudog doctor` there."
+      - alert: GpuNodeDegraded
+        expr: gpudog_findings{severity="warning", scope="node"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.rule }} on {{ $labels.instance }}. Run `gpudog doctor` there."
+      - alert: GpuJobInTrouble
+        expr: gpudog_findings{severity=~"warning|critical", scope="job"} > 0
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.rule }} on {{ $labels.instance }}. `gpudog doctor` there names the job."
+      - alert: GpudogStale
+        expr: time() - gpudog_sample_timestamp_seconds > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "gpudog has stopped reading {{ $labels.instance }}. If it let go of the driver, send it SIGUSR2."
+      - alert: GpudogDown
+        expr: up{job="gpudog"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "gpudog does not answer on {{ $labels.instance }}. Read `journalctl -u gpudog` there."

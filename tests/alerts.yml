@@ -1,0 +1,52 @@
+# For `promtool test rules`.
+rule_files: [../deploy/alerts.yml]
+tests:
+  - name: a fault of the node pages, and the same of a job does not
+    interval: 1m
+    input_series:
+      - series: gpudog_findings{instance="a", rule="gpu-lost", severity="critical", scope="node"}
+        values: 1x20
+      - series: gpudog_findings{instance="b", rule="kernel-overdue", severity="critical", scope="job"}
+        values: 1x20
+      - series: gpudog_findings{instance="c", rule="throttled", severity="warning", scope="node"}
+        values: 1x20
+      - series: gpudog_findings{instance="d", rule="idle-holder", severity="info", scope="job"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: GpuNodeCritical, eval_time: 30s, exp_alerts: []}
+      - alertname: GpuNodeCritical
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, rule: gpu-lost, severity: critical, scope: node}
+            exp_annotations: {summary: "gpu-lost on a. Run `gpudog doctor` there."}
+      - {alertname: GpuNodeDegraded, eval_time: 10m, exp_alerts: []}
+      - alertname: GpuNodeDegraded
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: c, rule: throttled, severity: warning, scope: node}
+            exp_annotations: {summary: "throttled on c. Run `gpudog doctor` there."}
+      - alertname: GpuJobInTrouble
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: b, rule: kernel-overdue, severity: info, scope: job}
+            exp_annotations: {summary: "kernel-overdue on b. `gpudog doctor` there names the job."}
+  - name: silence is noticed
+    interval: 1m
+    input_series:
+      - {series: 'gpudog_sample_timestamp_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'gpudog_sample_timestamp_seconds{instance="b"}', values: 0x20}
+      - {series: 'up{instance="c", job="gpudog"}', values: 0x20}
+      - {series: 'up{instance="d", job="other"}', values: 0x20}
+    alert_rule_test:
+      - alertname: GpudogStale
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {instance: b, severity: warning}
+            exp_annotations:
+              summary: gpudog has stopped reading b. If it let go of the driver, send it SIGUSR2.
+      - alertname: GpudogDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: c, job: gpudog, severity: warning}
+            exp_annotations:
+              summary: gpudog does not answer on c. Read `journalctl -u gpudog` there.

@@ -1,0 +1,87 @@
+//! `gpudog serve`.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use rustix::process::Signal;
+
+use crate::support::node::Node;
+use crate::support::programs::Holder;
+use crate::support::served::{Served, ask, of_gpu};
+use crate::support::{descendants, signal, wait_for, wait_until_gone};
+
+#[test]
+fn it_follows_the_node_and_a_hung_gpu_holds_up_no_scrape() {
+    let node = Node::stand_in(2);
+    let served = Served::start(&node, "");
+    served.shows(&(of_gpu(0, "contexts") + " 0"));
+    let _holder = Holder::start(&node, "cuda", 3);
+    served.shows(&(of_gpu(0, "contexts") + " 3"));
+    node.set("gpu1/all", "hang");
+    let page = served.shows(&(of_gpu(1, "up") + " 0"));
+    assert!(page.contains(&(of_gpu(0, "up") + " 1")), "{page}");
+    assert!(
+        page.contains(r#"{rule="gpu-unresponsive",scope="node",severity="critical""#),
+        "{page}"
+    );
+    assert!(!page.contains(&of_gpu(1, "temperature_celsius")), "{page}");
+}
+
+#[test]
+fn another_terminals_kernel_shows_with_its_timeout() {
+    let node = Node::stand_in(1);
+    let served = Served::start(&node, "");
+    let _launch = node.start("launch spin --duration 50s --timeout 55s");
+    let page = served.shows(&(of_gpu(0, "running_kernel_timeout_seconds") + " 55"));
+    assert!(page.contains(&of_gpu(0, "running_kernel_seconds")), "{page}");
+}
+
+#[test]
+fn idle_and_garbled_clients_keep_nobody_out_and_nothing_can_be_changed() {
+    let node = Node::stand_in(1);
+    let served = Served::start(&node, "");
+    let dawdle = |_| {
+        let mut stream = TcpStream::connect(&served.address).unwrap();
+        stream.write_all(b"GET /met").unwrap();
+        stream
+    };
+    let _idle: Vec<_> = (0..200).map(dawdle).collect();
+    served.shows(&(of_gpu(0, "up") + " 1"));
+    let held = std::fs::read_dir(format!("/proc/{}/fd", served.running.pid())).unwrap().count();
+    assert!(held < 170, "{held}");
+    for (request, status) in [("POST /metrics", " 405 "), ("GET /", " 404 "), ("\x01", " 400 ")] {
+        let response = ask(&served.address, request).unwrap();
+        assert!(response.contains(status), "{response}");
+    }
+    node.run(&format!("serve --listen {}", served.address)).refuses("choose another address");
+    node.run("serve --listen 9410").refuses("as 127.0.0.1:9410");
+}
+
+#[test]
+fn signals_let_go_of_the_driver_and_take_it_again_and_a_dead_collector_is_replaced() {
+    let node = Node::stand_in(1);
+    let mut served = Served::start(&node, "");
+    let (pid, up) = (served.running.pid(), of_gpu(0, "up") + " 1");
+    served.shows(&up);
+    let collector = descendants(pid);
+    signal(pid, Signal::USR1);
+    let page = served.shows(r#"gpudog_driver_state{state="released"} 1"#);
+    assert!(!page.contains("gpudog_gpu_"), "{page}");
+    wait_until_gone(&collector);
+    assert!(!std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("libnvidia"));
+
+    node.set("gpu0/temperature", "61");
+    signal(pid, Signal::USR2);
+    served.shows(&(of_gpu(0, "temperature_celsius") + " 61"));
+
+    let collector = descendants(pid);
+    signal(collector[0], Signal::KILL);
+    wait_until_gone(&collector);
+    node.set("gpu0/temperature", "62");
+    served.shows(&(of_gpu(0, "temperature_celsius") + " 62"));
+
+    let collector = wait_for(|| descendants(pid).pop(), || "a collector".into());
+    signal(pid, Signal::TERM);
+    assert_eq!(served.running.exit_status().code(), Some(0));
+    wait_until_gone(&[collector]);
+}
