@@ -17,7 +17,7 @@ groups:
         annotations:
           summary: "{{ $labels.rule }} on {{ $labels.instance }}. Run `gpudog doctor` there."
       - alert: GpuJobInTrouble
-        expr: gpudog_findings{severity=~"warning|critical", scope="job"} > 0
+        expr: sum without (severity) (gpudog_findings{severity=~"warning|critical", scope="job"}) > 0
         for: 5m
         labels:
           severity: info

@@ -8,6 +8,8 @@ tests:
         values: 1x20
       - series: gpudog_findings{instance="b", rule="kernel-overdue", severity="critical", scope="job"}
         values: 1x20
+      - series: gpudog_findings{instance="b", rule="kernel-overdue", severity="warning", scope="job"}
+        values: 1x20
       - series: gpudog_findings{instance="c", rule="throttled", severity="warning", scope="node"}
         values: 1x20
       - series: gpudog_findings{instance="d", rule="idle-holder", severity="info", scope="job"}
