@@ -15,6 +15,8 @@ use crate::model::{
 };
 
 pub const READ_ONLY: &str = "Refused: this gpudog was started with --read-only.";
+/// From the death of a collector to its replacement.
+pub const RESTART_DELAY: Duration = Duration::from_secs(2);
 /// A one-off command answers within 5 s, whatever hangs.
 const ONE_OFF_PATIENCE: Duration = Duration::from_millis(4400);
 
@@ -101,12 +103,21 @@ impl Session {
 
     /// Reads on until `is_ready`, or until a one-off command must answer with what it has.
     pub async fn settle(&mut self, is_ready: fn(&History) -> bool) -> anyhow::Result<()> {
-        let deadline = tokio::time::Instant::now() + ONE_OFF_PATIENCE;
-        while !is_ready(&self.history) {
+        self.read_until(tokio::time::Instant::now() + ONE_OFF_PATIENCE, is_ready).await?;
+        anyhow::ensure!(self.history.span.is_some(), "gpudog's collector gave no sample in 4 s");
+        Ok(())
+    }
+
+    /// Reaching the deadline is no error.
+    pub async fn read_until(
+        &mut self,
+        deadline: tokio::time::Instant,
+        is_done: impl Fn(&History) -> bool,
+    ) -> anyhow::Result<()> {
+        while !is_done(&self.history) {
             let Ok(read) = tokio::time::timeout_at(deadline, self.next()).await else { break };
             read?;
         }
-        anyhow::ensure!(self.history.span.is_some(), "gpudog's collector gave no sample in 4 s");
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use crate::findings::{Judge, Snapshot};
 use crate::history::History;
 use crate::model::{Action, CommandId, Focus, Happening, Timestamp};
 use crate::report::glyphs;
-use crate::session::Session;
+use crate::session::{RESTART_DELAY, Session};
 use crate::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
 
 /// A burst of records makes one frame.
@@ -24,7 +24,6 @@ const SHORTEST_FRAME: Duration = Duration::from_millis(15);
 const WHILE_KERNELS_RUN: Duration = Duration::from_millis(100);
 /// For ages and notices. Longer than the usual interval, so that it adds no frame to that.
 const WHILE_STILL: Duration = Duration::from_millis(1500);
-const RESTART_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Options {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::{Common, Exit, job, output};
 use crate::findings::active_check::{self, Attempt};
@@ -60,7 +60,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
             + due.since(session.now())
             + 2 * common.interval
             + Duration::from_secs(4);
-        read_until(&mut session, deadline, |history| history.sampled_at() >= Some(due)).await?;
+        session.read_until(deadline, |history| history.sampled_at() >= Some(due)).await?;
     }
     let attempt =
         if options.active { Some(run_kernels(&mut session, common).await?) } else { None };
@@ -85,18 +85,6 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         output::for_locale(&doctor::text(&snapshot, has_failed, &verified))
     })?;
     Ok(if has_failed { Exit::ProblemFound } else { Exit::Done })
-}
-
-async fn read_until(
-    session: &mut Session,
-    deadline: Instant,
-    is_done: impl Fn(&History) -> bool,
-) -> anyhow::Result<()> {
-    while !is_done(&session.history) {
-        let Ok(read) = timeout_at(deadline, session.next()).await else { break };
-        read?;
-    }
-    Ok(())
 }
 
 async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<Attempt> {
@@ -138,10 +126,11 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
                 _ => None,
             });
         }
-        read_until(session, Instant::now() + CHECK_PATIENCE, |history| {
-            history.jobs.running().next().is_none()
-        })
-        .await?;
+        session
+            .read_until(Instant::now() + CHECK_PATIENCE, |history| {
+                history.jobs.running().next().is_none()
+            })
+            .await?;
     }
     Ok(attempt)
 }

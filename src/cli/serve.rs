@@ -1,7 +1,6 @@
 //! `gpudog serve`.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
@@ -13,8 +12,7 @@ use super::{Common, Exit, output};
 use crate::exporter;
 use crate::model::Focus;
 use crate::report::prometheus;
-
-const RESTART_DELAY: Duration = Duration::from_secs(2);
+use crate::session::RESTART_DELAY;
 
 #[derive(Args)]
 #[command(

@@ -123,8 +123,7 @@ fn beginning(snapshot: &Snapshot, state: &str) -> Page {
 }
 
 fn add_gpus(page: &Page, snapshot: &Snapshot) {
-    let scene = |gpu| scene(snapshot, gpu);
-    let scenes: Vec<Scene> = snapshot.gpus.iter().map(scene).collect();
+    let scenes: Vec<Scene> = snapshot.gpus.iter().map(|gpu| scene(snapshot, gpu)).collect();
     for (name, help, read) in OF_A_GPU {
         let rows = scenes.iter().filter_map(|it| Some(([it.gpu.info.id.to_string()], read(it)?)));
         page.add(&format!("gpu_{name}"), help, ["uuid"], rows);

@@ -8,9 +8,11 @@ use crate::model::Timestamp;
 /// The wall clock as it was at first use, carried forward steadily: a step of the system's clock
 /// must not make a kernel overdue or a rate negative.
 pub fn now() -> Timestamp {
-    static ORIGIN: LazyLock<(Timestamp, Instant)> = LazyLock::new(|| {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        (Timestamp(0) + wall, Instant::now())
-    });
+    static ORIGIN: LazyLock<(Timestamp, Instant)> = LazyLock::new(|| (wall(), Instant::now()));
     ORIGIN.0 + ORIGIN.1.elapsed()
+}
+
+/// The system's own, on which all processes agree.
+pub(super) fn wall() -> Timestamp {
+    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::clock;
 use crate::model::{GpuId, Timestamp, Xid};
@@ -24,10 +24,6 @@ pub fn runtime_folder() -> PathBuf {
     std::env::var_os("GPUDOG_RUNTIME_DIR").map_or("/dev/shm".into(), PathBuf::from)
 }
 
-fn wall_clock() -> Timestamp {
-    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
 fn read(path: &Path) -> io::Result<String> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
@@ -40,7 +36,7 @@ pub fn note(gpu: &GpuId, process_name: &str) {
     let earlier = read(&path).unwrap_or_default();
     let kept = earlier.lines().skip(earlier.lines().count().saturating_sub(MOST_NOTES - 1));
     let text: String = kept
-        .chain([&*format!("{} {gpu} {process_name}", wall_clock().0)])
+        .chain([&*format!("{} {gpu} {process_name}", clock::wall().0)])
         .flat_map(|it| [it, "\n"])
         .collect();
     let draft = path.with_extension(std::process::id().to_string());
@@ -60,7 +56,7 @@ pub(super) fn mark(xids: &mut [(Timestamp, Xid)]) {
     let files =
         files.filter(|file| file.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
     let texts: Vec<String> = files.take(MOST_USERS).flat_map(|file| read(&file.path())).collect();
-    let (wall, now) = (wall_clock(), clock::now());
+    let (wall, now) = (clock::wall(), clock::now());
     let notes = texts.iter().flat_map(|text| text.lines().take(MOST_NOTES)).filter_map(|line| {
         let mut words = line.splitn(3, ' ');
         // One from the future would never expire.
