@@ -23,6 +23,12 @@ groups:
           severity: info
         annotations:
           summary: "{{ $labels.rule }} on {{ $labels.instance }}. `gpudog doctor` there names the job."
+      - alert: GpuKernelTimedOut
+        expr: increase(gpudog_gpu_kernel_timeouts_total[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "A kernel ran past its timeout on {{ $labels.instance }}. Its job's output names it."
       - alert: GpudogStale
         expr: time() - gpudog_sample_timestamp_seconds > 300
         for: 5m

@@ -83,7 +83,7 @@ pub struct Metric<T> {
     pub read: fn(&T) -> Reading<Value>,
 }
 
-const fn metric<T>(
+pub const fn metric<T>(
     heading: &'static str,
     shape: Shape,
     rank: u8,

@@ -1,32 +1,52 @@
-//! A feed, the history built from it, and the one gate through which commands pass.
+//! A feed, the story built from it, and the one gate through which commands pass.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::ops::Deref;
+use std::time::Duration;
 
 use anyhow::Context;
+use tokio::time::{Instant, sleep_until};
 
-use crate::config::Config;
-use crate::feed::{Feed, Settings};
-use crate::findings::{Judge, Snapshot};
+use crate::feed::{Feed, Origin, Settings};
+use crate::findings::Snapshot;
 use crate::history::History;
 use crate::model::{
     Action, Command, CommandId, Event, Happening, LaunchEnd, LaunchNews, Outcome, Record, Request,
     StressNews, Text, Timestamp,
 };
+use crate::recording::{Recent, Recorder};
+use crate::story::Story;
 
 pub const READ_ONLY: &str = "Refused: this gpudog was started with --read-only.";
-/// From the death of a collector to its replacement.
-pub const RESTART_DELAY: Duration = Duration::from_secs(2);
+/// From the death of a collector to its replacement. It doubles with each further failure.
+const FIRST_RESTART: Duration = Duration::from_secs(2);
+const LATEST_RESTART: Duration = Duration::from_mins(1);
+/// A collector that has lasted this long was no further failure.
+const STEADY: Duration = Duration::from_secs(10);
 /// A one-off command answers within 5 s, whatever hangs.
 const ONE_OFF_PATIENCE: Duration = Duration::from_millis(4400);
 
+enum Link {
+    Up(Feed),
+    /// So that the driver can be reset or unloaded.
+    Released,
+    Down {
+        retry_at: Instant,
+    },
+}
+
 pub struct Session {
+    pub origin: Origin,
     settings: Settings,
     read_only: bool,
-    /// None while the driver is released.
-    feed: Option<Feed>,
-    pub history: History,
-    pub judge: Judge,
+    link: Link,
+    /// Why the collector failed, until its successor gives a sample.
+    pub failure: Option<Text>,
+    restart_delay: Duration,
+    sampling_since: Option<Instant>,
+    story: Story,
+    pub recorder: Option<Recorder>,
+    pub recent: Option<Recent>,
     unread: VecDeque<Record>,
     last_command: u64,
     unanswered: Vec<CommandId>,
@@ -34,30 +54,39 @@ pub struct Session {
     clock: (Timestamp, Instant),
 }
 
+impl Deref for Session {
+    type Target = Story;
+
+    fn deref(&self) -> &Story {
+        &self.story
+    }
+}
+
 impl Session {
-    pub fn open(
-        settings: Settings,
-        config: Config,
-        demo: bool,
-        read_only: bool,
-    ) -> anyhow::Result<Self> {
-        let mut session = Self {
-            feed: demo.then(|| Feed::demo(&settings)),
+    /// It starts with `resume`.
+    pub fn new(origin: Origin, settings: Settings, mut story: Story, read_only: bool) -> Self {
+        story.history.inventory.host =
+            origin.host().map(|it| Text::from(&**it)).unwrap_or_default();
+        Self {
+            origin,
             settings,
             read_only,
-            history: History::default(),
-            judge: Judge { silenced: config.silence, ..Judge::default() },
+            link: Link::Released,
+            failure: None,
+            restart_delay: FIRST_RESTART,
+            sampling_since: None,
+            story,
+            recorder: None,
+            recent: None,
             unread: VecDeque::new(),
             last_command: 0,
             unanswered: Vec::new(),
             clock: (crate::sources::clock::now(), Instant::now()),
-        };
-        session.history.thresholds = config.thresholds;
-        session.resume()?;
-        for record in session.feed.iter_mut().flat_map(Feed::past) {
-            session.history.ingest(record);
         }
-        Ok(session)
+    }
+
+    pub fn started(mut self) -> anyhow::Result<Self> {
+        self.resume().map(|()| self)
     }
 
     pub fn now(&self) -> Timestamp {
@@ -65,45 +94,62 @@ impl Session {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot::of(&self.history, &self.judge, self.now())
+        self.story.at(self.now())
     }
 
     /// Takes in records up to the next sample or event, and returns the event. Safe to cancel.
     pub async fn next(&mut self) -> anyhow::Result<Option<Happening>> {
         loop {
             let Some(record) = self.unread.pop_front() else {
-                let Some(feed) = &mut self.feed else { return std::future::pending().await };
-                self.unread.extend(feed.next().await.context("gpudog's collector failed")?);
+                match &mut self.link {
+                    Link::Up(feed) => match (feed.next().await, &self.origin) {
+                        (news, Origin::Remote(_)) => self.unread.extend(news?),
+                        (news, _) => self.unread.extend(news.context("gpudog's collector failed")?),
+                    },
+                    Link::Released => std::future::pending().await,
+                    Link::Down { retry_at } => {
+                        sleep_until(*retry_at).await;
+                        self.link = Link::Released;
+                        self.resume()?;
+                    }
+                }
                 continue;
             };
             let happening = match &record {
                 Record::Event(event) => Some(event.what.clone()),
                 Record::Sample(sample) => {
-                    self.clock = (sample.at, Instant::now());
+                    (self.clock, self.failure) = ((sample.at, Instant::now()), None);
+                    self.sampling_since.get_or_insert_with(Instant::now);
                     None
                 }
                 // Its sample follows at once, and a frame drawn between would delay that one's.
                 Record::Inventory(_) => {
-                    self.history.ingest(record);
+                    self.take_in(record);
                     continue;
                 }
             };
             if let Some(Happening::Outcome(id, _)) = happening {
                 self.unanswered.retain(|&waiting| waiting != id);
             }
-            self.history.ingest(record);
-            match happening {
-                None => self.judge.lingering.observe(&self.history),
-                Some(Happening::Outcome(_, Outcome::Moved(_))) => self.judge.lingering.forget(),
-                Some(_) => {}
-            }
+            self.take_in(record);
             return Ok(happening);
         }
     }
 
+    /// As `next`, for a command that runs for long: a collector that fails is replaced.
+    pub async fn follow(&mut self) -> Option<Happening> {
+        self.next().await.map_err(|error| self.mourn(&error)).unwrap_or_default()
+    }
+
+    fn take_in(&mut self, record: Record) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.note(&record));
+        self.recent.iter_mut().for_each(|recent| recent.note(&record));
+        self.story.take_in(record);
+    }
+
     /// Reads on until `is_ready`, or until a one-off command must answer with what it has.
     pub async fn settle(&mut self, is_ready: fn(&History) -> bool) -> anyhow::Result<()> {
-        self.read_until(tokio::time::Instant::now() + ONE_OFF_PATIENCE, is_ready).await?;
+        self.read_until(Instant::now() + ONE_OFF_PATIENCE, is_ready).await?;
         anyhow::ensure!(self.history.span.is_some(), "gpudog's collector gave no sample in 4 s");
         Ok(())
     }
@@ -111,7 +157,7 @@ impl Session {
     /// Reaching the deadline is no error.
     pub async fn read_until(
         &mut self,
-        deadline: tokio::time::Instant,
+        deadline: Instant,
         is_done: impl Fn(&History) -> bool,
     ) -> anyhow::Result<()> {
         while !is_done(&self.history) {
@@ -126,13 +172,13 @@ impl Session {
         self.last_command += 1;
         let id = CommandId(self.last_command);
         self.unanswered.push(id);
-        let refusal = match &mut self.feed {
+        let refusal = match &mut self.link {
             _ if self.read_only => READ_ONLY,
-            None => "Nothing was done: the collector is not running.",
-            Some(feed) => {
+            Link::Up(feed) => {
                 feed.send(Request::Command(Box::new(Command { id, action, confirmed })));
                 return id;
             }
+            _ => "Nothing was done: the collector is not running.",
         };
         self.say(Happening::Outcome(id, Outcome::refused(refusal)));
         id
@@ -149,38 +195,58 @@ impl Session {
     }
 
     fn request(&mut self, request: Request) {
-        if let Some(feed) = &mut self.feed {
+        if let Link::Up(feed) = &mut self.link {
             feed.send(request);
         }
     }
 
-    fn say(&mut self, what: Happening) {
+    pub fn say(&mut self, what: Happening) {
         self.unread.push_back(Record::Event(Event { at: self.now(), what }));
     }
 
     pub fn holds_driver(&self) -> bool {
-        self.feed.as_ref().is_some_and(Feed::holds_driver)
+        matches!(&self.link, Link::Up(feed) if feed.holds_driver())
     }
 
-    /// Lets go of the driver, so that it can be reset or unloaded, unless a job needs it.
+    pub fn is_released(&self) -> bool {
+        matches!(self.link, Link::Released)
+    }
+
+    /// While it waits to replace a collector.
+    pub fn retries_in(&self) -> Option<Duration> {
+        let Link::Down { retry_at } = self.link else { return None };
+        Some(retry_at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Lets go of the driver, unless a job needs it.
     pub fn release_if_idle(&mut self) {
         let is_idle = self.unanswered.is_empty() && self.history.jobs.running().next().is_none();
-        if let Some(feed) = self.feed.take_if(|feed| is_idle && feed.holds_driver()) {
-            tokio::spawn(feed.close());
+        let is_down = matches!(self.link, Link::Down { .. });
+        if is_idle && (is_down || self.holds_driver()) {
+            tokio::spawn(self.close());
         }
     }
 
+    /// Takes the driver, for the first time or after a release.
     pub fn resume(&mut self) -> anyhow::Result<()> {
-        if self.feed.is_none() {
-            self.feed =
-                Some(Feed::live(&self.settings).context("cannot start gpudog's collector")?);
+        if self.is_released() {
+            let what =
+                if let Origin::Remote(_) = self.origin { "ssh" } else { "gpudog's collector" };
+            let feed = Feed::open(&self.origin, &self.settings);
+            let mut feed = feed.with_context(|| format!("cannot start {what}"))?;
+            feed.past().into_iter().for_each(|record| self.take_in(record));
+            self.link = Link::Up(feed);
         }
         Ok(())
     }
 
-    /// After `next` has failed: the collector's jobs and commands have ended with it.
+    /// After a failure: the collector's jobs and commands have ended with it, and `next` replaces it.
     pub fn mourn(&mut self, error: &anyhow::Error) {
-        self.feed = None;
+        if self.sampling_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
+            self.restart_delay = FIRST_RESTART;
+        }
+        self.link = Link::Down { retry_at: Instant::now() + self.restart_delay };
+        self.restart_delay = (2 * self.restart_delay).min(LATEST_RESTART);
         let reason = Text::from(format!("{error:#}."));
         let jobs = &self.history.jobs;
         let launch_end = LaunchNews::Ended(LaunchEnd::Impossible(vec![reason.clone()]));
@@ -193,16 +259,22 @@ impl Session {
             .unanswered
             .iter()
             .map(|&id| Happening::Outcome(id, Outcome::Refused(reason.clone())));
-        let endings: Vec<_> = launches.chain(stresses).chain(commands).collect();
-        for what in endings.into_iter().chain([Happening::Notice(reason)]) {
+        let mut endings: Vec<_> = launches.chain(stresses).chain(commands).collect();
+        if self.failure.replace(reason.clone()).as_ref() != Some(&reason) {
+            endings.push(Happening::Notice(reason));
+        }
+        for what in endings {
             self.say(what);
         }
     }
 
-    /// Ends everything that it started. The history stays.
-    pub async fn close(&mut self) {
-        if let Some(feed) = self.feed.take() {
-            feed.close().await;
+    /// Ends everything that it started, and lets go of the driver. The story stays.
+    pub fn close(&mut self) -> impl Future<Output = ()> + use<> {
+        let link = std::mem::replace(&mut self.link, Link::Released);
+        async {
+            if let Link::Up(feed) = link {
+                feed.close().await;
+            }
         }
     }
 }

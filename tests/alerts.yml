@@ -32,6 +32,18 @@ tests:
         exp_alerts:
           - exp_labels: {instance: b, rule: kernel-overdue, severity: info, scope: job}
             exp_annotations: {summary: "kernel-overdue on b. `gpudog doctor` there names the job."}
+  - name: a kernel that was stopped between two scrapes is told of for a while
+    interval: 1m
+    input_series:
+      - {series: 'gpudog_gpu_kernel_timeouts_total{instance="a"}', values: 4x5 5x30}
+    alert_rule_test:
+      - {alertname: GpuKernelTimedOut, eval_time: 4m, exp_alerts: []}
+      - alertname: GpuKernelTimedOut
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: info}
+            exp_annotations: {summary: "A kernel ran past its timeout on a. Its job's output names it."}
+      - {alertname: GpuKernelTimedOut, eval_time: 25m, exp_alerts: []}
   - name: silence is noticed
     interval: 1m
     input_series:

@@ -1,197 +1,206 @@
-//! Bare `gpudog` on a terminal: the loop that joins the session, the UI and the screen.
+//! Bare `gpudog` on a terminal: what joins one node's session to the UI.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::ensure;
 use clap::Args;
-use clap::builder::PossibleValuesParser;
-use crossterm::event::Event;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep_until};
+use ratatui::buffer::Buffer;
+use tokio::sync::oneshot;
 
-use super::terminal::{self, Screen};
+use super::fleet::{Fleet, Nodes};
+use super::record::Keeping;
+use super::show::{
+    self, Interruption, Looks, SHORTEST_FRAME, Show, WHILE_KERNELS_RUN, WHILE_STILL,
+};
 use super::{Common, Exit};
-use crate::findings::{Judge, Snapshot};
-use crate::history::History;
-use crate::model::{Action, CommandId, Focus, Happening, Timestamp};
-use crate::report::glyphs;
-use crate::session::{RESTART_DELAY, Session};
-use crate::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
+use crate::findings::Snapshot;
+use crate::history::Tone;
+use crate::model::{Action, Bytes, CommandId, Focus, Happening, Timestamp};
+use crate::recording::{Recent, Recorder};
+use crate::session::Session;
+use crate::story::Story;
+use crate::ui::{self, Drawn, Effect, Input, State};
 
-/// A burst of records makes one frame.
-const SHORTEST_FRAME: Duration = Duration::from_millis(15);
-const WHILE_KERNELS_RUN: Duration = Duration::from_millis(100);
-/// For ages and notices. Longer than the usual interval, so that it adds no frame to that.
-const WHILE_STILL: Duration = Duration::from_millis(1500);
+/// For what `w` saves, on one node and on each of a fleet.
+const RECENT_ROOM: Bytes = Bytes::mib(4);
+const RECENT_ROOM_IN_FLEET: Bytes = Bytes::mib(1);
 
 #[derive(Args)]
 pub struct Options {
-    /// The dashboard's colours [default: the best that the terminal can show]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(THEMES.map(|(name, _)| name)))]
-    theme: Option<String>,
-    /// Draw with ASCII only, as is done where the locale is not UTF-8
-    #[arg(long)]
-    ascii: bool,
+    #[command(flatten)]
+    looks: Looks,
+    /// Record the session to this file as well
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    #[command(flatten)]
+    pub nodes: Nodes,
+    #[command(flatten)]
+    keeping: Keeping,
 }
 
-fn default_theme() -> &'static str {
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    let terminal = variable("TERM");
-    let is_rich =
-        ["256", "direct", "kitty", "alacritty", "foot"].iter().any(|it| terminal.contains(it));
-    if !variable("NO_COLOR").is_empty() {
-        "mono"
-    } else if is_rich || !variable("COLORTERM").is_empty() {
-        "dark"
-    } else {
-        "ansi"
-    }
-}
-
-struct Dashboard {
-    screen: Screen,
-    session: Session,
-    state: State,
+pub struct Dashboard {
+    pub session: Session,
+    pub state: State,
     drawn: Drawn,
     /// What the screen shows during a pause.
-    frozen: Option<(History, Judge, Timestamp)>,
+    frozen: Option<(Story, Timestamp)>,
     unanswered: Vec<(CommandId, Box<Action>)>,
-    /// Set while the collector has failed.
-    restart_at: Option<Instant>,
+    keeps_arguments: bool,
+    saving: Option<oneshot::Receiver<anyhow::Result<String>>>,
+    /// How the recording ended, if it ended early.
+    recorded: anyhow::Result<()>,
+    /// Set when the user asks to go back to the fleet.
+    pub is_left: bool,
 }
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
-    // First, so that the driver opens while the screen is set up.
-    let session = common.open(Focus::None)?;
+    let (config, origins) = (common.config()?, options.nodes.origins(common)?);
+    let is_fleet = origins.len() > 1;
+    ensure!(
+        !(is_fleet && options.record.is_some()),
+        "a recording is of one node. Name one host, or run `gpudog record` on each."
+    );
+    let mut dashboards = Vec::new();
+    for origin in origins {
+        let mut session = common.session(origin, Focus::None, &config)?;
+        let state = options.looks.state(common)?;
+        session.recorder =
+            options.record.as_ref().map(|it| options.keeping.recorder(it)).transpose()?;
+        session.recent =
+            Some(Recent::new(if is_fleet { RECENT_ROOM_IN_FLEET } else { RECENT_ROOM }));
+        session.resume()?;
+        dashboards.push(Dashboard {
+            session,
+            state,
+            drawn: Drawn::default(),
+            frozen: None,
+            unanswered: Vec::new(),
+            keeps_arguments: options.keeping.with_arguments,
+            saving: None,
+            recorded: Ok(()),
+            is_left: false,
+        });
+    }
+    // So that the driver opens while the screen is set up.
     tokio::task::yield_now().await;
-    let theme = Theme::named(options.theme.as_deref().unwrap_or(default_theme()));
-    let mut state = State::new(theme.context("there is no such theme")?);
-    state.ascii = options.ascii || !glyphs::locale_is_utf8();
-    (state.read_only, state.assume_yes) = (common.read_only, common.yes);
-    let screen = Screen::enter().context("cannot use this terminal; try `gpudog snapshot`")?;
-    let (drawn, unanswered) = (Drawn::default(), Vec::new());
-    let mut dashboard =
-        Dashboard { screen, session, state, drawn, frozen: None, unanswered, restart_at: None };
-
-    let ended = dashboard.run().await;
-    let Dashboard { screen, mut session, .. } = dashboard;
-    drop(screen);
-    session.close().await;
+    let ended = match &mut dashboards[..] {
+        [only] => show::run(only).await,
+        all => show::run(&mut Fleet::new(all, options.looks.state(common)?)).await,
+    };
+    let closing: tokio::task::JoinSet<()> =
+        dashboards.iter_mut().map(|it| it.session.close()).collect();
+    closing.join_all().await;
+    for Dashboard { session, saving, recorded, .. } in dashboards {
+        if let Some(saving) = saving {
+            super::output::say(saving.await??);
+        }
+        recorded.and(session.recorder.map_or(Ok(()), Recorder::finish))?;
+    }
     ended.map(|()| Exit::Done)
 }
 
-fn on_show<'a>(
-    session: &'a Session,
-    frozen: Option<&'a (History, Judge, Timestamp)>,
-) -> Snapshot<'a> {
-    frozen.map_or_else(
-        || session.snapshot(),
-        |(history, judge, at)| Snapshot::of(history, judge, *at),
-    )
+fn on_show<'a>(session: &'a Session, frozen: Option<&'a (Story, Timestamp)>) -> Snapshot<'a> {
+    frozen.map_or_else(|| session.snapshot(), |(story, at)| story.at(*at))
 }
 
-impl Dashboard {
-    async fn run(&mut self) -> anyhow::Result<()> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut hang_up = signal(SignalKind::hangup())?;
-        let mut quit = signal(SignalKind::quit())?;
-        let mut stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
-        let mut events = terminal::listen();
-        let (mut drawn_at, mut next_frame) = (Instant::now(), Instant::now());
-        loop {
-            if Instant::now() >= next_frame {
-                // A terminal that can't be written to has gone, and nobody is left to tell.
-                let Ok(next) = self.draw() else { return Ok(()) };
-                (drawn_at, next_frame) = (Instant::now(), Instant::now() + next);
-            }
-            let (input, soonest) = tokio::select! {
-                biased;
-                _ = terminate.recv() => return Ok(()),
-                _ = interrupt.recv() => return Ok(()),
-                _ = hang_up.recv() => return Ok(()),
-                _ = quit.recv() => return Ok(()),
-                _ = stop.recv() => (self.screen.suspend().map(|()| None)?, drawn_at),
-                event = events.recv() => match event.flatten() {
-                    Some(Event::Key(key)) => (Some(Input::Key(key)), drawn_at),
-                    Some(Event::Mouse(mouse)) => (Some(Input::Mouse(mouse)), drawn_at),
-                    Some(_) => (None, drawn_at),
-                    None => return Ok(()),
-                },
-                news = self.session.next() => (self.hear(news), drawn_at + SHORTEST_FRAME),
-                () = sleep_until(next_frame) => (None, next_frame),
-            };
-            next_frame = next_frame.min(soonest);
-            if self.react(input)?.is_break() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Returns how long this frame may stand if nothing happens.
-    fn draw(&mut self) -> std::io::Result<Duration> {
+impl Show for Dashboard {
+    fn draw(&mut self, buffer: &mut Buffer) -> Duration {
         let snapshot = on_show(&self.session, self.frozen.as_ref());
         self.state.follow(&snapshot.inventory);
-        self.screen.draw(|buffer| self.drawn = ui::draw(buffer, &self.state, &snapshot))?;
+        self.state.holds_driver = self.session.holds_driver();
+        self.state.is_recording = self.session.recorder.is_some();
+        self.state.feed_trouble = crate::report::fleet::feed_trouble(&self.session);
+        self.drawn = ui::draw(buffer, &self.state, &snapshot);
         let is_moving = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
         self.session.set_focus(self.drawn.threads);
-        Ok(if is_moving { WHILE_KERNELS_RUN } else { WHILE_STILL })
+        if is_moving { WHILE_KERNELS_RUN } else { WHILE_STILL }
     }
 
-    fn hear(&mut self, news: anyhow::Result<Option<Happening>>) -> Option<Input> {
-        match news {
-            Ok(Some(Happening::Outcome(id, outcome))) => {
-                let index = self.unanswered.iter().position(|&(waiting, _)| waiting == id)?;
-                Some(Input::Answer(self.unanswered.swap_remove(index).1, outcome))
+    async fn hear(&mut self) -> Duration {
+        let input = tokio::select! {
+            news = self.session.follow() => self.input_for(news),
+            Some(saved) = async { self.saving.as_mut()?.await.ok() } => {
+                self.saving = None;
+                Some(match saved {
+                    Ok(account) => Input::Notice(Tone::Good, account.into()),
+                    Err(error) => Input::Notice(Tone::Bad, format!("Not saved: {error:#}").into()),
+                })
             }
-            Ok(Some(Happening::Notice(text))) => Some(Input::Notice(text)),
-            Ok(_) => None,
-            Err(error) => {
-                self.session.mourn(&error);
-                self.restart_at = Some(Instant::now() + RESTART_DELAY);
-                None
+        };
+        // Only a key interrupts.
+        let _ = input.map(|input| self.obey(input));
+        self.follow_pause();
+        if let Some(recorder) = self.session.recorder.take_if(|it| it.has_failed()) {
+            self.recorded = recorder.finish();
+            if let Err(error) = &self.recorded {
+                self.session.say(Happening::Notice(format!("{error:#}").into()));
             }
         }
+        SHORTEST_FRAME
     }
 
-    fn react(&mut self, input: Option<Input>) -> anyhow::Result<ControlFlow<()>> {
-        let effects = input.map(|input| {
-            let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present());
-            let snapshot = on_show(&self.session, frozen);
-            ui::update(&mut self.state, input, &snapshot, &self.drawn)
-        });
+    fn obey(&mut self, input: Input) -> ControlFlow<Interruption> {
+        let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present());
+        let effects =
+            ui::update(&mut self.state, input, &on_show(&self.session, frozen), &self.drawn);
         self.follow_pause();
-        for effect in effects.unwrap_or_default() {
+        for effect in effects {
             match effect {
                 Effect::Submit { action, confirmed } => {
                     self.unanswered.push((self.session.submit(*action.clone(), confirmed), action));
                 }
                 Effect::FindDevices => self.session.find_devices(),
-                Effect::Suspend => self.screen.suspend()?,
-                Effect::Quit => return Ok(ControlFlow::Break(())),
+                Effect::Save => self.save(),
+                Effect::Leave => {
+                    self.is_left = true;
+                    self.session.set_focus(Focus::None);
+                }
+                Effect::Suspend => return ControlFlow::Break(Interruption::Suspend),
+                Effect::Quit => return ControlFlow::Break(Interruption::Quit),
+                Effect::Steer(_) | Effect::Visit(_) => {}
             }
         }
-        Ok(ControlFlow::Continue(()))
+        ControlFlow::Continue(())
+    }
+}
+
+impl Dashboard {
+    fn input_for(&mut self, news: Option<Happening>) -> Option<Input> {
+        match news? {
+            Happening::Outcome(id, outcome) => {
+                let index = self.unanswered.iter().position(|&(waiting, _)| waiting == id)?;
+                Some(Input::Answer(self.unanswered.swap_remove(index).1, outcome))
+            }
+            // The top of the screen tells of that.
+            Happening::Notice(text) if self.session.failure.as_ref() == Some(&text) => None,
+            Happening::Notice(text) => Some(Input::Notice(Tone::Warning, text)),
+            _ => None,
+        }
     }
 
     fn follow_pause(&mut self) {
         let session = &mut self.session;
         if self.state.paused {
-            self.frozen.get_or_insert_with(|| {
-                (session.history.clone(), session.judge.clone(), session.now())
-            });
-            session.release_if_idle();
+            self.frozen.get_or_insert_with(|| (Story::clone(session), session.now()));
+            // A recording would get a gap that nobody asked for.
+            if session.recorder.is_none() {
+                session.release_if_idle();
+            }
         } else {
             self.frozen = None;
-            self.restart_at.take_if(|at| Instant::now() >= *at);
-            if self.restart_at.is_none()
-                && let Err(error) = session.resume()
-            {
-                self.hear(Err(error));
-            }
+            session.resume().unwrap_or_else(|error| session.mourn(&error));
         }
-        self.state.holds_driver = self.session.holds_driver();
+    }
+
+    fn save(&mut self) {
+        let Some(recent) = self.session.recent.clone().filter(|_| self.saving.is_none()) else {
+            return;
+        };
+        let (host, now) = (self.session.history.inventory.host.clone(), self.session.now());
+        let ((done, saving), keeps_arguments) = (oneshot::channel(), self.keeps_arguments);
+        self.saving = Some(saving);
+        std::thread::spawn(move || done.send(recent.save(&host, now, keeps_arguments)).ok());
     }
 }

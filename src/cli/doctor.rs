@@ -6,19 +6,24 @@ use anyhow::ensure;
 use clap::Args;
 use tokio::time::Instant;
 
+use super::past::Past;
 use super::{Common, Exit, job, output};
 use crate::findings::active_check::{self, Attempt};
-use crate::findings::{Finding, Scope, Severity};
+use crate::findings::{Finding, Scope, Severity, Snapshot};
 use crate::history::History;
 use crate::model::{
     Action, BuiltIn, ComputeMode, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector,
     TrialStatus, joined, parse_duration,
 };
-use crate::report::{doctor, json};
+use crate::recording::Marker;
+use crate::report::doctor::{self, Onset};
+use crate::report::json;
 use crate::session::{READ_ONLY, Session};
+use crate::story::Story;
 
 /// So that a GPU that hangs is known to within a moment of its limit.
 const QUICK_INTERVAL: Duration = Duration::from_millis(250);
+const MOST_ONSETS: usize = 10_000;
 const AT_ONCE: usize = 8;
 const KERNEL_TIME: Duration = Duration::from_millis(100);
 const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,11 +42,13 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     since: Option<Duration>,
     /// Watch for this long first, for the rules that need history
-    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, conflicts_with = "from")]
     span: Option<Duration>,
     /// Also run a verified kernel on each GPU
-    #[arg(long)]
+    #[arg(long, conflicts_with = "from")]
     active: bool,
+    #[command(flatten)]
+    past: Past,
 }
 
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
@@ -49,10 +56,25 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     if options.span.is_none() {
         common.interval = common.interval.min(QUICK_INTERVAL);
     }
-    let mut session = common.open(Focus::All)?;
-    let thresholds = &mut session.history.thresholds;
+    let mut config = common.config()?;
+    let thresholds = &mut config.thresholds;
     thresholds.expect_gpus = options.expect_gpus.unwrap_or(thresholds.expect_gpus);
     thresholds.xid_window = options.since.unwrap_or(thresholds.xid_window);
+
+    let (mut story, mut marker, mut onsets) = (Story::new(&config), Marker::default(), Vec::new());
+    let note_onsets = |story: &Story, at| {
+        let room = MOST_ONSETS - onsets.len();
+        onsets.extend(marker.new_findings(story, at).into_iter().take(room).map(|it| (at, it)));
+        Ok(())
+    };
+    if let Some(end) = options.past.read(common, &mut story, note_onsets)? {
+        if onsets.len() == MOST_ONSETS {
+            output::say(format_args!("Only the first {MOST_ONSETS} findings to begin are listed."));
+        }
+        return report(options, common, story.at(end), None, Some(&onsets));
+    }
+
+    let mut session = common.session(common.origin(), Focus::All, &config)?.started()?;
     session.settle(History::is_examined).await?;
     if let Some(due) = options.span.map(|span| session.now() + span) {
         // A collector that has gone silent must not hold a health check for ever.
@@ -65,8 +87,16 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     let attempt =
         if options.active { Some(run_kernels(&mut session, common).await?) } else { None };
     session.close().await;
+    report(options, common, session.snapshot(), attempt, None)
+}
 
-    let mut snapshot = session.snapshot();
+fn report(
+    options: &Options,
+    common: &Common,
+    mut snapshot: Snapshot,
+    attempt: Option<Attempt>,
+    onsets: Option<&[Onset]>,
+) -> anyhow::Result<Exit> {
     active_check::add_to(&mut snapshot, attempt);
     let fails = |finding: &Finding| match options.fail_on {
         Some(least) => finding.severity >= least,
@@ -80,9 +110,9 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
     let verified: Vec<String> = passed.map(|launch| launch.target.label.to_string()).collect();
     output::result(&if common.json {
-        json::document(&snapshot, json::findings::doctor(&snapshot, has_failed, &verified))
+        json::document(&snapshot, json::findings::doctor(&snapshot, has_failed, &verified, onsets))
     } else {
-        output::for_locale(&doctor::text(&snapshot, has_failed, &verified))
+        output::for_locale(&doctor::text(&snapshot, has_failed, &verified, onsets))
     })?;
     Ok(if has_failed { Exit::ProblemFound } else { Exit::Done })
 }

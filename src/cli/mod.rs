@@ -4,12 +4,18 @@ mod abort;
 mod dashboard;
 mod devices;
 mod doctor;
+mod fleet;
 mod job;
 mod launch;
 mod output;
+mod past;
 mod pin;
+mod record;
+mod replay;
 mod run;
 mod serve;
+mod service;
+mod show;
 mod snapshot;
 mod stress;
 pub mod terminal;
@@ -25,12 +31,13 @@ use anyhow::{Context, bail, ensure};
 use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
-use crate::feed::{Settings, collector};
+use crate::feed::{LONGEST_INTERVAL, Origin, Settings, collector};
 use crate::findings::RuleName;
 use crate::model::{Focus, Pid, Text, parse_duration};
 use crate::runner::{offspring, worker};
 use crate::session::Session;
 use crate::sources::{Root, process_of, start_time};
+use crate::story::Story;
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -106,6 +113,10 @@ enum Command {
     Pin(pin::Pin),
     /// Free processes' threads to the CPUs that their job was given
     Unpin(pin::Unpin),
+    /// Record this node to a file, to look at later or elsewhere
+    Record(record::Options),
+    /// Open the dashboard on a recording
+    Replay(replay::Options),
     /// Offer this node's metrics to Prometheus
     Serve(serve::Options),
     #[command(name = collector::ROLE, hide = true)]
@@ -149,15 +160,27 @@ struct Common {
 
 fn parse_interval(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
-        .filter(|&it| it <= Duration::from_hours(1))
+        .filter(|&it| it <= LONGEST_INTERVAL)
         .ok_or("choose from 1ms to 1h".into())
 }
 
 impl Common {
     fn open(&self, threads: Focus) -> anyhow::Result<Session> {
+        self.session(self.origin(), threads, &self.config()?)?.started()
+    }
+
+    fn config(&self) -> anyhow::Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
         config.silence.extend(&self.silence);
-        Session::open(self.settings(threads)?, config, self.demo, self.read_only)
+        Ok(config)
+    }
+
+    fn origin(&self) -> Origin {
+        if self.demo { Origin::Demo(None) } else { Origin::ThisNode }
+    }
+
+    fn session(&self, origin: Origin, threads: Focus, config: &Config) -> anyhow::Result<Session> {
+        Ok(Session::new(origin, self.settings(threads)?, Story::new(config), self.read_only))
     }
 
     fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
@@ -206,6 +229,10 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
+    ensure!(
+        command.is_none() || !(dashboard.nodes.are_named() || dashboard.record.is_some()),
+        "--host, --hosts and --record are for the dashboard. For a command, use `ssh HOST gpudog COMMAND`."
+    );
     let on_terminal = std::io::stdout().is_terminal() && !common.json;
     match command {
         Some(Command::Collector) => offspring::exit_at_once(collector::serve().is_err().into()),
@@ -221,7 +248,21 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Pin(options)) => block_on(pin::pin(options, &mut common)),
         Some(Command::Unpin(options)) => block_on(pin::unpin(&options, &mut common)),
         Some(Command::Serve(options)) => block_on(serve::run(&options, &mut common)),
+        Some(Command::Record(options)) => block_on(record::run(&options, &mut common)),
+        Some(Command::Replay(options)) => {
+            ensure!(
+                on_terminal,
+                "replay needs a terminal. Try `gpudog doctor --from FILE`, or `gpudog snapshot --from FILE`."
+            );
+            block_on(replay::run(&options, &common))
+        }
         None if on_terminal => block_on(dashboard::run(&dashboard, &common)),
+        None if dashboard.record.is_some() => {
+            bail!(
+                "--record is for the dashboard, which needs a terminal. Use `gpudog record FILE`."
+            )
+        }
+        None if dashboard.nodes.are_named() => block_on(fleet::print(&dashboard.nodes, &common)),
         None => block_on(snapshot::run(&snapshot::Options::default(), &common)),
     }
 }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 
+use super::past::Past;
 use super::{Common, Exit, output};
+use crate::findings::Snapshot;
 use crate::grouping::{self, GroupBy};
 use crate::history::History;
 use crate::model::Focus;
 use crate::report::{csv, json, prometheus, table};
+use crate::story::Story;
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -28,6 +31,8 @@ pub struct Options {
     /// Add the sums for each user or job
     #[arg(long, value_enum, ignore_case = true, value_name = "WHAT")]
     group_by: Option<GroupBy>,
+    #[command(flatten)]
+    past: Past,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -50,10 +55,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         "metrics are of the whole node at one moment, so leave out --watch and --filter. `gpudog serve` keeps them current."
     );
     let mut is_first = true;
-    let mut session = common.open(Focus::All)?;
-    session.settle(History::is_complete).await?;
-    loop {
-        let snapshot = session.snapshot();
+    let mut print = |snapshot: Snapshot| {
         let is_wanted =
             |process: &&_| grouping::passes(&options.filter, || grouping::words_of(process));
         let processes: Vec<_> = snapshot.notable_processes().filter(is_wanted).collect();
@@ -69,7 +71,21 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             }
             Format::Csv => csv::text(&snapshot, &processes, std::mem::take(&mut is_first))?,
             Format::Prometheus => prometheus::text(&snapshot),
-        })?;
+        })
+    };
+    let config = common.config()?;
+    let mut story = Story::new(&config);
+    let each = |story: &Story, at| if options.watch { print(story.at(at)) } else { Ok(()) };
+    if let Some(end) = options.past.read(common, &mut story, each)? {
+        if !options.watch {
+            print(story.at(end))?;
+        }
+        return Ok(Exit::Done);
+    }
+    let mut session = common.session(common.origin(), Focus::All, &config)?.started()?;
+    session.settle(History::is_complete).await?;
+    loop {
+        print(session.snapshot())?;
         if !options.watch {
             session.close().await;
             return Ok(Exit::Done);

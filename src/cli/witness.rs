@@ -5,10 +5,10 @@ use std::sync::mpsc;
 use anyhow::Context;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::config::Config;
-use crate::feed::Settings;
+use crate::feed::{Origin, Settings};
 use crate::history::History;
 use crate::session::Session;
+use crate::story::Story;
 
 pub struct Witness {
     questions: UnboundedSender<()>,
@@ -21,7 +21,8 @@ impl Witness {
         let ((questions, mut asked), (answer, answers)) = (unbounded_channel(), mpsc::channel());
         let failure = answer.clone();
         let attend = async move {
-            let mut session = Session::open(settings, Config::default(), false, true)?;
+            let mut session =
+                Session::new(Origin::ThisNode, settings, Story::default(), true).started()?;
             session.settle(|history| history.is_settled).await?;
             loop {
                 answer.send(Ok(session.history.clone())).ok();

@@ -23,7 +23,7 @@ impl Greeting {
         match self.gpudog_feed {
             VERSION => Ok(()),
             other => Err(io::Error::other(format!(
-                "the feed is of version {other}, and this gpudog reads version {VERSION}"
+                "its feed is of version {other}, and this gpudog reads version {VERSION}. Install the same gpudog at both ends"
             ))),
         }
     }

@@ -1,18 +1,44 @@
 //! Streams of records. Nothing downstream knows which kind it has.
 
+pub mod changes;
 pub mod codec;
 pub mod collector;
 pub mod demo;
+pub mod endings;
 mod live;
+pub mod patch;
 pub mod peers;
+pub mod ssh;
 
 use std::io;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hosts::HostName;
 use crate::model::{Focus, Inventory, Pid, Record, Request};
 use crate::sources::clock;
+
+pub const LONGEST_INTERVAL: Duration = Duration::from_hours(1);
+
+#[derive(Clone)]
+pub enum Origin {
+    ThisNode,
+    /// One of a simulated fleet has a name.
+    Demo(Option<HostName>),
+    Remote(ssh::Remote),
+}
+
+impl Origin {
+    /// As the user has named it.
+    pub fn host(&self) -> Option<&HostName> {
+        match self {
+            Self::ThisNode => None,
+            Self::Demo(host) => host.as_ref(),
+            Self::Remote(remote) => Some(&remote.host),
+        }
+    }
+}
 
 /// How a feed is to watch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,12 +63,15 @@ pub enum Feed {
 }
 
 impl Feed {
-    pub fn live(settings: &Settings) -> io::Result<Self> {
-        Ok(Self::Live(Box::new(live::Live::start(settings)?)))
-    }
-
-    pub fn demo(settings: &Settings) -> Self {
-        Self::Demo(Box::new(demo::Demo::new(settings, clock::now())))
+    pub fn open(origin: &Origin, settings: &Settings) -> io::Result<Self> {
+        let live = |remote| Ok(Self::Live(Box::new(live::Live::start(settings, remote)?)));
+        match origin {
+            Origin::ThisNode => live(None),
+            Origin::Remote(remote) => live(Some(remote)),
+            Origin::Demo(host) => {
+                Ok(Self::Demo(Box::new(demo::Demo::new(settings, host.as_deref(), clock::now()))))
+            }
+        }
     }
 
     /// Records from before the feed was opened.

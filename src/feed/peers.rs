@@ -18,7 +18,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::codec;
-use crate::model::{Holdings, JobId, LONGEST_TIME, Outcome, Pid, Timestamp};
+use super::endings::{self, Endings};
+use crate::model::{Holdings, JobId, LONGEST_TIME, LiveKernel, Outcome, Pid, Timestamp};
 use crate::sources::provocations::runtime_folder;
 use crate::sources::{Errands, clock};
 
@@ -143,6 +144,7 @@ pub fn abort(job: JobId) -> Outcome {
 pub struct Peers {
     questions: Errands<Pid, io::Result<Holdings>>,
     latest: BTreeMap<Pid, Holdings>,
+    endings: Endings,
 }
 
 /// With their times on our clock.
@@ -162,12 +164,30 @@ fn holdings_of(peer: Pid) -> io::Result<Holdings> {
     Ok(holdings)
 }
 
+fn names() -> Vec<String> {
+    let entries = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
+    entries
+        .flat_map(|entry| entry.file_name().into_string())
+        .filter(|name| name.starts_with("gpudog-"))
+        .collect()
+}
+
 impl Peers {
-    pub fn holdings(&mut self) -> Holdings {
-        let names = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
-        let pids = names.filter_map(|entry| {
-            let name = entry.file_name();
-            name.to_str()?.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)
+    /// For a sample. Each ended kernel is in one of these.
+    pub fn holdings_and_endings(&mut self) -> Holdings {
+        let names = names();
+        let files = names.iter().filter(|name| name.starts_with(endings::PREFIX));
+        let ended = self.endings.read(files.map(|name| runtime_folder().join(name)).collect());
+        Holdings { ended, ..self.ask_all(&names) }
+    }
+
+    pub fn kernels(&mut self) -> Vec<LiveKernel> {
+        self.ask_all(&names()).kernels
+    }
+
+    fn ask_all(&mut self, names: &[String]) -> Holdings {
+        let pids = names.iter().filter_map(|name| {
+            name.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)
         });
         let peers: Vec<Pid> = pids.filter(|&peer| peer != Pid::own()).take(MOST_PEERS).collect();
         for &peer in &peers {
@@ -184,6 +204,7 @@ impl Peers {
         Holdings {
             kernels: self.latest.values().flat_map(|it| it.kernels.clone()).collect(),
             watched: self.latest.values().flat_map(|it| it.watched.clone()).collect(),
+            ended: Vec::new(),
         }
     }
 }

@@ -78,7 +78,7 @@ impl Finding {
     }
 
     /// Whether it is about the same thing, at another time.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.case, &other.case);
         let shares_process = ours.pids.is_empty()
             || theirs.pids.is_empty()

@@ -239,6 +239,12 @@ impl<'a> Snapshot<'a> {
         }
     }
 
+    /// How long ago the latest sample was, if the next is overdue.
+    pub fn silence(&self) -> Option<Duration> {
+        let silence = self.now.since(self.sampled_at()?);
+        (silence > 2 * self.inventory.interval + Duration::from_secs(2)).then_some(silence)
+    }
+
     /// Each reason, with the rules that it holds for.
     pub fn unchecked_by_reason(&self) -> Vec<(&str, String)> {
         let mut unchecked: Vec<_> = self.unchecked.iter().collect();

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use super::{Gpu, Jobs, Launch, Process, account_of_xid};
 use crate::model::{
-    Driver, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Moved, Outcome, Repeat,
-    StressNews, Text, Throttle, Timestamp, TrialStatus, counted, joined, measured,
+    Driver, EndedKernel, GpuInfo, GpuSample, GpuState, Happening, Inventory, LaunchNews, Moved,
+    Outcome, Repeat, StressNews, Text, Throttle, Timestamp, TrialStatus, counted, joined, measured,
 };
 
 const MOST_ENTRIES: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Plain,
     Good,
@@ -37,19 +37,24 @@ pub struct Entry {
     pub text: Text,
 }
 
-/// Oldest first.
 #[derive(Clone, Default)]
-pub struct Log(pub VecDeque<Entry>);
+pub struct Log {
+    /// Oldest first.
+    pub entries: VecDeque<Entry>,
+    /// How many there have ever been.
+    pub count: u64,
+}
 
 impl Log {
     pub(super) fn add(&mut self, at: Timestamp, tone: Tone, text: impl Into<Text>) {
-        let number = self.0.iter().map(|entry| entry.number + 1).max().unwrap_or(0);
-        if self.0.len() == MOST_ENTRIES {
-            self.0.pop_front();
+        let number = self.count;
+        self.count += 1;
+        if self.entries.len() == MOST_ENTRIES {
+            self.entries.pop_front();
         }
         // The kernel's log tells of the past.
-        let position = self.0.partition_point(|entry| entry.at <= at);
-        self.0.insert(position, Entry { number, at, tone, text: text.into() });
+        let position = self.entries.partition_point(|entry| entry.at <= at);
+        self.entries.insert(position, Entry { number, at, tone, text: text.into() });
     }
 
     pub(super) fn driver_changed(
@@ -118,6 +123,28 @@ impl Log {
             }
             _ => {}
         }
+    }
+
+    /// Another gpudog's.
+    pub(super) fn kernel_ended(
+        &mut self,
+        kernel: &EndedKernel,
+        gpu: Option<String>,
+        at: Timestamp,
+    ) {
+        let fate = match (kernel.is_overdue, kernel.was_stopped) {
+            (true, true) => "was stopped, past its timeout,",
+            (true, false) => "ended, past its timeout,",
+            (false, true) => "was aborted",
+            (false, false) => return,
+        };
+        let EndedKernel { name, pid, elapsed, .. } = kernel;
+        let place = gpu.map(|gpu| format!(" on {gpu}")).unwrap_or_default();
+        self.add(
+            at,
+            Tone::Warning,
+            format!("{name} of pid {pid}{place} {fate} at {}.", measured(*elapsed)),
+        );
     }
 
     /// After `jobs` has followed it.

@@ -1,5 +1,6 @@
 //! What is known of a node, built up from its feed: bounded rings, and what is derived from them.
 
+mod endings;
 mod gpu;
 mod host;
 mod jobs;
@@ -20,6 +21,7 @@ use crate::model::{
     Absent, CpuSet, Driver, Event, GpuId, Happening, Hop, Inventory, JobId, LiveKernel, Pid,
     Record, Sample, Thresholds, Timestamp, counted,
 };
+pub use endings::Endings;
 pub use gpu::Gpu;
 pub use host::Host;
 pub use jobs::{Jobs, Launch, Stress};
@@ -38,6 +40,7 @@ pub struct History {
     pub processes: Vec<Process>,
     pub jobs: Jobs,
     pub peer_kernels: Vec<LiveKernel>,
+    pub endings: BTreeMap<GpuId, Endings>,
     pub xids: Xids,
     pub thresholds: Thresholds,
     pub log: Log,
@@ -260,6 +263,13 @@ impl History {
                 self.log.throttling_changed(&gpu, spell, tick.at);
             }
             self.gpus.push(gpu);
+        }
+        for kernel in &sample.peers.ended {
+            let gpu = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some());
+            if let Some(id) = gpu {
+                self.endings.entry(id.clone()).or_default().add(kernel);
+            }
+            self.log.kernel_ended(kernel, gpu.map(|id| self.inventory.gpu_label(id)), tick.at);
         }
         self.set_peer_kernels(sample.peers.kernels);
     }

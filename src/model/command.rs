@@ -15,6 +15,8 @@ pub enum Request {
     Show(Focus),
     /// Ask CUDA and OpenCL for their devices, which watching alone does not.
     FindDevices,
+    /// Sent over ssh when there is nothing else to send, to show that the link is up.
+    Heartbeat,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -49,7 +49,7 @@ impl ContextCount {
         Self { count, accuracy: Accuracy::Exact }
     }
 
-    const fn at_least(count: u32) -> Self {
+    pub const fn at_least(count: u32) -> Self {
         Self { count, accuracy: Accuracy::LowerBound }
     }
 

@@ -13,6 +13,24 @@ use super::{
 pub struct Holdings {
     pub kernels: Vec<LiveKernel>,
     pub watched: Vec<WatchedProcess>,
+    /// Since the sample before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ended: Vec<EndedKernel>,
+}
+
+/// A shorter kernel is over before a dashboard could show it.
+pub const WORTH_SHOWING: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndedKernel {
+    pub id: JobId,
+    pub pid: Pid,
+    pub name: Text,
+    pub gpu: Option<GpuId>,
+    pub elapsed: Duration,
+    /// Whether it reached its timeout, and whether gpudog ended it.
+    pub is_overdue: bool,
+    pub was_stopped: bool,
 }
 
 /// A process under `gpudog run` that has used a device.

@@ -17,6 +17,8 @@ pub enum Absent {
     OutsideNamespace,
     /// The source answered with an error of no known meaning.
     Failed,
+    /// Left out of a recording, as command lines are unless they are asked for.
+    NotRecorded,
 }
 
 impl Absent {
@@ -28,7 +30,7 @@ impl Absent {
             Self::Lost => "lost",
             Self::Stale => "stale",
             Self::Pending => "…",
-            Self::OutsideNamespace => "?",
+            Self::OutsideNamespace | Self::NotRecorded => "?",
             Self::Failed => "error",
         }
     }
@@ -42,6 +44,7 @@ impl Absent {
             Self::Pending => "not read yet",
             Self::OutsideNamespace => "outside this pid namespace",
             Self::Failed => "the query failed",
+            Self::NotRecorded => "not recorded",
         }
     }
 }

@@ -111,10 +111,24 @@ pub struct HostSample {
 
 /// In clock ticks since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(u16, u64, u64)", into = "(u16, u64, u64)")]
 pub struct CpuTimes {
     pub cpu: u32,
     pub busy: u64,
     pub total: u64,
+}
+
+/// Written with no names, which hundreds of CPUs would repeat in every sample.
+impl From<CpuTimes> for (u16, u64, u64) {
+    fn from(CpuTimes { cpu, busy, total }: CpuTimes) -> Self {
+        (cpu as u16, busy, total)
+    }
+}
+
+impl From<(u16, u64, u64)> for CpuTimes {
+    fn from((cpu, busy, total): (u16, u64, u64)) -> Self {
+        Self { cpu: cpu.into(), busy, total }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -108,6 +108,11 @@ impl Timestamp {
         humantime::format_rfc3339_millis(time).to_string()
     }
 
+    /// "2026-03-01 03:15:20", in UTC.
+    pub fn date_and_time(self) -> String {
+        self.rfc3339()[..19].replace('T', " ")
+    }
+
     /// Hours, minutes and seconds in UTC.
     pub fn time_of_day(self) -> String {
         self.rfc3339()[11..19].to_owned()

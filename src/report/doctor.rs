@@ -4,9 +4,12 @@ use super::table::{heading, sections};
 use crate::findings::{Finding, Scope, Severity, Snapshot};
 use crate::history::Gpu;
 use crate::metrics::{self, Value, cell};
-use crate::model::{GpuState, Pid, counted, joined};
+use crate::model::{GpuState, Pid, Timestamp, counted, joined};
 
 const MOST_NAMED: usize = 8;
+
+/// A finding as it was when it began, in a recording.
+pub type Onset = (Timestamp, Finding);
 
 /// The readings behind a finding, as they are now.
 pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
@@ -95,7 +98,12 @@ fn entry(finding: &Finding, snapshot: &Snapshot) -> String {
     )
 }
 
-pub fn text(snapshot: &Snapshot, has_failed: bool, verified: &[String]) -> String {
+pub fn text(
+    snapshot: &Snapshot,
+    has_failed: bool,
+    verified: &[String],
+    onsets: Option<&[Onset]>,
+) -> String {
     let count = |severity| snapshot.findings.iter().filter(|it| it.severity == severity).count();
     let counts =
         [Severity::Critical, Severity::Warning, Severity::Info].map(|it| (count(it), it.word()));
@@ -121,11 +129,18 @@ pub fn text(snapshot: &Snapshot, has_failed: bool, verified: &[String]) -> Strin
     let unchecked = Some(joined(unchecked, "\n"))
         .filter(|it| !it.is_empty())
         .map(|lines| format!("Not checked:\n{lines}"));
+    let onsets = onsets.filter(|it| !it.is_empty()).map(|onsets| {
+        let lines = onsets.iter().map(|(at, Finding { rule, severity, case, .. })| {
+            format!("  {}  {} {}: {}", at.date_and_time(), severity.word(), rule.name, case.message)
+        });
+        format!("Began during the recording (UTC):\n{}", joined(lines, "\n"))
+    });
     let entries = snapshot.findings.iter().map(|finding| entry(finding, snapshot));
     sections(
         [format!("{verdict}\n{}", heading(snapshot))]
             .into_iter()
             .chain(entries)
+            .chain(onsets)
             .chain(verified)
             .chain(unchecked),
     )

@@ -3,6 +3,7 @@
 pub mod cores;
 pub mod csv;
 pub mod doctor;
+pub mod fleet;
 pub mod glyphs;
 pub mod json;
 pub mod launch;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder, proto};
 
 use crate::findings::{RuleName, Snapshot};
-use crate::history::{Gpu, Process};
+use crate::history::{Endings, Gpu, Process};
 use crate::model::{Accuracy, GpuId, GpuState, Health, LiveKernel, Text, Timestamp, Urgency};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -84,8 +84,12 @@ impl Page {
     }
 
     fn text(&self) -> String {
-        TextEncoder.encode_to_string(&self.0.gather()).expect("every family has a name and a row")
+        encode(&self.0.gather())
     }
+}
+
+fn encode(families: &[proto::MetricFamily]) -> String {
+    TextEncoder.encode_to_string(families).expect("every family has a name and a row")
 }
 
 pub fn text(snapshot: &Snapshot) -> String {
@@ -93,6 +97,46 @@ pub fn text(snapshot: &Snapshot) -> String {
     add_gpus(&page, snapshot);
     add_findings(&page, snapshot);
     page.text()
+}
+
+/// What only a gpudog that stays can count.
+pub fn counters(snapshot: &Snapshot) -> String {
+    let of_gpu = |gpu: &Gpu| {
+        (gpu.info.id.to_string(), snapshot.endings.get(&gpu.info.id).cloned().unwrap_or_default())
+    };
+    let all: Vec<(String, Endings)> = snapshot.gpus.iter().map(of_gpu).collect();
+    let page = Page::default();
+    let overdue = all.iter().map(|(uuid, endings)| ([uuid.clone()], endings.overdue as f64));
+    page.add(
+        "gpu_kernel_timeouts_total",
+        "Watched kernels that ended at or past their timeout.",
+        ["uuid"],
+        overdue,
+    );
+    let mut durations = proto::MetricFamily::default();
+    durations.set_name("gpudog_gpu_kernel_duration_seconds".into());
+    durations.set_help("Watched kernels that ran for 100 ms or more, or timed out.".into());
+    durations.set_field_type(proto::MetricType::HISTOGRAM);
+    durations.set_metric(all.iter().map(|(uuid, endings)| histogram(uuid, endings)).collect());
+    if all.is_empty() { String::new() } else { page.text() + &encode(&[durations]) }
+}
+
+fn histogram(uuid: &str, endings: &Endings) -> proto::Metric {
+    let buckets = Endings::BOUNDS.into_iter().zip(endings.at_most).map(|(bound, count)| {
+        let mut bucket = proto::Bucket::default();
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(count);
+        bucket
+    });
+    let (mut label, mut histogram) = (proto::LabelPair::default(), proto::Histogram::default());
+    label.set_name("uuid".into());
+    label.set_value(uuid.into());
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(endings.count);
+    histogram.set_sample_sum(endings.seconds);
+    let mut metric = proto::Metric::from_label(vec![label]);
+    metric.set_histogram(histogram);
+    metric
 }
 
 /// While nothing is being read, and so the last readings must not pass for current ones.

@@ -12,11 +12,16 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 
 use crate::sources::OWN_BINARY;
 
-/// The child is killed when the *thread* that spawns it ends, however that comes about.
 pub fn command(role: &str) -> Command {
-    let parent = process::getpid();
     let mut command = Command::new(OWN_BINARY);
-    command.arg0("gpudog").arg(role).stdin(Stdio::piped()).stdout(Stdio::piped());
+    tie_to_parent(command.arg0("gpudog").arg(role));
+    command
+}
+
+/// It talks on pipes, and is killed when the *thread* that spawns it ends, however that comes about.
+pub fn tie_to_parent(command: &mut Command) {
+    let parent = process::getpid();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let bind_to_parent = move || {
         // Its own session keeps the terminal's Ctrl-C and Ctrl-Z from it, so a watchdog goes on
         // counting while the front end is suspended.
@@ -26,7 +31,6 @@ pub fn command(role: &str) -> Command {
     };
     // SAFETY: the closure makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(bind_to_parent) };
-    command
 }
 
 /// What a child does first. Returns its line to the parent, which was standard output; that now

@@ -12,6 +12,7 @@ use super::theme::Theme;
 use super::widgets::text::fit;
 use crate::findings::Snapshot;
 use crate::model::Focus;
+use crate::recording::Steer;
 
 /// What a click means.
 #[derive(Clone, Debug)]
@@ -22,6 +23,7 @@ pub enum Hit {
     Heading(usize),
     /// In the open dialog.
     Choice(usize),
+    Steer(Steer),
 }
 
 #[derive(Default)]

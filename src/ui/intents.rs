@@ -3,7 +3,7 @@
 use super::canvas::Drawn;
 use super::keys::Intent;
 use super::rows::Row;
-use super::state::{Cursor, Dialog, FormKind, Sort, State, View};
+use super::state::{Cursor, Dialog, FormKind, Mode, Sort, State, View};
 use super::theme::{THEMES, Theme};
 use super::update::Effect;
 use crate::findings::{Cure, Snapshot};
@@ -26,6 +26,15 @@ impl Turn<'_> {
     pub fn obey(&mut self, intent: Intent) {
         let state = &mut *self.state;
         match intent {
+            _ if !intent.applies(&state.mode) => match state.mode {
+                Mode::Replay(_) => {
+                    self.tell(Tone::Plain, "This is a recording, which can only be looked at.");
+                }
+                Mode::Fleet(_) => {
+                    self.tell(Tone::Plain, "That is for one node. Press Enter to open it.");
+                }
+                Mode::Node | Mode::Member => {}
+            },
             // The session would refuse it too, but only after a form had been filled in.
             _ if intent.acts() && state.read_only => self.tell(Tone::Bad, READ_ONLY),
             Intent::Show(index) => (state.view, state.details) = (View::ALL[index], None),
@@ -45,7 +54,13 @@ impl Turn<'_> {
             }
             Intent::Open => self.open_details(),
             Intent::Back if state.details.is_some() => state.details = None,
+            Intent::Back if state.filter.is_empty() && matches!(state.mode, Mode::Member) => {
+                state.paused = false;
+                self.effects.push(Effect::Leave);
+            }
             Intent::Back => state.filter.clear(),
+            Intent::Save => self.effects.push(Effect::Save),
+            Intent::Steer(steer) => self.effects.push(Effect::Steer(steer)),
             Intent::Launch => self.open_form(FormKind::Launch),
             Intent::Stress => self.open_form(FormKind::Stress),
             Intent::Abort => self.abort(),
@@ -132,6 +147,10 @@ impl Turn<'_> {
         let snapshot = self.snapshot;
         let subject = self.state.selected(snapshot).and_then(|row| match row {
             Row::Group(_) => None,
+            Row::Node(index) => {
+                self.effects.push(Effect::Visit(index));
+                None
+            }
             Row::Thread { .. } | Row::Finding { .. } | Row::Instance(..) => {
                 let process = row.process(snapshot).map(|process| Row::Process(process.sample.id));
                 process.or_else(|| Some(Row::Gpu(row.gpu(snapshot)?.info.id.clone())))

@@ -1,8 +1,11 @@
 //! The one table of keys. Dispatch, the footer and the help are all made from it.
 
 use crossterm::event::KeyCode::{
-    self, BackTab, Char, Down, End, Enter, Esc, F, Home, PageDown, PageUp, Tab, Up,
+    self, BackTab, Char, Down, End, Enter, Esc, F, Home, Left, PageDown, PageUp, Right, Tab, Up,
 };
+
+use super::state::Mode;
+use crate::recording::Steer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
@@ -30,9 +33,31 @@ pub enum Intent {
     Theme,
     Help,
     Quit,
+    Save,
+    Steer(Steer),
 }
 
 impl Intent {
+    pub fn applies(self, mode: &Mode) -> bool {
+        match (self, mode) {
+            (Self::Steer(_), _) => matches!(mode, Mode::Replay(_)),
+            (Self::Save, Mode::Replay(_)) => false,
+            (_, Mode::Replay(_)) => !self.acts(),
+            (_, Mode::Fleet(_)) => matches!(
+                self,
+                Self::Move(_)
+                    | Self::Page(_)
+                    | Self::Open
+                    | Self::Back
+                    | Self::Filter
+                    | Self::Theme
+                    | Self::Help
+                    | Self::Quit
+            ),
+            (_, Mode::Node | Mode::Member) => true,
+        }
+    }
+
     pub fn acts(self) -> bool {
         matches!(
             self,
@@ -79,6 +104,12 @@ pub const BINDINGS: &[Binding] = &[
         (PageUp, Intent::Page(-1)), (PageDown, Intent::Page(1)),
         (Home, Intent::Move(isize::MIN)), (End, Intent::Move(isize::MAX)),
     ]),
+    bind("n, N", "jump to the next finding or event, or the one before", Some(("next event", 1)), &[(Char('n'), Intent::Steer(Steer::Jump(1))), (Char('N'), Intent::Steer(Steer::Jump(-1)))]),
+    bind("← →", "seek by 10 s; or click the timeline", Some(("seek", 1)), &[(Right, Intent::Steer(Steer::Nudge(1))), (Left, Intent::Steer(Steer::Nudge(-1)))]),
+    bind("[ ]", "seek by a twentieth of the recording, or a minute", None, &[(Char(']'), Intent::Steer(Steer::Leap(1))), (Char('['), Intent::Steer(Steer::Leap(-1)))]),
+    bind("< >", "go to the start, or the end", None, &[(Char('<'), Intent::Steer(Steer::Place(0))), (Char('>'), Intent::Steer(Steer::Place(1000)))]),
+    bind(". ,", "step one sample on, or back", Some(("step", 2)), &[(Char('.'), Intent::Steer(Steer::Step(1))), (Char(','), Intent::Steer(Steer::Step(-1)))]),
+    bind("+ -", "double or halve the speed", Some(("speed", 1)), &[(Char('+'), Intent::Steer(Steer::Speed(1))), (Char('='), Intent::Steer(Steer::Speed(1))), (Char('-'), Intent::Steer(Steer::Speed(-1)))]),
     bind("l", "launch a test kernel on the selected GPU", Some(("launch", 1)), &[(Char('l'), Intent::Launch)]),
     bind("a", "abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[(Char('a'), Intent::Abort)]),
     bind("A", "abort every overdue kernel that this dashboard launched", None, &[(Char('A'), Intent::AbortOverdue)]),
@@ -92,7 +123,8 @@ pub const BINDINGS: &[Binding] = &[
     bind("/", "filter processes, threads and events", Some(("filter", 2)), &[(Char('/'), Intent::Filter)]),
     bind("g", "group processes by user, by job, or not at all", Some(("group", 7)), &[(Char('g'), Intent::Group)]),
     bind("o, F6", "sort; the same column again reverses it", Some(("sort", 3)), &[(Char('o'), Intent::Sort), (F(6), Intent::Sort)]),
-    bind("Space", "pause, and let go of the driver", Some(("pause", 5)), &[(Char(' '), Intent::Pause)]),
+    bind("Space", "pause; a live node also lets go of its driver", Some(("pause", 5)), &[(Char(' '), Intent::Pause)]),
+    bind("w", "write what has just happened to a file, for `gpudog replay`", Some(("save", 8)), &[(Char('w'), Intent::Save)]),
     bind("t", "next theme", Some(("theme", 6)), &[(Char('t'), Intent::Theme)]),
     bind("?, h", "this help", Some(("help", 0)), &[(Char('?'), Intent::Help), (Char('h'), Intent::Help), (F(1), Intent::Help)]),
     bind("q, Ctrl-C", "quit, and stop all that this dashboard started", Some(("quit", 0)), &[(Char('q'), Intent::Quit)]),

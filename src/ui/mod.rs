@@ -13,7 +13,7 @@ mod views;
 mod widgets;
 
 pub use canvas::Drawn;
-pub use state::{State, View};
+pub use state::{Mode, State, View};
 pub use theme::{THEMES, Theme};
 pub use update::{Effect, Input, update};
 pub use views::draw;

@@ -2,12 +2,13 @@
 
 use std::cmp::Ordering;
 
-use super::state::{Sort, State, View};
+use super::state::{Mode, Sort, State, View};
 use crate::findings::{Finding, Snapshot};
 use crate::grouping::{self, Group};
 use crate::history::{Entry, Gpu, Process, Thread};
 use crate::metrics::{self, Metric};
 use crate::model::{GpuId, JobId, OpenClAddress, Pid, ProcessId};
+use crate::report::fleet;
 
 /// How many jobs the overview shows, unless more are running.
 const RECENT_JOBS: usize = 4;
@@ -32,6 +33,8 @@ pub enum Row {
     /// Of processes, by its name.
     Group(String),
     Event(u64),
+    /// Of a fleet, by its place among those named.
+    Node(usize),
 }
 
 impl Row {
@@ -141,11 +144,20 @@ impl State {
     }
 
     pub(super) fn events<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Entry> {
-        let newest_first = snapshot.history.log.0.iter().rev();
+        let newest_first = snapshot.history.log.entries.iter().rev();
         newest_first.filter(|entry| self.passes(|| entry.text.to_string())).collect()
     }
 
+    pub(super) fn nodes<'a>(&self, nodes: &'a [fleet::Node]) -> Vec<&'a fleet::Node> {
+        let words =
+            |node: &fleet::Node| format!("{} {} {}", node.name, node.standing.word(), node.trouble);
+        nodes.iter().filter(|node| self.passes(|| words(node))).collect()
+    }
+
     pub(super) fn rows(&self, snapshot: &Snapshot) -> Vec<Row> {
+        if let Mode::Fleet(nodes) = &self.mode {
+            return self.nodes(nodes).iter().map(|node| Row::Node(node.index)).collect();
+        }
         let processes =
             || self.processes(snapshot).into_iter().map(|it| Row::Process(it.sample.id));
         match self.view {

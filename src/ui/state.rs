@@ -8,6 +8,8 @@ use crate::history::Tone;
 use crate::metrics;
 use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
 use crate::placement::Subject;
+use crate::recording::Transport;
+use crate::report::fleet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -28,6 +30,15 @@ impl View {
         Self::Findings,
         Self::Events,
     ];
+}
+
+/// What the screen is of.
+pub enum Mode {
+    Node,
+    /// A node, with a fleet to go back to.
+    Member,
+    Replay(Box<Transport>),
+    Fleet(Vec<fleet::Node>),
 }
 
 /// A selection follows its row when the order changes, and keeps its place when the row goes.
@@ -69,6 +80,7 @@ pub(super) struct Notice {
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct State {
+    pub mode: Mode,
     pub theme: Theme,
     pub ascii: bool,
     pub read_only: bool,
@@ -76,6 +88,9 @@ pub struct State {
     pub assume_yes: bool,
     pub paused: bool,
     pub holds_driver: bool,
+    pub is_recording: bool,
+    /// Why no records come.
+    pub feed_trouble: Option<String>,
     pub(super) view: View,
     pub(super) cursors: [Cursor; View::ALL.len()],
     /// The row whose details stand in the view's place.
@@ -99,12 +114,15 @@ pub struct State {
 impl State {
     pub fn new(theme: Theme) -> Self {
         Self {
+            mode: Mode::Node,
             theme,
             ascii: false,
             read_only: false,
             assume_yes: false,
             paused: false,
             holds_driver: false,
+            is_recording: false,
+            feed_trouble: None,
             view: View::Overview,
             cursors: Default::default(),
             details: None,

@@ -10,6 +10,7 @@ use super::state::{Dialog, FormKind, State};
 use crate::findings::Snapshot;
 use crate::history::Tone;
 use crate::model::{Action, Outcome, Signal, Text};
+use crate::recording::Steer;
 
 const LONGEST_FILTER: usize = 200;
 
@@ -18,7 +19,7 @@ pub enum Input {
     Mouse(MouseEvent),
     /// What became of an action that `update` asked for.
     Answer(Box<Action>, Outcome),
-    Notice(Text),
+    Notice(Tone, Text),
 }
 
 impl Input {
@@ -31,8 +32,16 @@ impl Input {
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    Submit { action: Box<Action>, confirmed: bool },
+    Submit {
+        action: Box<Action>,
+        confirmed: bool,
+    },
     FindDevices,
+    Save,
+    Steer(Steer),
+    /// Open this node of the fleet, and go back from it.
+    Visit(usize),
+    Leave,
     Suspend,
     Quit,
 }
@@ -44,7 +53,7 @@ pub fn update(state: &mut State, input: Input, snapshot: &Snapshot, drawn: &Draw
         Input::Key(key) => turn.key(key),
         Input::Mouse(mouse) => turn.mouse(mouse),
         Input::Answer(action, outcome) => turn.answer(*action, outcome),
-        Input::Notice(text) => turn.tell(Tone::Warning, text),
+        Input::Notice(tone, text) => turn.tell(tone, text),
     }
     turn.effects
 }
@@ -176,6 +185,7 @@ impl Turn<'_> {
                 let kind = *kind;
                 self.state.form_mut(kind).click(*index);
             }
+            (Hit::Steer(steer), None) => self.obey(Intent::Steer(*steer)),
             (Hit::Heading(metric), None) => self.sort_by(*metric),
             (Hit::Row(row), None) if selected.as_ref() == Some(row) => {
                 self.obey(Intent::Open);

@@ -5,9 +5,8 @@ use std::time::Duration;
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
-use gpudog::findings::{Judge, Snapshot};
-use gpudog::history::History;
 use gpudog::model::{Command, CommandId, Focus, GpuId, Record, Request, Timestamp};
+use gpudog::story::Story;
 use gpudog::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
 use proptest::prelude::*;
 use ratatui::buffer::Buffer;
@@ -80,14 +79,13 @@ proptest! {
     ) {
         let (interval, mut now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
         let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: Focus::All };
-        let (mut demo, mut history) = (Demo::new(&settings, now), History::default());
+        let (mut demo, mut story) = (Demo::new(&settings, None, now), Story::default());
         let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
         let mut area = Rect::new(0, 0, 80, 24);
         state.assume_yes = true;
         for step in steps {
-            demo.advance(now).into_iter().for_each(|record| history.ingest(with_gpus(record, gpus)));
-            let judge = Judge::default();
-let snapshot = Snapshot::of(&history, &judge, now);
+            demo.advance(now).into_iter().for_each(|record| story.take_in(with_gpus(record, gpus)));
+            let snapshot = story.at(now);
             for effect in inputs(&step).into_iter().flat_map(|input| ui::update(&mut state, input, &snapshot, &drawn)) {
                 if let Effect::Submit { action, confirmed } = effect {
                     demo.obey(Request::Command(Box::new(Command { id: CommandId(0), action: *action, confirmed })), now);

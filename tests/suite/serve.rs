@@ -8,6 +8,8 @@ use rustix::process::Signal;
 use crate::support::node::Node;
 use crate::support::programs::Holder;
 use crate::support::served::{Served, ask, of_gpu};
+use crate::support::terminal::Terminal;
+use crate::support::watched::Launcher;
 use crate::support::{descendants, signal, wait_for, wait_until_gone};
 
 #[test]
@@ -34,6 +36,27 @@ fn another_terminals_kernel_shows_with_its_timeout() {
     let _launch = node.start("launch spin --duration 50s --timeout 55s");
     let page = served.shows(&(of_gpu(0, "running_kernel_timeout_seconds") + " 55"));
     assert!(page.contains(&of_gpu(0, "running_kernel_seconds")), "{page}");
+}
+
+#[test]
+fn a_kernel_that_is_killed_between_two_scrapes_is_counted_and_logged() {
+    let launcher = Launcher::cuda(Node::with_streams(1));
+    launcher.run("--timeout 200ms", "other:9000 sync", 124);
+    let served = Served::start(&launcher.node, "");
+    let dashboard = Terminal::open(&launcher.node, "--interval 100ms", 120, 30);
+    dashboard.shows("Stand-in").press("6");
+    served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 0"));
+    launcher.run("--timeout 1200ms", "spin:5 spin:300 other:9000 sync", 124);
+    let page = served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 1"));
+    for (bound, count) in [("1", 1), ("5", 2)] {
+        let line =
+            format!("_seconds_bucket{{uuid=\"{}\",le=\"{bound}\"}} {count}\n", Node::uuid(0));
+        assert!(page.contains(&line), "{page}");
+    }
+    dashboard.shows("on GPU 0 was stopped, past its timeout, at 1.");
+    let launches = Node::stand_in(1).with_env("GPUDOG_RUNTIME_DIR", launcher.node.path(""));
+    launches.run("launch spin --duration 9s --timeout 20ms --trials 3").exits(124);
+    served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 4"));
 }
 
 #[test]

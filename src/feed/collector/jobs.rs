@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::lock;
+use crate::feed::endings;
 use crate::feed::peers::Owner;
 use crate::model::{
-    BuiltIn, GpuId, Holdings, JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp,
+    BuiltIn, EndedKernel, GpuId, Holdings, JobId, LaunchNews, LiveKernel, Outcome, Pid, Timestamp,
+    TrialStatus,
 };
 use crate::sources::provocations;
 
@@ -68,6 +70,15 @@ impl Jobs {
             }
             entry.provokes.clone()
         });
+        let kernel = || lock(&self.entries).get(&id)?.kernel.clone();
+        if let LaunchNews::TrialEnded(trial) = news
+            && let Some(LiveKernel { pid, name, gpu, timeout, .. }) = kernel()
+        {
+            let (elapsed, was_stopped) = (trial.elapsed, trial.stop.is_some());
+            let is_overdue =
+                trial.status == TrialStatus::TimedOut || timeout.is_some_and(|it| elapsed >= it);
+            endings::note(&EndedKernel { id, pid, name, gpu, elapsed, is_overdue, was_stopped });
+        }
         // Each of these comes before a trial.
         if let (Some(gpu), LaunchNews::Began(..) | LaunchNews::TrialEnded(_)) = (provoked, news) {
             provocations::note(&gpu, "gpudog");
@@ -89,6 +100,6 @@ impl Owner for Jobs {
     fn holdings(&self) -> Holdings {
         let kernels =
             lock(&self.entries).values().filter_map(|entry| entry.kernel.clone()).collect();
-        Holdings { kernels, watched: Vec::new() }
+        Holdings { kernels, ..Holdings::default() }
     }
 }

@@ -1,6 +1,6 @@
 //! The collector: the child process that reads the machine and acts on it.
 //!
-//! It reads `Settings` and then `Request`s on standard input, and writes records. A thread that is
+//! It reads an `Opening` and then `Request`s on standard input, and writes records. A thread that is
 //! stuck in a driver can't be ended, but this whole process can be abandoned.
 
 mod commands;
@@ -11,12 +11,16 @@ mod sampler;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::changes::Base;
 use super::codec::{self, Greeting};
 use super::{Settings, peers};
-use crate::model::{Happening, JobId, Pid, Request};
+use crate::model::{Happening, JobId, Pid, Record, Request};
 use crate::runner::{Observation, Station, offspring};
 use crate::sources::clock;
 use jobs::Jobs;
@@ -26,6 +30,16 @@ use sampler::Sampler;
 
 /// The hidden subcommand.
 pub const ROLE: &str = "collector";
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// sshd may take hours to notice that a link has gone, and workers must not outlive it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(12);
+
+#[derive(Serialize, Deserialize)]
+pub struct Opening {
+    pub settings: Settings,
+    /// Whether the front end sends heartbeats, and wants samples as changes.
+    pub is_remote: bool,
+}
 
 struct Collector {
     outbox: Outbox,
@@ -36,7 +50,11 @@ struct Collector {
 
 pub fn serve() -> io::Result<()> {
     let mut output = offspring::settle_in()?;
-    let Some(settings) = codec::read::<Settings>(&mut io::stdin().lock())? else { return Ok(()) };
+    // First, so that a front end of another version can say so.
+    codec::write(&mut output, &Greeting::CURRENT)?;
+    let Some(Opening { settings, is_remote }) = codec::read(&mut io::stdin().lock())? else {
+        return Ok(());
+    };
     let (outbox, unsent) = Outbox::new();
     let collector = Collector {
         outbox,
@@ -47,18 +65,33 @@ pub fn serve() -> io::Result<()> {
     let collector: &'static Collector = Box::leak(Box::new(collector));
 
     collector.spawn("sampler", move || collector.sampler.run(collector))?;
+    let (pulse, pulses) = mpsc::channel();
+    if is_remote {
+        collector.spawn("link", move || {
+            while pulses.recv_timeout(LONGEST_SILENCE).is_ok() {}
+            leave(0);
+        })?;
+    } else {
+        drop(pulses);
+    }
     collector.spawn("requests", move || {
         while let Ok(Some(request)) = codec::read(&mut io::stdin().lock()) {
+            pulse.send(()).ok();
             match request {
                 Request::Command(command) => commands::dispatch(collector, *command),
                 Request::Show(focus) => collector.sampler.set_focus(focus),
                 Request::FindDevices => collector.listings.find_all(collector),
+                Request::Heartbeat => {}
             }
         }
         leave(0);
     })?;
-    codec::write(&mut output, &Greeting::CURRENT)?;
-    collector.outbox.deliver(&unsent, &mut output).ok();
+    let mut base = is_remote.then(Base::default);
+    let write = |record: &Record| match &mut base {
+        Some(base) => codec::write(&mut output, &base.encode(record)?),
+        None => codec::write(&mut output, record),
+    };
+    collector.outbox.deliver(&unsent, write).ok();
     leave(0)
 }
 

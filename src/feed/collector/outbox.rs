@@ -1,10 +1,9 @@
 //! The queue of records for the front end, which may be slow or suspended.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::feed::codec;
 use crate::model::{Event, Happening, Record, Sample, Timestamp};
 
 /// Past this, samples are dropped and show as a gap. Events never are.
@@ -44,9 +43,13 @@ impl Outbox {
     }
 
     /// Returns when the front end has gone.
-    pub fn deliver(&self, unsent: &Receiver<Record>, output: &mut impl Write) -> io::Result<()> {
+    pub fn deliver(
+        &self,
+        unsent: &Receiver<Record>,
+        mut write: impl FnMut(&Record) -> io::Result<()>,
+    ) -> io::Result<()> {
         for record in unsent {
-            codec::write(output, &record)?;
+            write(&record)?;
             if matches!(record, Record::Sample(_)) {
                 self.waiting_samples.fetch_sub(1, Ordering::Relaxed);
             }

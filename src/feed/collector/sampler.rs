@@ -98,7 +98,7 @@ impl Sampler {
             if began.elapsed() < PEER_GLANCE || Instant::now() >= until {
                 return;
             }
-            let kernels = lock(&self.state).peers.holdings().kernels;
+            let kernels = lock(&self.state).peers.kernels();
             if known.len() != kernels.len() || !known.iter().zip(&kernels).all(is_same) {
                 collector.outbox.post_news(clock::now(), Happening::PeerKernels(kernels.clone()));
                 known = kernels;
@@ -130,7 +130,7 @@ impl Sampler {
             return Arc::clone(latest);
         }
         let threads = *lock(&self.focus);
-        let peers = state.peers.holdings();
+        let peers = state.peers.holdings_and_endings();
         let watched = peers.watched.iter().map(|process| process.pid).collect();
         let interest = Interest {
             named: self.named.clone(),

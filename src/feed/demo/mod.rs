@@ -33,10 +33,10 @@ pub struct Demo {
 }
 
 impl Demo {
-    pub fn new(settings: &Settings, now: Timestamp) -> Self {
+    pub fn new(settings: &Settings, host: Option<&str>, now: Timestamp) -> Self {
         let cuda = scene::cuda_order();
         let inventory = Inventory {
-            host: "demo-node".into(),
+            host: host.unwrap_or("demo-node").into(),
             demo: true,
             sees_all_processes: true,
             driver: Driver::Ready(Ok("580.95".into())),
@@ -50,10 +50,13 @@ impl Demo {
             ..settings.blank_inventory()
         };
         let first = now - (settings.interval * PAST_SAMPLES).min(Duration::from_hours(1));
+        // Each of a fleet is at another point of the script.
+        let head_start =
+            Duration::from_secs(host.unwrap_or("").bytes().map(u64::from).sum::<u64>() * 67 % 490);
         Self {
             unsent: vec![Record::Inventory(inventory.clone())],
             inventory,
-            stage: Stage::new(first, now),
+            stage: Stage::new(first, now - head_start),
             next_sample: first,
             jobs: Vec::new(),
             last_serial: 0,

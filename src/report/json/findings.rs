@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::findings::{self, Scope, Severity, Snapshot};
 use crate::model::{GpuId, Pid};
-use crate::report::doctor::evidence;
+use crate::report::doctor::{self, evidence};
 
 #[derive(Serialize)]
 pub struct Doctor<'a> {
@@ -12,14 +12,46 @@ pub struct Doctor<'a> {
     findings: Vec<Finding<'a>>,
     unchecked: Vec<Unchecked<'a>>,
     verified: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began: Option<Vec<Onset<'a>>>,
 }
 
-pub fn doctor<'a>(snapshot: &'a Snapshot, has_failed: bool, verified: &'a [String]) -> Doctor<'a> {
+#[derive(Serialize)]
+struct Onset<'a> {
+    time: String,
+    rule: &'static str,
+    severity: Severity,
+    scope: Scope,
+    message: &'a str,
+    gpu_uuids: Vec<&'a str>,
+    pids: &'a [Pid],
+}
+
+fn onset((at, finding): &doctor::Onset) -> Onset<'_> {
+    let findings::Finding { rule, severity, scope, case } = finding;
+    Onset {
+        time: at.rfc3339(),
+        rule: rule.name,
+        severity: *severity,
+        scope: *scope,
+        message: &case.message,
+        gpu_uuids: case.gpus.iter().filter_map(GpuId::uuid).collect(),
+        pids: &case.pids,
+    }
+}
+
+pub fn doctor<'a>(
+    snapshot: &'a Snapshot,
+    has_failed: bool,
+    verified: &'a [String],
+    onsets: Option<&'a [doctor::Onset]>,
+) -> Doctor<'a> {
     Doctor {
         passed: !has_failed,
         findings: those(snapshot, |_| true),
         unchecked: unchecked(snapshot),
         verified,
+        began: onsets.map(|all| all.iter().map(onset).collect()),
     }
 }
 

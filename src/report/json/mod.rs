@@ -2,6 +2,7 @@
 //! script. docs/json.md describes every field.
 
 pub mod findings;
+pub mod fleet;
 mod health;
 pub mod launch;
 pub mod placement;
@@ -27,6 +28,19 @@ struct Document<'a, Body> {
     demo: bool,
     #[serde(flatten)]
     body: Body,
+}
+
+impl<'a, Body> Document<'a, Body> {
+    fn of(snapshot: &'a Snapshot, body: Body) -> Self {
+        let inventory = &snapshot.history.inventory;
+        Self {
+            schema: SCHEMA,
+            host: &inventory.host,
+            time: snapshot.now.rfc3339(),
+            demo: inventory.demo,
+            body,
+        }
+    }
 }
 
 /// One line.

@@ -84,6 +84,10 @@ fn nvlinks(device: &Device) -> Reading<(u32, u32)> {
 }
 
 fn fans(device: &Device) -> Reading<Vec<u32>> {
+    // A card with no fan takes the number of its first for a wrong argument.
+    if reading(device.num_fans()) == Ok(0) {
+        return Err(Absent::Unsupported);
+    }
     let first = reading(device.fan_speed(0))?;
     Ok(std::iter::once(first)
         .chain((1..MOST_FANS).map_while(|fan| reading(device.fan_speed(fan)).ok()))

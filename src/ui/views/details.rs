@@ -44,7 +44,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
                 .map(|_| (format!("Kernel {id}"), kernels::lines(canvas, *id, width))),
         },
         Row::Event(number) => {
-            snapshot.log.0.iter().find(|entry| entry.number == *number).map(|entry| {
+            snapshot.log.entries.iter().find(|entry| entry.number == *number).map(|entry| {
                 let mut facts = Facts::default();
                 facts.add("time", entry.at.rfc3339());
                 facts.add_toned("event", entry.tone, entry.text.to_string());

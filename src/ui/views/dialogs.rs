@@ -82,7 +82,8 @@ fn draw_help(canvas: &mut Canvas, area: Rect) {
     let line = |(label, meaning): (&str, &'static str)| {
         Line::from(vec![Span::styled(format!("{label:11}"), theme.key), Span::raw(meaning)])
     };
-    let keys = BINDINGS.iter().map(|binding| line((binding.label, binding.help)));
+    let keys = BINDINGS.iter().filter(|binding| binding.keys[0].1.applies(&canvas.state.mode));
+    let keys = keys.map(|binding| line((binding.label, binding.help)));
     let lines: Vec<_> = keys.chain([Line::default()]).chain(LEGEND.map(line)).collect();
     let inner = open(canvas, area, "Help", HELP_WIDTH, lines.len());
     canvas.put_scrolled(padded(inner), lines);

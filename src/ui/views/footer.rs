@@ -7,8 +7,8 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
-use crate::ui::keys::BINDINGS;
-use crate::ui::state::Dialog;
+use crate::ui::keys::{BINDINGS, Intent};
+use crate::ui::state::{Dialog, Mode};
 use crate::ui::widgets::text::paragraph;
 
 const NOTICE_LIFE: Duration = Duration::from_secs(5);
@@ -23,7 +23,8 @@ fn message(canvas: &Canvas) -> Vec<Line<'static>> {
         Some(notice) if canvas.snapshot.now.since(notice.at) < NOTICE_LIFE => {
             paragraph(&notice.text, theme.tone(notice.tone), width)
         }
-        _ if !state.paused => Vec::new(),
+        _ if !state.paused || matches!(state.mode, Mode::Replay(_)) => Vec::new(),
+        _ if state.is_recording => paragraph("Paused. The recording goes on.", theme.dim, width),
         _ if state.holds_driver => {
             paragraph("Paused. The driver stays open while our jobs run.", theme.warning, width)
         }
@@ -52,11 +53,23 @@ fn hints(canvas: &Canvas) -> Vec<Hint> {
         None => {
             let usual = BINDINGS.iter().filter_map(|binding| {
                 let ((word, rank), (key, intent)) = (binding.footer?, binding.keys[0]);
-                let label = binding.label.split(',').next()?;
+                let label = binding.label.split(", ").next()?;
                 let is_idle = key == KeyCode::Enter && state.details.is_some();
-                (!(is_idle || state.read_only && intent.acts())).then_some((label, word, key, rank))
+                let works = intent.applies(&state.mode) && !(state.read_only && intent.acts());
+                let (word, rank) = match (intent, &state.mode) {
+                    (Intent::Pause, Mode::Replay(_)) => {
+                        (if state.paused { "play" } else { word }, 0)
+                    }
+                    (Intent::Open, Mode::Fleet(_)) => ("open the node", 0),
+                    _ => (word, rank),
+                };
+                (works && !is_idle).then_some((label, word, key, rank))
             });
-            let back = state.details.as_ref().map(|_| ("Esc", "back", KeyCode::Esc, 0));
+            let back = match (&state.details, &state.mode) {
+                (Some(_), _) => Some(("Esc", "back", KeyCode::Esc, 0)),
+                (None, Mode::Member) => Some(("Esc", "fleet", KeyCode::Esc, 0)),
+                (None, _) => None,
+            };
             back.into_iter().chain(usual).collect()
         }
     }

@@ -7,14 +7,16 @@ use ratatui::text::{Line, Span};
 use crate::findings::Severity;
 use crate::model::{Driver, age};
 use crate::ui::canvas::{Canvas, Hit, padded, take_top};
-use crate::ui::state::View;
-use crate::ui::widgets::text::wrap;
+use crate::ui::state::{Mode, View};
+use crate::ui::widgets::text::{paragraph, wrap};
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (state, theme, inventory) = (canvas.state, canvas.theme, &canvas.snapshot.inventory);
     let badges = [
         (inventory.demo, " DEMO ", theme.demo),
-        (state.paused, " PAUSED ", theme.badge),
+        (matches!(state.mode, Mode::Replay(_)), " REPLAY ", theme.badge),
+        (state.is_recording, " REC ", theme.badge),
+        (state.paused && !matches!(state.mode, Mode::Replay(_)), " PAUSED ", theme.badge),
         (state.read_only, " READ-ONLY ", theme.badge),
     ];
     // The demo's mark comes first, so that no width can hide it.
@@ -62,8 +64,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
 /// Takes the rows that it needs off `body`.
 pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    let silence = snapshot.sampled_at().map(|at| snapshot.now.since(at)).unwrap_or_default();
-    if silence > 2 * snapshot.inventory.interval + std::time::Duration::from_secs(2) {
+    if let Some(trouble) = &canvas.state.feed_trouble {
+        let lines = paragraph(&format!("!! {trouble}"), theme.bad, padded(*body).width);
+        canvas.put_all(padded(take_top(body, lines.len().min(4))), lines);
+    }
+    if let Some(silence) = snapshot.silence() {
         let text = format!("! Everything here is {} old: no sample has come since.", age(silence));
         canvas.put(padded(take_top(body, 1)), Span::styled(text, theme.bad));
     }

@@ -5,6 +5,7 @@ mod details;
 mod dialogs;
 mod events;
 mod findings;
+mod fleet;
 mod footer;
 mod gpus;
 mod header;
@@ -15,12 +16,14 @@ mod kernels;
 mod overview;
 mod processes;
 mod threads;
+mod timeline;
 mod whereabouts;
 
 use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Drawn, take_bottom, take_top};
-use super::state::{State, View};
+use super::state::{Mode, State, View};
 use crate::findings::Snapshot;
 use crate::report::glyphs;
 
@@ -42,17 +45,15 @@ pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
         roomy: area.width >= ROOMY.0 && area.height >= ROOMY.1,
         drawn: Drawn::default(),
     };
-    header::draw(&mut canvas, take_top(&mut area, 1));
+    let top = take_top(&mut area, 1);
     let footer = take_bottom(&mut area, footer::height(&canvas));
-    header::draw_trouble(&mut canvas, &mut area);
-    match (&state.details, state.view) {
-        (Some(row), _) => details::draw(&mut canvas, area, row),
-        (None, View::Overview) => overview::draw(&mut canvas, area),
-        (None, View::Kernels) => kernels::draw(&mut canvas, area),
-        (None, View::Contexts) => contexts::draw(&mut canvas, area),
-        (None, View::Threads) => threads::draw(&mut canvas, area),
-        (None, View::Findings) => findings::draw(&mut canvas, area),
-        (None, View::Events) => events::draw(&mut canvas, area),
+    if let Mode::Fleet(nodes) = &state.mode {
+        fleet::draw(&mut canvas, top, area, nodes);
+    } else {
+        header::draw(&mut canvas, top);
+        timeline::draw(&mut canvas, &mut area);
+        header::draw_trouble(&mut canvas, &mut area);
+        draw_view(&mut canvas, area);
     }
     dialogs::draw(&mut canvas, area);
     footer::draw(&mut canvas, footer);
@@ -62,4 +63,16 @@ pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
         cell.set_char(cell.symbol().chars().next().and_then(glyphs::ascii).unwrap_or('?'));
     }
     drawn
+}
+
+fn draw_view(canvas: &mut Canvas, area: Rect) {
+    match (&canvas.state.details, canvas.state.view) {
+        (Some(row), _) => details::draw(canvas, area, row),
+        (None, View::Overview) => overview::draw(canvas, area),
+        (None, View::Kernels) => kernels::draw(canvas, area),
+        (None, View::Contexts) => contexts::draw(canvas, area),
+        (None, View::Threads) => threads::draw(canvas, area),
+        (None, View::Findings) => findings::draw(canvas, area),
+        (None, View::Events) => events::draw(canvas, area),
+    }
 }

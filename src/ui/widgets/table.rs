@@ -72,7 +72,7 @@ impl Table {
             let width = match column.shape {
                 Shape::Number(least) => widest.max(least.into()),
                 Shape::Words(most) => widest.min(most.into()),
-                Shape::Rest => LEAST_REST,
+                Shape::Rest => LEAST_REST.max(column.heading.len()),
             };
             (index, width)
         };

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::window::LONGEST_NAME;
 use super::{MOST_MESSAGES, OnTimeout, Supervisor};
 use crate::actions::signal;
-use crate::model::{Api, JobId, Pid, ProcessId, nominal};
+use crate::feed::endings;
+use crate::model::{Api, EndedKernel, GpuId, JobId, Pid, ProcessId, clipped, nominal};
 use crate::sources::{family, provocations};
 use crate::watch::ledger::Running;
 use crate::watch::process::Process;
@@ -17,6 +19,10 @@ pub struct Followed {
     pub id: JobId,
     pub name: KernelName,
     pub timeout: Option<Timeout>,
+    pid: Pid,
+    gpu: Option<GpuId>,
+    /// As last seen.
+    elapsed: Duration,
     verdict: Verdict,
 }
 
@@ -68,7 +74,15 @@ impl Supervisor {
         self.last_serial = self.last_serial.wrapping_add(1);
         let id = JobId { collector: Pid::own(), serial: self.last_serial };
         let name = process.name(launch.launch.kernel);
-        Followed { id, timeout: self.policy.timeouts.of(&name), name, verdict: Verdict::Healthy }
+        Followed {
+            id,
+            timeout: self.policy.timeouts.of(&name),
+            name,
+            pid: process.id.pid,
+            gpu: process.device(launch.launch.device).and_then(|device| device.gpu),
+            elapsed: Duration::ZERO,
+            verdict: Verdict::Healthy,
+        }
     }
 
     fn review(
@@ -79,6 +93,7 @@ impl Supervisor {
         is_aborted: bool,
     ) {
         let elapsed = Duration::from_nanos(launch.nanoseconds);
+        followed.elapsed = elapsed;
         let is_overdue = followed.timeout.is_some_and(|timeout| elapsed >= timeout.span);
         let case = || Overdue {
             pid: process.id.pid,
@@ -173,6 +188,18 @@ impl Supervisor {
     }
 
     pub(super) fn conclude(&mut self, ended: Followed) {
+        endings::note(&EndedKernel {
+            id: ended.id,
+            pid: ended.pid,
+            name: clipped(&ended.name.bare(), LONGEST_NAME).into(),
+            gpu: ended.gpu,
+            elapsed: ended.elapsed,
+            is_overdue: ended.timeout.is_some_and(|timeout| ended.elapsed >= timeout.span),
+            was_stopped: matches!(
+                ended.verdict,
+                Verdict::Killed | Verdict::Stopping { trap: Trap::Asked, .. }
+            ),
+        });
         if let Verdict::Stopping { case, trap, .. } = ended.verdict {
             self.record(Overdue {
                 remedy: if trap == Trap::Asked { Remedy::Failed } else { Remedy::Warned },

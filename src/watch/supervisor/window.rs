@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::{OnTimeout, Supervisor};
 use crate::feed::peers::Owner;
-use crate::model::{Holdings, JobId, LiveKernel, Outcome, Text, WatchedProcess, clipped};
+use crate::model::{
+    Holdings, JobId, LiveKernel, Outcome, Text, WORTH_SHOWING, WatchedProcess, clipped,
+};
 use crate::sources::clock;
 
-/// A shorter kernel is over before a dashboard could show it.
-const WORTH_SHOWING: Duration = Duration::from_millis(100);
+pub(super) const LONGEST_NAME: usize = 120;
 
 #[derive(Default)]
 pub struct Window(Mutex<Shared>);
@@ -48,7 +49,6 @@ impl Owner for Window {
 
 impl Supervisor {
     pub(super) fn show(&self) {
-        const LONGEST_NAME: usize = 120;
         let now = clock::now();
         let kernels = self.processes.iter().flat_map(|process| {
             process.running.iter().filter_map(move |launch| {
@@ -76,6 +76,6 @@ impl Supervisor {
             itinerary: process.itinerary.clone(),
         });
         self.window.lock().shown =
-            Holdings { kernels: kernels.collect(), watched: watched.collect() };
+            Holdings { kernels: kernels.collect(), watched: watched.collect(), ended: Vec::new() };
     }
 }

@@ -1,5 +1,7 @@
 //! Running the binary, and waiting for things without timing them.
 
+#[allow(dead_code, reason = "the benchmarks use it")]
+pub mod cost;
 pub mod node;
 #[allow(dead_code, reason = "tests/placement.rs uses it")]
 pub mod pinned;
@@ -7,6 +9,8 @@ pub mod proc_tree;
 pub mod programs;
 pub mod served;
 pub mod soak;
+#[allow(dead_code, reason = "tests/ssh.rs uses it")]
+pub mod sshd;
 pub mod terminal;
 pub mod watched;
 

@@ -146,6 +146,18 @@ impl Node {
         command
     }
 
+    /// A shell script that is gpudog on this node.
+    #[allow(dead_code, reason = "tests/ssh.rs uses it")]
+    pub fn as_script(&self) -> String {
+        let settings =
+            self.environment.iter().map(|(name, value)| format!("{name}={}", value.display()));
+        let words: Vec<String> = settings
+            .chain(self.wrappers.clone())
+            .chain([self.binary.display().to_string()])
+            .collect();
+        format!("exec env {} \"$@\"", shlex::try_join(words.iter().map(String::as_str)).unwrap())
+    }
+
     pub fn run(&self, arguments: &str) -> Finished {
         run(&mut self.gpudog(arguments))
     }

@@ -1,0 +1,73 @@
+//! Measures the dashboard on busy nodes, through a real ssh and sshd on loopback.
+//!
+//! At the far end this program plays the collector, so that 64 such nodes fit on one machine.
+
+mod busy;
+#[path = "../tests/suite/support/mod.rs"]
+#[allow(dead_code, reason = "it needs only part of what the tests do")]
+mod support;
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use gpudog::feed::changes::Base;
+use gpudog::feed::codec::{self, Greeting};
+use gpudog::model::Record;
+use gpudog::sources::clock;
+use support::cost::{cpu_time, resident_mib};
+use support::descendants;
+use support::sshd::Sshd;
+use support::terminal::Terminal;
+
+const SPAN: Duration = Duration::from_secs(30);
+
+fn play_collector() -> io::Result<()> {
+    std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    let (mut node, mut base, mut output) =
+        (busy::BusyNode::new(clock::now()), Base::default(), io::stdout());
+    codec::write(&mut output, &Greeting::CURRENT)?;
+    codec::write(&mut output, &Record::Inventory(node.inventory.clone()))?;
+    loop {
+        codec::write(&mut output, &base.encode(&node.next_sample())?)?;
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+fn measure(count: usize) {
+    let (sshd, script) =
+        (Sshd::new(), format!("exec {} collector", std::env::current_exe().unwrap().display()));
+    let links: Vec<_> =
+        (1..=count).map(|it| sshd.add_host(&format!("n{it}"), &script, "")).collect();
+    let terminal =
+        Terminal::open(&sshd.here, &sshd.arguments(&format!("--host n[1-{count}]")), 160, 70);
+    terminal.shows(&format!("{count} nodes: {count} ok"));
+    std::thread::sleep(Duration::from_secs(6));
+
+    let pid = terminal.program.pid();
+    let totals = || {
+        let bytes: u64 = links.iter().map(|link| link.bytes.load(Relaxed)).sum();
+        (cpu_time(pid), descendants(pid).into_iter().map(cpu_time).sum::<Duration>(), bytes)
+    };
+    let before = totals();
+    std::thread::sleep(SPAN);
+    let after = totals();
+    let percent = |new: Duration, old| 100.0 * new.saturating_sub(old).div_duration_f64(SPAN);
+    println!(
+        "{count} nodes: gpudog {:.1}% of a core and {:.0} MiB, its ssh clients {:.1}%; {:.2} kB/s a node, both ways",
+        percent(after.0, before.0),
+        resident_mib(pid),
+        percent(after.1, before.1),
+        (after.2 - before.2) as f64 / 1e3 / SPAN.as_secs_f64() / count as f64,
+    );
+    terminal.shows(&format!("{count} nodes: {count} ok"));
+}
+
+fn main() {
+    if std::env::args().any(|it| it == "collector") {
+        play_collector().ok();
+    } else {
+        measure(6);
+        measure(64);
+    }
+}

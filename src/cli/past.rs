@@ -1,0 +1,64 @@
+//! `--from` and `--at`: a report on a recording, in place of this node.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+
+use super::{Common, output};
+use crate::model::{Text, Timestamp};
+use crate::recording::{Moment, Recording};
+use crate::story::Story;
+
+#[derive(Args, Default)]
+pub struct Past {
+    /// Read this recording, and not this node
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    /// Up to this time in it: 03:15 in UTC, or 90m from its start [default: its end]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    at: Option<Moment>,
+}
+
+impl Past {
+    /// Tells `story` the recording, and calls `visit` after each sample. Returns the time that it
+    /// has reached, or None if no recording was named.
+    pub fn read(
+        &self,
+        common: &Common,
+        story: &mut Story,
+        mut visit: impl FnMut(&Story, Timestamp) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Option<Timestamp>> {
+        let Some(path) = &self.from else { return Ok(None) };
+        ensure!(!common.demo, "--from reads a recording, so leave out --demo");
+        let recording = Recording::open(path)?;
+        let (first, last) = recording.span;
+        let end = self.at.map_or(Ok(last), |at| at.within(recording.span))?;
+        let mut reached = first;
+        for step in (0..recording.chapter_count()).flat_map(|chapter| recording.chapter(chapter)) {
+            match step {
+                Ok(step) if step.at > end => break,
+                Ok(step) => {
+                    let is_sample = step.is_sample();
+                    reached = reached.max(step.at);
+                    step.tell(story);
+                    if is_sample {
+                        visit(story, reached)?;
+                    }
+                }
+                Err(fault) if reached < end => {
+                    output::say(Text::from(format!(
+                        "gpudog: {}",
+                        recording.account_of(&fault, reached)
+                    )));
+                    return Ok(Some(reached));
+                }
+                Err(_) => break,
+            }
+        }
+        if let Some(damage) = &recording.damage {
+            output::say(Text::from(format!("gpudog: {damage}")));
+        }
+        Ok(Some(end))
+    }
+}

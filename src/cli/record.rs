@@ -1,0 +1,81 @@
+//! `gpudog record`, and the options that it shares with the dashboard's `--record`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+
+use super::service::{SIGNALS, Service};
+use super::{Common, Exit, output};
+use crate::model::{Bytes, Focus, parse_duration};
+use crate::recording::{Policy, Recorder, Rotation, Writer};
+
+#[derive(Args)]
+#[command(after_help = SIGNALS)]
+pub struct Options {
+    /// The file to make, such as night.jsonl.zst
+    file: PathBuf,
+    /// Stop after this long [default: at Ctrl-C or SIGTERM]
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
+    span: Option<Duration>,
+    #[command(flatten)]
+    keeping: Keeping,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of a recording")]
+pub struct Keeping {
+    /// Keep processes' command lines, which may hold secrets
+    #[arg(long)]
+    pub with_arguments: bool,
+    /// At this size, the file becomes FILE.1 and a new one begins
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_cap)]
+    max_size: Bytes,
+    /// How many such earlier files stay
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    keep: u32,
+    /// Replace the file, and its earlier ones, if they exist
+    #[arg(long)]
+    force: bool,
+}
+
+fn parse_cap(text: &str) -> Result<Bytes, String> {
+    Some(text.parse()?).filter(|&cap| cap >= Bytes(64 << 10)).ok_or("choose 64KiB or more".into())
+}
+
+impl Keeping {
+    pub fn recorder(&self, file: &Path) -> anyhow::Result<Recorder> {
+        // With a handler, `ulimit -f` is an error to report and not the end of the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        let policy = Policy {
+            keeps_arguments: self.with_arguments,
+            overwrites: self.force,
+            rotation: Some(Rotation { cap: self.max_size, keep: self.keep }),
+        };
+        Recorder::start(Writer::create(file, policy)?)
+    }
+}
+
+pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
+    let mut service = Service::new()?;
+    common.read_only = true;
+    let mut session = common.session(common.origin(), Focus::None, &common.config()?)?;
+    session.recorder = Some(options.keeping.recorder(&options.file)?);
+    session.resume()?;
+    let name = options.file.display();
+    let demo = if common.demo { "the demo " } else { "" };
+    output::say(format_args!("Recording {demo}to {name}. Ctrl-C stops it."));
+    let end = options.span.map(|span| Instant::now() + span);
+    while !session.recorder.as_ref().is_some_and(Recorder::has_failed) {
+        tokio::select! {
+            flow = service.attend(&mut session) => if flow.is_break() { break },
+            () = sleep_until(end.unwrap_or_else(Instant::now)), if end.is_some() => break,
+        }
+    }
+    session.close().await;
+    session.recorder.take().map_or(Ok(()), Recorder::finish)?;
+    output::say(format_args!("Done. `gpudog replay {name}` shows it."));
+    Ok(Exit::Done)
+}

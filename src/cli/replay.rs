@@ -1,0 +1,114 @@
+//! `gpudog replay`.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use clap::Args;
+use ratatui::buffer::Buffer;
+
+use super::show::{self, Interruption, Looks, Show, WHILE_KERNELS_RUN, WHILE_STILL};
+use super::{Common, Exit, output};
+use crate::model::Text;
+use crate::recording::{Moment, Player, Recording, Steer};
+use crate::story::Story;
+use crate::ui::{self, Drawn, Effect, Input, Mode, State};
+
+#[derive(Args)]
+pub struct Options {
+    /// A file from `gpudog record`, from --record, or from the dashboard's w key
+    file: PathBuf,
+    /// Open it paused at this time: 03:15 in UTC, or 90m from its start
+    #[arg(long, value_name = "TIME")]
+    at: Option<Moment>,
+    #[command(flatten)]
+    looks: Looks,
+}
+
+struct Replay {
+    player: Player,
+    state: State,
+    drawn: Drawn,
+    played_at: Instant,
+}
+
+pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
+    ensure!(!common.demo, "replay reads a recording, so leave out --demo");
+    let (config, recording) = (common.config()?, Recording::open(&options.file)?);
+    let from = options.at.map_or(Ok(recording.span.0), |at| at.within(recording.span))?;
+    let mut state = options.looks.state(common)?;
+    state.paused = options.at.is_some();
+    let player = Player::start(recording, Story::new(&config), from)?;
+    let mut replay = Replay { player, state, drawn: Drawn::default(), played_at: Instant::now() };
+    show::run(&mut replay).await?;
+    if let Some(damage) = replay.player.transport().damage {
+        output::say(Text::from(format!("gpudog: {damage}")));
+    }
+    Ok(Exit::Done)
+}
+
+impl Replay {
+    fn update(&mut self, input: Input) -> Vec<Effect> {
+        ui::update(&mut self.state, input, &self.player.story.at(self.player.position), &self.drawn)
+    }
+
+    fn catch_up(&mut self) {
+        let passed = std::mem::replace(&mut self.played_at, Instant::now()).elapsed();
+        if !self.state.paused {
+            // After Ctrl-Z it goes on from where it was.
+            self.player.play(passed.min(2 * WHILE_STILL));
+            self.state.paused = self.player.is_at_end();
+        }
+    }
+}
+
+impl Show for Replay {
+    fn draw(&mut self, buffer: &mut Buffer) -> Duration {
+        self.catch_up();
+        self.player.complete_story();
+        let transport = self.player.transport();
+        let is_surveying = transport.surveyed.is_some();
+        self.state.mode = Mode::Replay(Box::new(transport));
+        let next_step = self.player.time_to_next_step().filter(|_| !self.state.paused);
+        let snapshot = self.player.story.at(self.player.position);
+        self.drawn = ui::draw(buffer, &self.state, &snapshot);
+        match next_step {
+            Some(_) if snapshot.live_kernels().next().is_some() => WHILE_KERNELS_RUN,
+            Some(wait) => wait.clamp(WHILE_KERNELS_RUN / 2, Duration::from_secs(1)),
+            None if is_surveying || !self.state.paused => WHILE_KERNELS_RUN * 2,
+            None => WHILE_STILL,
+        }
+    }
+
+    /// Only time passes.
+    async fn hear(&mut self) -> Duration {
+        std::future::pending().await
+    }
+
+    fn obey(&mut self, input: Input) -> ControlFlow<Interruption> {
+        let was_paused = self.state.paused;
+        let effects = self.update(input);
+        if was_paused {
+            self.played_at = Instant::now();
+        }
+        if was_paused && !self.state.paused && self.player.is_at_end() {
+            self.player.steer(Steer::Place(0));
+        }
+        for effect in effects {
+            match effect {
+                Effect::Steer(steer) => {
+                    self.state.paused |= matches!(steer, Steer::Step(_) | Steer::Jump(_));
+                    if let Some(mark) = self.player.steer(steer) {
+                        self.update(Input::Notice(mark.tone, mark.text));
+                    }
+                    self.played_at = Instant::now();
+                }
+                Effect::Suspend => return ControlFlow::Break(Interruption::Suspend),
+                Effect::Quit => return ControlFlow::Break(Interruption::Quit),
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}

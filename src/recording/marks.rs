@@ -1,0 +1,49 @@
+//! The moments of a recording that are worth a jump: where a finding begins, or an event is logged.
+
+use crate::findings::{Finding, Severity};
+use crate::history::Tone;
+use crate::model::{Text, Timestamp};
+use crate::story::Story;
+
+#[derive(Clone)]
+pub struct Mark {
+    pub at: Timestamp,
+    pub tone: Tone,
+    pub text: Text,
+}
+
+/// Remembers what was there at the last look.
+#[derive(Default)]
+pub struct Marker {
+    findings: Vec<Finding>,
+    entries: u64,
+}
+
+impl Marker {
+    /// Those that have begun, or got worse. The worst is first.
+    pub fn new_findings(&mut self, story: &Story, now: Timestamp) -> Vec<Finding> {
+        let earlier = std::mem::replace(&mut self.findings, story.at(now).findings);
+        let is_known =
+            |it: &Finding| earlier.iter().any(|old| old.is_like(it) && old.severity >= it.severity);
+        self.findings.iter().filter(|it| !is_known(it)).cloned().collect()
+    }
+
+    /// The worst of what is new.
+    pub fn look(&mut self, story: &Story, at: Timestamp) -> Option<Mark> {
+        let log = &story.history.log;
+        let seen = std::mem::replace(&mut self.entries, log.count);
+        let entries = log.entries.iter().rev().filter(|entry| entry.number >= seen);
+        let entries =
+            entries.take((log.count - seen) as usize).map(|it| (it.tone, it.text.clone()));
+        let finding = self.new_findings(story, at).into_iter().next().map(|finding| {
+            let tone = match finding.severity {
+                Severity::Info => Tone::Plain,
+                Severity::Warning => Tone::Warning,
+                Severity::Critical => Tone::Bad,
+            };
+            (tone, finding.case.message.into())
+        });
+        let (tone, text) = entries.chain(finding).max_by_key(|&(tone, _)| tone)?;
+        Some(Mark { at, tone, text })
+    }
+}

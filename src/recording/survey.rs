@@ -1,0 +1,85 @@
+//! One pass over a whole recording, in the background. It leaves what makes seeking quick and exact.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Mark, Marker, Recording};
+use crate::history::Tone;
+use crate::model::Timestamp;
+use crate::story::Story;
+
+const MOST_CHECKPOINTS: usize = 64;
+/// Past this many, only trouble is marked; past twice as many, nothing.
+const MANY_MARKS: usize = 100_000;
+pub const TICKS: usize = 400;
+
+pub struct Survey {
+    /// Chapters from one checkpoint to the next.
+    pub stride: usize,
+    found: Mutex<Found>,
+}
+
+pub struct Found {
+    /// Each is the story before a chapter.
+    pub checkpoints: Vec<Story>,
+    pub marks: Vec<Mark>,
+    /// The worst mark in each equal part of the recording.
+    pub ticks: [Option<Tone>; TICKS],
+    /// How far it has come. None once it is done.
+    pub reached: Option<Timestamp>,
+    /// Where it met a line that makes no sense, with an account of that.
+    pub fault: Option<(Timestamp, String)>,
+}
+
+impl Survey {
+    pub fn new(recording: &Recording, blank: Story) -> Self {
+        let found = Found {
+            checkpoints: vec![blank],
+            marks: Vec::new(),
+            ticks: [None; TICKS],
+            reached: Some(recording.span.0),
+            fault: None,
+        };
+        Self {
+            stride: recording.chapter_count().div_ceil(MOST_CHECKPOINTS),
+            found: Mutex::new(found),
+        }
+    }
+
+    pub fn found(&self) -> MutexGuard<'_, Found> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn run(&self, recording: &Recording) {
+        let (mut story, mut marker) = (self.found().checkpoints[0].clone(), Marker::default());
+        let (first, last) = recording.span;
+        let mut reached = first;
+        'chapters: for chapter in 0..recording.chapter_count() {
+            if chapter > 0 && chapter % self.stride == 0 {
+                self.found().checkpoints.push(story.clone());
+            }
+            for step in recording.chapter(chapter) {
+                let step = match step {
+                    Ok(step) => step,
+                    Err(fault) => {
+                        let account = (reached, recording.account_of(&fault, reached));
+                        self.found().fault = (reached < last).then_some(account);
+                        break 'chapters;
+                    }
+                };
+                reached = reached.max(step.at);
+                step.tell(&mut story);
+                let mark = marker.look(&story, reached);
+                let found = &mut *self.found();
+                found.reached = Some(reached);
+                let room = |mark: &Mark| MANY_MARKS * (1 + usize::from(mark.tone >= Tone::Warning));
+                if let Some(mark) = mark.filter(|mark| found.marks.len() < room(mark)) {
+                    let share = mark.at.since(first).div_duration_f64(last.since(first));
+                    let tick = &mut found.ticks[((share * TICKS as f64) as usize).min(TICKS - 1)];
+                    *tick = Some(mark.tone).max(*tick);
+                    found.marks.push(mark);
+                }
+            }
+        }
+        self.found().reached = None;
+    }
+}

@@ -1,0 +1,181 @@
+//! Writes records to a file, and moves on to a new one at the size cap.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use zstd::stream::write::Encoder;
+
+use super::{Header, VERSION, WINDOW_LOG};
+use crate::feed::changes::Base;
+use crate::feed::codec;
+use crate::model::{Absent, Bytes, Inventory, Record};
+
+const CHAPTER_SAMPLES: u32 = 300;
+const LEVEL: i32 = 6;
+/// More than zstd adds to a flush that it can't compress, and to the end of a frame.
+const FRAMING: u64 = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub struct Policy {
+    pub keeps_arguments: bool,
+    pub overwrites: bool,
+    pub rotation: Option<Rotation>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rotation {
+    pub cap: Bytes,
+    /// How many earlier files stay, as FILE.1 and on.
+    pub keep: u32,
+}
+
+pub struct Writer {
+    path: PathBuf,
+    policy: Policy,
+    file: File,
+    chapter: Option<Chapter>,
+    inventory: Option<Inventory>,
+    /// The most that the file can measure, if it were flushed now.
+    size_bound: u64,
+    has_sample: bool,
+    rotated: u32,
+}
+
+struct Chapter {
+    encoder: Encoder<'static, File>,
+    base: Base,
+    samples: u32,
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o600).open(path)
+}
+
+fn numbered(path: &Path, age: u32) -> PathBuf {
+    if age == 0 { path.to_owned() } else { path.with_added_extension(age.to_string()) }
+}
+
+impl Writer {
+    pub fn create(path: &Path, policy: Policy) -> anyhow::Result<Self> {
+        let names = (0..=policy.rotation.map_or(0, |it| it.keep)).map(|age| numbered(path, age));
+        let taken: Vec<_> =
+            names.filter_map(|name| Some((name.symlink_metadata().ok()?, name))).collect();
+        for (found, name) in &taken {
+            let name = name.display();
+            ensure!(found.is_file(), "{name} is not a plain file. Choose another name.");
+            ensure!(
+                policy.overwrites,
+                "{name} exists. Choose another name, or pass --force to replace it."
+            );
+        }
+        // Removed and not emptied, so that the new one is private whatever the old one was.
+        for (_, name) in &taken {
+            fs::remove_file(name).with_context(|| format!("cannot replace {}", name.display()))?;
+        }
+        let file = create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self {
+            path: path.to_owned(),
+            policy,
+            file,
+            chapter: None,
+            inventory: None,
+            size_bound: 0,
+            has_sample: false,
+            rotated: 0,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn write(&mut self, mut record: Record) -> anyhow::Result<()> {
+        if let Record::Sample(sample) = &mut record {
+            let inspections = sample.processes.iter_mut().flat_map(|it| &mut it.inspection);
+            for inspection in inspections.filter(|_| !self.policy.keeps_arguments) {
+                inspection.command = Err(Absent::NotRecorded);
+            }
+            if self.chapter.as_ref().is_some_and(|chapter| chapter.samples >= CHAPTER_SAMPLES) {
+                self.end_chapter()?;
+            }
+        }
+        let mut lines = self.lines(&record)?;
+        if let Some(rotation) = self.policy.rotation.filter(|_| self.has_sample) {
+            let overflows = |size| size + lines.len() as u64 + FRAMING > rotation.cap.0;
+            if overflows(self.size_bound) {
+                self.flush()?;
+            }
+            if overflows(self.size_bound) {
+                self.rotate(rotation.keep)?;
+                lines = self.lines(&record)?;
+            }
+        }
+        let chapter = self.chapter.as_mut().expect("`lines` has opened one");
+        chapter.encoder.write_all(&lines)?;
+        self.size_bound += lines.len() as u64;
+        match record {
+            Record::Inventory(inventory) => self.inventory = Some(inventory),
+            Record::Sample(_) => (chapter.samples, self.has_sample) = (chapter.samples + 1, true),
+            Record::Event(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The record's line, after those that open a chapter if none is open.
+    fn lines(&mut self, record: &Record) -> io::Result<Vec<u8>> {
+        let mut lines = Vec::new();
+        let chapter = if let Some(chapter) = &mut self.chapter {
+            chapter
+        } else {
+            codec::write(&mut lines, &Header { gpudog_recording: VERSION })?;
+            if let Some(inventory) = &self.inventory {
+                codec::write(&mut lines, &Record::Inventory(inventory.clone()))?;
+            }
+            let mut encoder = Encoder::new(self.file.try_clone()?, LEVEL)?;
+            encoder.include_checksum(true)?;
+            encoder.window_log(WINDOW_LOG)?;
+            self.chapter.insert(Chapter { encoder, base: Base::default(), samples: 0 })
+        };
+        codec::write(&mut lines, &chapter.base.encode(record)?)?;
+        Ok(lines)
+    }
+
+    /// After this, all that has been written can be read, whatever becomes of this process.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.chapter.as_mut().map_or(Ok(()), |chapter| chapter.encoder.flush())?;
+        self.size_bound = self.file.stream_position()?;
+        Ok(())
+    }
+
+    fn end_chapter(&mut self) -> io::Result<()> {
+        self.chapter.take().map(|chapter| chapter.encoder.finish()).transpose()?;
+        self.flush()
+    }
+
+    fn rotate(&mut self, keep: u32) -> anyhow::Result<()> {
+        self.end_chapter()?;
+        if self.rotated < keep {
+            self.rotated += 1;
+            let name = numbered(&self.path, self.rotated);
+            if name.symlink_metadata().is_ok() && !self.policy.overwrites {
+                bail!("{} has appeared, and rotating would replace it", name.display());
+            }
+        }
+        for age in (1..=self.rotated).rev() {
+            match fs::rename(numbered(&self.path, age - 1), numbered(&self.path, age)) {
+                // The user has taken it away.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                other => other?,
+            }
+        }
+        (self.file, self.size_bound, self.has_sample) = (create(&self.path)?, 0, false);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.end_chapter()
+    }
+}

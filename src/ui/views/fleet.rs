@@ -1,0 +1,103 @@
+//! Several nodes, worst first, and what is wrong with the selected one.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::processes::filter_note;
+use crate::metrics::Metric;
+use crate::report::fleet::{COLUMNS, Node, Standing, summary};
+use crate::report::glyphs;
+use crate::ui::canvas::{Canvas, padded, take_bottom};
+use crate::ui::rows::Row;
+use crate::ui::theme::Theme;
+use crate::ui::widgets::table::{Column, Listing, Table, value_span};
+use crate::ui::widgets::text::paragraph;
+
+/// What the trouble should have before a column of numbers is kept.
+const TROUBLE_SHARE: u16 = 4;
+
+fn style(standing: Standing, theme: &Theme) -> Style {
+    match standing {
+        Standing::Ok => theme.good,
+        Standing::Connecting => theme.dim,
+        Standing::Found(severity) => theme.severity(severity),
+        Standing::Slow | Standing::Down => theme.bad,
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
+    let (state, theme) = (canvas.state, canvas.theme);
+    let heading = [
+        all.iter().any(|node| node.is_demo).then(|| Span::styled(" DEMO ", theme.demo)),
+        state.read_only.then(|| Span::styled(" READ-ONLY ", theme.badge)),
+        Some(Span::styled(" gpudog ", theme.key)),
+        Some(Span::styled(summary(all), theme.title)),
+    ];
+    canvas.put(top, heading.into_iter().flatten().collect::<Line>());
+
+    let nodes = state.nodes(all);
+    let ids: Vec<Row> = nodes.iter().map(|node| Row::Node(node.index)).collect();
+    let empty = "Nothing matches the filter. Press Esc to clear it.";
+    let listing =
+        Listing { title: "Nodes", note: filter_note(canvas), ids: &ids, empty, terse: true };
+    if let Some(node) = nodes.iter().find(|node| canvas.selected == Some(Row::Node(node.index))) {
+        let spare = usize::from(area.height).saturating_sub(listing.height(canvas));
+        let height = spare.max(usize::from(area.height) / 4);
+        draw_account(canvas, take_bottom(&mut area, height), node);
+    }
+    listing.draw(canvas, area, |_, page, width| table(&nodes[page], theme, width));
+}
+
+fn cell(node: &Node, metric: &Metric<Node>, theme: &Theme) -> Line<'static> {
+    let style = match (metric.heading, &node.totals) {
+        ("node", _) => theme.title,
+        ("state" | "trouble", _) => style(node.standing, theme),
+        // The state says why, once.
+        (_, Err(_)) => return Line::styled("-", theme.dim),
+        ("GPUs", Ok(totals)) if (1..=16).contains(&totals.loads.len()) => {
+            let level = |load: &Result<u32, _>| match load {
+                Ok(percent) => Span::styled(
+                    glyphs::level(Some(f64::from(*percent) / 100.0 * 6.0 / 7.0)).to_string(),
+                    theme.load,
+                ),
+                Err(_) => Span::styled("?", theme.bad),
+            };
+            return totals.loads.iter().map(level).collect();
+        }
+        ("util", _) => theme.load,
+        ("memory", _) => theme.memory,
+        ("ctx", _) => theme.contexts,
+        _ => Style::new(),
+    };
+    value_span(&(metric.read)(node), style, theme).into()
+}
+
+fn table(nodes: &[&Node], theme: &Theme, width: u16) -> Table {
+    let row = |node: &&Node| COLUMNS.iter().map(|metric| cell(node, metric, theme)).collect();
+    let mut columns = Column::of_metrics(COLUMNS, None);
+    if let Some(trouble) = columns.last_mut() {
+        trouble.heading = format!("{:1$}", trouble.heading, usize::from(width / TROUBLE_SHARE));
+    }
+    Table { columns, rows: nodes.iter().map(row).collect() }
+}
+
+fn draw_account(canvas: &mut Canvas, area: Rect, node: &Node) {
+    let theme = canvas.theme;
+    let inner = padded(canvas.panel(area, node.name.clone(), node.standing.word()));
+    let mut lines = Vec::new();
+    if node.totals.is_err() {
+        lines.extend(paragraph(&node.trouble, style(node.standing, theme), inner.width));
+        lines.extend(
+            (!node.findings.is_empty())
+                .then(|| Line::styled("When it was last heard from:", theme.dim)),
+        );
+    } else if node.findings.is_empty() {
+        lines.push(Line::styled("No findings. Press Enter for its dashboard.", theme.dim));
+    }
+    for (severity, message) in &node.findings {
+        let text = format!("{}: {message}", severity.word());
+        lines.extend(paragraph(&text, theme.severity(*severity), inner.width));
+    }
+    canvas.put_leading(inner, lines, "Enter");
+}

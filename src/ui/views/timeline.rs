@@ -1,0 +1,61 @@
+//! Where a replay is in its recording, with a tick for each finding and event.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::history::Tone;
+use crate::model::{Text, Timestamp, age};
+use crate::recording::{Steer, Transport};
+use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
+use crate::ui::state::Mode;
+use crate::ui::widgets::text::paragraph;
+
+/// Takes the rows that it needs off `body`.
+pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
+    let Mode::Replay(transport) = &canvas.state.mode else { return };
+    let Transport { span: (first, last), speed, known_from, damage, .. } = &**transport;
+    let (theme, now, row) = (canvas.theme, canvas.snapshot.now, padded(take_bottom(body, 1)));
+    let motion = if canvas.state.paused { "paused" } else { "playing" };
+    let clock = format!(" {} UTC ", now.date_and_time());
+    let mut line = Line::from(vec![
+        Span::styled(format!("{motion:7} {speed}x"), theme.key),
+        Span::styled(clock, theme.title),
+    ]);
+    let length = Span::styled(format!(" {}", age(last.since(*first))), theme.dim);
+    let start = line.width();
+    let cells = usize::from(row.width).saturating_sub(start + length.width());
+    let cell_of = |time: Timestamp| {
+        let share = time.since(*first).div_duration_f64(last.since(*first));
+        ((share * cells as f64) as usize).min(cells.saturating_sub(1))
+    };
+    let (here, surveyed) = (cell_of(now), transport.surveyed.map_or(cells, cell_of));
+    for cell in 0..cells {
+        let edge = |cell: usize| cell * transport.ticks.len() / cells;
+        let worst = transport.ticks[edge(cell)..edge(cell + 1)].iter().max().copied().flatten();
+        line.push_span(match worst {
+            _ if cell == here => Span::styled("█", theme.key),
+            Some(Tone::Bad) => Span::styled("!", theme.bad),
+            Some(Tone::Warning) => Span::styled("┃", theme.warning),
+            Some(_) => Span::styled("│", theme.dim),
+            None if cell > surveyed => Span::styled("·", theme.border),
+            None => Span::styled("─", if cell < here { theme.key } else { theme.border }),
+        });
+        let spot = Rect { x: row.x + (start + cell) as u16, width: 1, ..row };
+        canvas.on_click(spot, Hit::Steer(Steer::Place((cell * 1000 / (cells - 1).max(1)) as u16)));
+    }
+    line.push_span(length);
+    canvas.put(row, line);
+
+    let partial = known_from.map(|time| {
+        format!(
+            "What came before {} is still being read, so older findings and events are missing.",
+            time.time_of_day()
+        )
+    });
+    // It would take rows from all the rest, so it is told at the two ends.
+    let is_at_an_end = now >= *last || now.since(*first).as_secs() < 5;
+    for note in partial.iter().chain(damage.iter().filter(|_| is_at_an_end)) {
+        let lines = paragraph(&Text::from(note.as_str()), theme.warning, row.width);
+        canvas.put_all(padded(take_bottom(body, lines.len())), lines);
+    }
+}

@@ -1,0 +1,179 @@
+//! Several nodes through a real ssh and sshd. `cargo test --test ssh` runs it, given `openssh-server`.
+
+#[path = "suite/support/mod.rs"]
+#[allow(dead_code, reason = "it needs only part of what the tests do")]
+mod support;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use support::node::Node;
+use support::programs::Holder;
+use support::sshd::{Link, Sshd};
+use support::terminal::{DOWN, ESCAPE, RIGHT, Terminal};
+use support::{column, descendants, items, mentions, wait_for, wait_until_gone};
+
+const GREETING: &str = r#"echo '{"gpudog_feed":1}'"#;
+
+/// Launches a kernel that only the end of its worker stops, and returns all that runs at the far end.
+fn launch_runaway(terminal: &Terminal, link: &Link) -> Vec<u32> {
+    terminal.press("2l").shows("Launch a kernel");
+    for _ in 0..8 {
+        if !terminal.text().contains("‹ runaway") {
+            let before = terminal.text();
+            terminal.press(RIGHT).until("the next kernel", |screen| screen != before);
+        }
+    }
+    terminal.press(&["", "50s", "55s\r"].join(DOWN)).shows(" of 55 s");
+    let family: Vec<u32> = link.daemons().into_iter().flat_map(descendants).collect();
+    let is_worker = |pid: &&u32| {
+        std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(b"worker\0"))
+    };
+    assert!(family.iter().any(|pid| is_worker(&pid)), "{family:?}");
+    family
+}
+
+#[test]
+fn a_kernel_is_launched_and_aborted_and_a_dropped_link_ends_its_worker_and_recovers() {
+    let (sshd, cpu, gpus) = (Sshd::new(), Node::without_gpu(), Node::stand_in(2));
+    let link = sshd.add_host("node1", &cpu.as_script(), "");
+    sshd.add_host("node2", &gpus.as_script(), "");
+    let _holder = Holder::start(&gpus, "cuda", 3);
+    let terminal =
+        Terminal::open(&sshd.here, &sshd.arguments("--host node[1-2] --interval 200ms"), 120, 30);
+    terminal.shows_row(&["node2", "ok", "3"]).loses("connecting");
+
+    terminal.press("/node1\r\r").shows("1 Overview").shows("opencl:0.0");
+    launch_runaway(&terminal, &link);
+    terminal.press("a").shows("by ending its worker");
+
+    let family = launch_runaway(&terminal, &link);
+    link.refuses.store(true, Relaxed);
+    link.cut();
+    wait_until_gone(&family);
+    terminal.shows("Trying again").shows("could not run");
+    terminal.press(ESCAPE).shows("2 nodes").press(ESCAPE).shows_row(&["node1", "down,", "old"]);
+    gpus.set("gpu0/temperature", "71");
+    terminal.shows("71°C");
+    assert!(terminal.text().find("node1") < terminal.text().find("node2"));
+
+    wait_for(|| (link.attempts.load(Relaxed) > 1).then_some(()), || "another attempt".into());
+    link.refuses.store(false, Relaxed);
+    terminal.loses("down").press("/node1\r\r");
+    let family = launch_runaway(&terminal, &link);
+    terminal.press("q").is_restored();
+    wait_until_gone(&family);
+}
+
+#[test]
+fn a_link_that_goes_silent_is_marked_and_ends_its_worker_too() {
+    let (sshd, cpu) = (Sshd::new(), Node::without_gpu());
+    let link = sshd.add_host("far", &cpu.as_script(), "");
+    let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host far"), 120, 30);
+    let family = launch_runaway(terminal.shows("opencl:0.0"), &link);
+    link.swallows.store(true, Relaxed);
+    terminal.shows("no sample has come since");
+    wait_until_gone(&family);
+    terminal.shows("Trying again");
+    link.swallows.store(false, Relaxed);
+    terminal.loses("Trying again").loses("no sample has come since");
+}
+
+#[test]
+fn stress_and_signals_work_on_a_node_unless_it_is_read_only() {
+    let (sshd, node) = (Sshd::new(), Node::stand_in(1));
+    sshd.add_host("far", &node.as_script(), "");
+    node.set("gpu0/memory_total", (8 * support::GIB).to_string());
+    let file = sshd.here.path("far.zst");
+    let arguments = sshd.arguments(&format!("--host far --yes --record {}", file.display()));
+    let mut terminal = Terminal::open(&sshd.here, &arguments, 120, 40);
+    terminal.shows("Stand-in").press("3s").shows("Stress contexts").press("\r").shows("all freed");
+    terminal.press("q");
+    assert_eq!(terminal.program.exit_status().code(), Some(0));
+    let replay = Terminal::open(&sshd.here, &format!("replay {}", file.display()), 120, 40);
+    replay.shows("REPLAY").press(">6").shows("was stopped by");
+
+    let holder = Holder::start(&node, "cuda", 1);
+    let guarded = Terminal::open(&sshd.here, &sshd.arguments("--host far --read-only"), 120, 40);
+    guarded.shows("hold_contexts").press("jx").shows("--read-only");
+    let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host far"), 120, 40);
+    terminal.shows("hold_contexts").press("jx\ry").shows("Sent SIGTERM");
+    wait_until_gone(&[holder.pid()]);
+}
+
+#[test]
+fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
+    let (sshd, node) = (Sshd::new(), Node::stand_in(1));
+    let (good, folder) = (node.as_script(), sshd.here.folder.path().display());
+    let cases = [
+        ("chatty", format!("echo Welcome; echo; echo '{{'; {good}"), String::new(), None),
+        ("jumped", good.clone(), "ProxyJump chatty".to_owned(), None),
+        (
+            "garbled",
+            format!("{GREETING}; printf '\\033[2J\\377\\n'; cat"),
+            String::new(),
+            Some("garbled"),
+        ),
+        ("endless", format!("{GREETING}; exec cat /dev/zero"), String::new(), Some("over 32 MiB")),
+        ("other", "exec yes".to_owned(), String::new(), Some("is not gpudog")),
+        ("newer", "echo '{\"gpudog_feed\":9}'; cat".to_owned(), String::new(), Some("version 9")),
+        ("bare", "exec /nowhere/gpudog".to_owned(), String::new(), Some("--remote-path")),
+        (
+            "rude",
+            "printf '\\033]0;x\\007 no\\n' >&2; exit 3".to_owned(),
+            String::new(),
+            Some("\\u{1b}]0;x"),
+        ),
+        (
+            "locked",
+            good.clone(),
+            format!("IdentityFile {folder}/strange_key"),
+            Some("can't ask for a password"),
+        ),
+        (
+            "unknown",
+            good.clone(),
+            "HostKeyAlias another".to_owned(),
+            Some("Run `ssh unknown` once"),
+        ),
+        ("behind", good.clone(), "ProxyJump unknown".to_owned(), Some("host key")),
+    ];
+    for (name, script, settings, _) in &cases {
+        sshd.add_host(name, script, settings);
+    }
+    sshd.here.set("hosts", cases.each_ref().map(|case| case.0).join("\n"));
+    let arguments = sshd.arguments(&format!("--hosts {folder}/hosts"));
+    let fleet = sshd.here.json(&arguments, 2);
+    for (name, .., error) in &cases {
+        let found = items(&fleet["nodes"]).iter().find(|it| it["name"] == *name).unwrap();
+        match error {
+            Some(error) => mentions(&found["error"], error),
+            None => {
+                assert_eq!(column(&found["snapshot"]["gpus"], "uuid")[0], Node::uuid(0), "{found}")
+            }
+        }
+    }
+
+    sshd.add_host("slow", "cat >/dev/null", "");
+    let terminal = Terminal::open(&sshd.here, &format!("{arguments} --host slow"), 140, 30);
+    terminal.shows("12 nodes: 9 down, 1 connecting, 2 ok");
+    let screen = terminal.text();
+    assert!(!screen.contains("assword:") && !screen.contains("yes/no"), "{screen}");
+    terminal.shows("silent for");
+}
+
+#[test]
+fn the_remote_path_is_one_word_to_the_far_shell() {
+    let sshd = Sshd::new();
+    sshd.add_host("far", "", "");
+    let (trace, odd) = (sshd.here.path("trace"), sshd.here.path("it's $(here); too"));
+    std::os::unix::fs::symlink(&sshd.here.binary, &odd).unwrap();
+    let with = |path: &str| {
+        sshd.arguments(&format!("--host far --remote-path {}", shlex::try_quote(path).unwrap()))
+    };
+    sshd.here.run(&with(odd.to_str().unwrap())).exits(0).prints("1 node");
+    sshd.here
+        .run(&with(&format!("x; touch {}", trace.display())))
+        .exits(2)
+        .prints("is not installed there");
+    assert!(!trace.exists());
+}

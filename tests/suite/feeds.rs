@@ -1,0 +1,149 @@
+//! Samples as changes: they come back whole, and garbled ones do no harm.
+
+use std::time::Duration;
+
+use gpudog::feed::changes::Base;
+use gpudog::feed::demo::Demo;
+use gpudog::feed::{Settings, patch};
+use gpudog::model::{Focus, Record, Timestamp};
+use gpudog::recording::{Moment, Recording};
+use gpudog::story::Story;
+use gpudog::ui::{self, Drawn, Input, State, Theme};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use serde_json::{Value, json};
+
+use crate::parsers::seeded;
+use crate::recordings::KEPT;
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        prop::sample::select(vec![
+            json!(null),
+            json!(true),
+            json!(0),
+            json!(-3),
+            json!(0.5),
+            json!("a"),
+            json!(u64::MAX)
+        ]),
+        any::<u64>().prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 24, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::btree_map("[ab]", inner, 0..3).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| numbers(item, found)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| numbers(field, found)),
+        Value::Number(_) => found.push(value),
+        _ => {}
+    }
+}
+
+#[test]
+fn every_sample_of_the_demo_comes_back_as_it_was() {
+    let (interval, now) = (Duration::from_secs(30), Timestamp(1_800_000_000_000));
+    let settings =
+        Settings { interval, display_watchdog: interval, pids: Vec::new(), threads: Focus::All };
+    let (mut sender, mut receiver) = (Base::default(), Base::default());
+    let records = Demo::new(&settings, None, now).advance(now);
+    assert!(records.len() > 100);
+    for (number, mut record) in records.into_iter().enumerate() {
+        if let Record::Sample(sample) = &mut record {
+            sample.processes[number % 3].threads = None;
+        }
+        let line = serde_json::to_string(&sender.encode(&record).unwrap()).unwrap();
+        assert_eq!(receiver.decode(serde_json::from_str(&line).unwrap()).unwrap(), record);
+    }
+}
+
+#[test]
+fn a_time_is_read_as_it_is_typed() {
+    // From 23:00:00.500 on 14 January 2027, for three hours.
+    let start = 1_799_967_600_000;
+    let at = |text: &str| {
+        text.parse::<Moment>()
+            .ok()?
+            .within((Timestamp(start + 500), Timestamp(start + 10_800_000)))
+            .ok()
+    };
+    for (text, seconds) in [
+        ("23:10", 600),
+        ("0:30", 5400),
+        ("00:30:05 utc", 5405),
+        ("2027-01-15T00:30:05Z", 5405),
+        ("2027-01-15 00:30", 5400),
+    ] {
+        assert_eq!(at(text), Some(Timestamp(start + 1000 * seconds)), "{text}");
+    }
+    assert_eq!([at("23:00"), at("1M")], [500, 60_500].map(|it| Some(Timestamp(start + it))));
+    assert_eq!([at("22:59"), at("4h"), at("25:00"), at("soon")], [None; 4]);
+}
+
+proptest! {
+    #![proptest_config(seeded(512))]
+
+    #[test]
+    fn a_patch_turns_the_old_value_into_the_new(mut old in any_json(), new in any_json(), stray in any_json()) {
+        patch::apply(&mut old.clone(), stray).ok();
+        if let Some(change) = patch::between(&old, &new) {
+            patch::apply(&mut old, change).unwrap();
+        }
+        prop_assert_eq!(old, new);
+    }
+}
+
+static KEPT_RECORDS: std::sync::LazyLock<Vec<Value>> = std::sync::LazyLock::new(|| {
+    let steps = Recording::open(KEPT.as_ref()).unwrap().chapter(0).map(Result::unwrap);
+    let records = steps.flat_map(|step| step.records).enumerate();
+    let few =
+        records.filter(|(number, record)| number % 8 == 0 || !matches!(record, Record::Sample(_)));
+    few.map(|(_, record)| serde_json::to_value(record).unwrap()).collect()
+});
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn absurd_numbers_from_another_node_or_a_file_end_nothing(
+        spoilt in prop::collection::vec(
+            (any::<Index>(), any::<Index>(), prop::sample::select(vec![0, 65_535, u32::MAX.into(), u64::MAX])),
+            300,
+        ),
+    ) {
+        let mut lines = KEPT_RECORDS.clone();
+        for (line, place, number) in spoilt {
+            let mut found = Vec::new();
+            let line = line.get_mut(&mut lines);
+            let before = line.clone();
+            numbers(line, &mut found);
+            **place.get_mut(&mut found) = number.into();
+            if serde_json::from_value::<Record>(line.clone()).is_err() {
+                *line = before;
+            }
+        }
+        let (mut story, mut base) = (Story::default(), Base::default());
+        let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
+        let mut keys = "1j\rj\r2\rj3\rj4\r5\r6".chars().cycle();
+        for (number, line) in lines.into_iter().enumerate() {
+            let Ok(record) = base.decode(serde_json::from_value(line).unwrap()) else { continue };
+            story.take_in(record);
+            if number % 3 == 0 {
+                let snapshot = story.at(story.history.sampled_at().unwrap_or_default());
+                let key = keys.next().map(|it| if it == '\r' { crossterm::event::KeyCode::Enter } else { crossterm::event::KeyCode::Char(it) });
+                ui::update(&mut state, Input::Key(key.unwrap().into()), &snapshot, &drawn);
+                let mut buffer = Buffer::empty(Rect::new(0, 0, 100, 32));
+                drawn = ui::draw(&mut buffer, &state, &snapshot);
+                prop_assert!(buffer.content.iter().any(|cell| cell.symbol() == "q"));
+            }
+        }
+    }
+}

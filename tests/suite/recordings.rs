@@ -1,0 +1,243 @@
+//! Making recordings, and reading them without a terminal.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use gpudog::recording::Recording;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::node::Node;
+use crate::support::proc_tree::{Process, Tree};
+use crate::support::terminal::Terminal;
+use crate::support::{
+    column, descendants, graded, items, mentions, process, run, signal, wait_for, wait_until_gone,
+};
+
+/// Of version 1, from an H100. Every later release must open it, so it is never made anew.
+pub const KEPT: &str = "tests/recordings/version-1.jsonl.zst";
+
+fn file(node: &Node, name: &str) -> String {
+    node.path(name).display().to_string()
+}
+
+/// 400 samples in two chapters.
+pub fn record_demo(node: &Node) -> String {
+    let path = file(node, "demo.zst");
+    node.run(&format!("record {path} --demo --for 1ms")).exits(0);
+    path
+}
+
+fn samples(node: &Node, path: &str) -> Vec<Value> {
+    let printed = node.run(&format!("snapshot --from {path} --watch --json")).exits(0);
+    printed.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn sample_times(path: &str) -> Vec<u64> {
+    let Ok(recording) = Recording::open(Path::new(path)) else { return Vec::new() };
+    let steps = (0..recording.chapter_count()).flat_map(|it| recording.chapter(it)).flatten();
+    steps.filter(gpudog::recording::Step::is_sample).map(|step| step.at.0).collect()
+}
+
+fn wait_for_samples(path: &str, count: usize) {
+    wait_for(|| (sample_times(path).len() >= count).then_some(()), || format!("{count} samples"));
+}
+
+#[test]
+fn the_kept_recording_of_an_h100_gives_the_findings_that_it_gave_there() {
+    let node = Node::without_gpu();
+    let there: Value =
+        serde_json::from_slice(&fs::read("tests/recordings/version-1.doctor.json").unwrap())
+            .unwrap();
+    let here = node.run(&format!("doctor --from {KEPT} --json")).exits(0);
+    assert_eq!(here.stderr, "");
+    for (list, fields) in [
+        ("findings", ["rule", "severity", "pids", "gpu_uuids"]),
+        ("began", ["time", "rule", "severity", "pids"]),
+    ] {
+        assert!(!items(&there[list]).is_empty());
+        for field in fields {
+            assert_eq!(
+                column(&here.json()[list], field),
+                column(&there[list], field),
+                "{list} {field}"
+            );
+        }
+    }
+    let terminal = Terminal::open(&node, &format!("replay {KEPT}"), 120, 40);
+    terminal
+        .shows("H100")
+        .press(">6")
+        .shows("logged Xid 31")
+        .shows("was stopped by: max")
+        .shows("aborted at")
+        .shows("Moved 1 thread");
+}
+
+#[test]
+fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
+    let (node, tree) = Tree::with_gpus(2);
+    let path = file(&node, "night.zst");
+    tree.add(&Process::new(700, "sim", &[(1, 1)]));
+    tree.write("proc/700/cmdline", "sim\0--token\0hunter2\0");
+    node.set("gpu1/compute", "700 1000000");
+    let mut recorder = node.start(&format!("record {path} --interval 50ms"));
+    wait_for_samples(&path, 8);
+    tree.add(&Process::new(700, "sim", &[(0, 1)]));
+    node.set("gpu1/compute", "").set("gpu0/compute", "700 1000000");
+    wait_for_samples(&path, sample_times(&path).len() + 40);
+    node.set("gpu0/compute", "");
+    tree.remove("proc/700");
+    wait_for_samples(&path, sample_times(&path).len() + 40);
+    signal(recorder.pid(), Signal::INT);
+    assert_eq!(recorder.exit_status().code(), Some(0));
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let elsewhere = Node::without_gpu();
+    let report = elsewhere.json(&format!("doctor --from {path}"), 0);
+    assert_eq!((&report["host"], graded(&report)), (&json!("node17"), Vec::new()));
+    let hop = items(&report["began"]).iter().find(|it| it["rule"] == "gpu-hop").unwrap();
+    mentions(&hop["message"], "sim (pid 700) moved from GPU 1 to GPU 0");
+    let then = format!("--from {path} --at {}", hop["time"].as_str().unwrap());
+    assert!(
+        graded(&elsewhere.json(&format!("doctor {then} --fail-on warning"), 1))
+            .contains(&"gpu-hop warning job".into())
+    );
+    let snapshot = elsewhere.json(&format!("snapshot {then}"), 0);
+    assert_eq!(process(&snapshot, 700)["unavailable"]["command"], "not-recorded");
+
+    let text = run(Command::new("zstd").arg("-dc").arg(&path)).exits(0).stdout;
+    assert!(text.starts_with("{\"gpudog_recording\":1}\n") && !text.contains("hunter2"));
+    assert!(text.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
+}
+
+#[test]
+fn a_replay_tells_what_the_live_node_told_and_arguments_only_if_asked() {
+    let node = Node::real();
+    let path = file(&node, "demo.zst");
+    node.run(&format!("record {path} --demo --interval 10s --for 1ms --with-arguments")).exits(0);
+    let (recorded, live) = (
+        node.json(&format!("snapshot --from {path}"), 0),
+        node.json("snapshot --demo --interval 10s", 0),
+    );
+    assert_eq!((&recorded["demo"], graded(&recorded)), (&json!(true), graded(&live)));
+    assert_eq!(column(&recorded["processes"], "command"), column(&live["processes"], "command"));
+    assert_eq!(samples(&node, &path).len(), 361);
+}
+
+#[test]
+fn what_came_before_a_kill_or_a_full_disk_opens() {
+    let node = Node::stand_in(1);
+    let path = file(&node, "killed.zst");
+    let mut recorder = node.start(&format!("record {path} --interval 20ms"));
+    wait_for_samples(&path, 60);
+    signal(recorder.pid(), Signal::KILL);
+    recorder.exit_status();
+    node.run(&format!("doctor --from {path}"))
+        .exits(0)
+        .says("breaks off after")
+        .prints("1 NVIDIA GPU");
+
+    let (full, path) = (Node::real().wrapped("prlimit --fsize=20000"), file(&node, "full.zst"));
+    full.run(&format!("record {path} --demo"))
+        .exits(2)
+        .says("holds what came before: File too large");
+    assert_eq!(fs::metadata(&path).unwrap().len(), 20_000);
+    node.run(&format!("snapshot --from {path}")).exits(0).says("breaks off after").prints("DEMO");
+}
+
+#[test]
+fn damage_is_reported_and_other_files_are_refused() {
+    let node = Node::real();
+    let (whole, path) = (fs::read(record_demo(&node)).unwrap(), file(&node, "other"));
+    let all = sample_times(&file(&node, "demo.zst"));
+    let doctor = |bytes: &[u8]| node.set("other", bytes).run(&format!("snapshot --from {path}"));
+    for cut in (1..20).map(|part| whole.len() * part / 20) {
+        node.set("other", &whole[..cut]);
+        assert!(all.starts_with(&sample_times(&path)));
+    }
+    doctor(&[&whole[..], b"and some text"].concat()).exits(0).says("is damaged after");
+    assert_eq!(sample_times(&path), all);
+    let mut wrong_sum = whole.clone();
+    *wrong_sum.last_mut().unwrap() ^= 1;
+    doctor(&wrong_sum).exits(0).says("is damaged after");
+    assert_eq!(sample_times(&path), all[..300]);
+
+    let packed = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
+    let text = String::from_utf8(zstd::decode_all(&whole[..]).unwrap()).unwrap();
+    let mut lines: Vec<_> = text.lines().take(100).collect();
+    lines[50] = "{\"changes\":{\"node\":[1]}}";
+    doctor(&[packed(&(lines.join("\n") + "\n")), whole.clone()].concat())
+        .exits(0)
+        .says("does not fit");
+    for (bytes, reason) in [
+        (Vec::new(), "holds no sample"),
+        (whole[..40].to_vec(), "holds no sample"),
+        (b"GPU,util\n0,97\n".to_vec(), "not a gpudog recording"),
+        (packed("{\"other\":1}\n"), "not a gpudog recording"),
+        (packed("{\"gpudog_recording\":2}\n"), "version 2, and this gpudog reads version 1"),
+        (text.into_bytes(), "has been unpacked"),
+    ] {
+        doctor(&bytes).refuses(reason);
+    }
+    node.run("doctor --from /dev/zero").refuses("not a plain file");
+    node.run(&format!("doctor --from {} --at 9h", file(&node, "demo.zst")))
+        .refuses("the recording runs from");
+    node.run(&format!("replay {path}")).refuses("needs a terminal");
+}
+
+#[test]
+fn no_file_is_replaced_unasked() {
+    let node = Node::real();
+    let record = |name: &str, more: &str| {
+        node.run(&format!("record {} --demo --interval 1h --for 1ms {more}", file(&node, name)))
+    };
+    node.set("a", "precious").set("b.2", "precious");
+    std::os::unix::fs::symlink(node.path("a"), node.path("link")).unwrap();
+    record("a", "").refuses("pass --force");
+    record("b", "").refuses("b.2 exists");
+    record("link", "--force").refuses("not a plain file");
+    record("no/folder", "").refuses("cannot create");
+    assert_eq!(fs::read(node.path("a")).unwrap(), b"precious");
+    record("a", "--force").exits(0);
+    assert_eq!(fs::metadata(node.path("a")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(samples(&node, &file(&node, "a")).len(), 2);
+}
+
+#[test]
+fn the_size_cap_rotates_files_that_each_open_alone() {
+    let node = Node::real();
+    let path = file(&node, "r");
+    let mut recorder =
+        node.start(&format!("record {path} --demo --interval 20ms --max-size 64KiB --keep 2"));
+    let oldest = || sample_times(&format!("{path}.2")).first().copied();
+    let first = wait_for(oldest, || "two rotations".into());
+    wait_for(|| oldest().filter(|&it| it > first), || "a third".into());
+    signal(recorder.pid(), Signal::TERM);
+    recorder.exit_status();
+    let names = [".2", ".1", ""].map(|ending| format!("{path}{ending}"));
+    assert!(names.iter().all(|name| fs::metadata(name).unwrap().len() <= 64 << 10));
+    assert!(names.iter().flat_map(|name| sample_times(name)).is_sorted());
+    assert!(!node.path("r.3").exists());
+    assert_eq!(items(&node.json(&format!("snapshot --from {path}.1"), 0)["gpus"]).len(), 8);
+}
+
+#[test]
+fn signals_make_a_recorder_let_go_of_the_driver_and_take_it_again() {
+    let node = Node::stand_in(1);
+    let path = file(&node, "r");
+    let recorder = node.start(&format!("record {path} --interval 100ms"));
+    wait_for_samples(&path, 3);
+    let collector = descendants(recorder.pid());
+    signal(recorder.pid(), Signal::USR1);
+    wait_until_gone(&collector);
+    assert_eq!(descendants(recorder.pid()), [0; 0]);
+    node.set("gpu0/temperature", "61");
+    signal(recorder.pid(), Signal::USR2);
+    let latest = || {
+        node.json(&format!("snapshot --from {path}"), 0)["gpus"][0]["temperature_celsius"].clone()
+    };
+    wait_for(|| (latest() == 61).then_some(()), || "a new sample".into());
+}

@@ -1,0 +1,89 @@
+//! The dashboard on a recording, and the two ways in which the dashboard makes one.
+
+use std::time::Duration;
+
+use gpudog::model::Timestamp;
+use gpudog::recording::{Player, Recording};
+use gpudog::story::Story;
+
+use crate::recordings::record_demo;
+use crate::support::node::Node;
+use crate::support::terminal::{RIGHT, Terminal};
+use crate::support::{items, wait_for};
+
+#[test]
+fn it_pauses_steps_seeks_and_jumps() {
+    let node = Node::real();
+    let path = record_demo(&node);
+    let (first, last) = Recording::open(path.as_ref()).unwrap().span;
+    let after = |seconds| format!("{} UTC", (first + Duration::from_secs(seconds)).date_and_time());
+    let terminal = Terminal::open(&node, &format!("replay {path} --at 299s"), 110, 40);
+    terminal.shows(" DEMO  REPLAY ").shows("paused  1x").shows(&after(299)).shows("[sim]");
+    for (keys, seconds) in [("..", 301), (",,,", 298), (RIGHT, 308), ("[", 248), ("<", 0)] {
+        terminal.press(keys).shows(&after(seconds));
+    }
+    terminal.press("l").shows("This is a recording");
+
+    let began = node.json(&format!("doctor --from {path}"), 0)["began"].clone();
+    let leak = items(&began).iter().find(|it| it["rule"] == "context-leak").unwrap();
+    let time = leak["time"].as_str().unwrap()[..19].replace('T', " ");
+    let jump = || {
+        let before = terminal.text();
+        terminal.press("n").until("a jump", |screen| screen != before && screen.contains("UTC"));
+        terminal.text().contains(&time).then_some(())
+    };
+    wait_for(jump, || format!("{time} on:\n{}", terminal.text()));
+    terminal.press("5").shows("context-leak").press(",").loses("context-leak");
+
+    terminal.press("++++++++ ").shows("256x").shows(&last.date_and_time()).shows("paused");
+    terminal.press("n").shows("No finding or event comes after this");
+    terminal.press("N").loses(&last.date_and_time()).press("q").is_restored();
+}
+
+#[test]
+fn a_seek_gives_the_story_that_reading_from_the_start_gives() {
+    let node = Node::real();
+    let recording = || Recording::open(node.path("demo.zst").as_ref()).unwrap();
+    record_demo(&node);
+    let first = recording().span.0;
+    let told = |story: &Story, at: Timestamp| {
+        let findings: Vec<_> =
+            story.at(at).findings.into_iter().map(|it| it.case.message).collect();
+        (findings, story.history.log.count, story.history.gpus[0].series.utilisation.last(400))
+    };
+    let mut player = Player::start(recording(), Story::default(), first).unwrap();
+    wait_for(|| player.transport().surveyed.is_none().then_some(()), || "the survey".into());
+    for seconds in [380, 300, 299, 310, 20] {
+        let (at, mut story, whole) =
+            (first + Duration::from_secs(seconds), Story::default(), recording());
+        let steps = (0..whole.chapter_count()).flat_map(|it| whole.chapter(it)).flatten();
+        steps.take_while(|step| step.at <= at).for_each(|step| step.tell(&mut story));
+        player.seek(at);
+        assert_eq!(told(&player.story, at), told(&story, at), "{seconds}");
+    }
+}
+
+#[test]
+fn the_dashboard_records_as_it_goes_and_saves_its_past_on_a_key() {
+    let node = Node::without_gpu();
+    let folder = node.path("");
+    let node = node.wrapped(&format!("env -C {}", folder.display()));
+    let mut terminal = Terminal::open(&node, "--record session.zst --interval 100ms", 120, 36);
+    terminal
+        .shows(" REC ")
+        .shows("opencl:0.0")
+        .press("l\r")
+        .shows("running")
+        .press("a")
+        .shows("  aborted ");
+    terminal.press(" ").shows("The recording goes on").press(" w").shows("Saved the last");
+    let screen = terminal.text();
+    let saved = screen.split_whitespace().find(|word| word.ends_with(".jsonl.zst")).unwrap();
+    terminal.press("q");
+    assert_eq!(terminal.program.exit_status().code(), Some(0));
+    for name in [saved, "session.zst"] {
+        let replay = Terminal::open(&node, &format!("replay {name}"), 120, 36);
+        replay.shows("REPLAY").press(">2").shows("  aborted ");
+        assert!(!replay.text().contains("breaks off"));
+    }
+}
