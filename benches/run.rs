@@ -7,6 +7,7 @@ mod support;
 use std::io::{BufRead, BufReader, Write};
 use std::time::Instant;
 
+use support::cost::median;
 use support::node::Node;
 use support::watched::Launcher;
 use support::{Running, number};
@@ -14,11 +15,6 @@ use support::{Running, number};
 /// Two starts of one program differ by a few percent, so there are several of each.
 const COPIES: usize = 4;
 const ROUNDS: usize = 9;
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
 
 /// All copies stay alive and take turns, against drift.
 fn overhead(node: &Node) {

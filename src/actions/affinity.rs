@@ -7,34 +7,14 @@ use std::time::Duration;
 
 use crate::model::{CpuSet, Move, Moved, Pid, ProcessId, Text};
 use crate::sources::family;
-
-/// As many CPUs as Linux can be built for. libc's own set holds only 1,024.
-type Mask = [u64; 128];
-
-pub fn get(tid: Pid) -> io::Result<CpuSet> {
-    let mut mask: Mask = [0; 128];
-    // SAFETY: the mask is as long as the call is told.
-    match unsafe {
-        libc::sched_getaffinity(tid.0.cast_signed(), size_of::<Mask>(), mask.as_mut_ptr().cast())
-    } {
-        0 => {
-            let words = (0..).step_by(64).zip(mask).filter(|&(_, word)| word != 0);
-            Ok(words
-                .flat_map(|(first, word)| {
-                    (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
-                })
-                .collect())
-        }
-        _ => Err(io::Error::last_os_error()),
-    }
-}
+use crate::sources::scheduler::{Mask, affinity};
 
 fn set(tid: Pid, cpus: &CpuSet) -> io::Result<()> {
     let mut mask: Mask = [0; 128];
     for cpu in cpus.cpus() {
         mask.get_mut(cpu as usize / 64).into_iter().for_each(|word| *word |= 1 << (cpu % 64));
     }
-    // SAFETY: as in `get`.
+    // SAFETY: the mask is as long as the call is told.
     match unsafe {
         libc::sched_setaffinity(tid.0.cast_signed(), size_of::<Mask>(), mask.as_ptr().cast())
     } {
@@ -46,10 +26,10 @@ fn set(tid: Pid, cpus: &CpuSet) -> io::Result<()> {
 /// None if the thread has ended.
 fn attempt(step: Move) -> Option<Moved> {
     // Numbers are reused, and there is no pidfd for this.
-    let from = get(step.tid).ok().filter(|_| family::has_thread(step.process, step.tid))?;
+    let from = affinity(step.tid).ok().filter(|_| family::has_thread(step.process, step.tid))?;
     let refusal = match set(step.tid, &step.to).map_err(|error| (error.raw_os_error(), error)) {
         Ok(()) => {
-            let to = get(step.tid).ok()?;
+            let to = affinity(step.tid).ok()?;
             return Some(Moved { step: Move { from, to, ..step }, refusal: None });
         }
         Err((Some(libc::ESRCH), _)) => return None,
@@ -86,7 +66,7 @@ impl Keeper {
         let (earlier, mut moved) = (std::mem::take(&mut self.short), Vec::new());
         for (process, given) in processes {
             for tid in family::threads(process.pid) {
-                let Some(from) = get(tid).ok().filter(|cpus| !given.is_subset(cpus)) else {
+                let Some(from) = affinity(tid).ok().filter(|cpus| !given.is_subset(cpus)) else {
                     continue;
                 };
                 if earlier.get(&tid) != Some(&from) {

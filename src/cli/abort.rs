@@ -27,7 +27,7 @@ struct Body {
 /// It returns once the launch has ended, so that a script can go on to use the device.
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     let id = options.kernel_id;
-    common.interval = Duration::from_millis(50);
+    common.config.interval = Duration::from_millis(50);
     let mut session = common.open(Focus::None)?;
     session.settle(|history| history.span.is_some()).await?;
     job::command(&mut session, Action::Abort(id), true).await?;

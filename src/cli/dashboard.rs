@@ -56,7 +56,7 @@ pub struct Dashboard {
 }
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
-    let (config, origins) = (common.config()?, options.nodes.origins(common)?);
+    let (new_state, origins) = (options.looks.states(common)?, options.nodes.origins(common)?);
     let is_fleet = origins.len() > 1;
     ensure!(
         !(is_fleet && options.record.is_some()),
@@ -64,8 +64,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     );
     let mut dashboards = Vec::new();
     for origin in origins {
-        let mut session = common.session(origin, Focus::None, &config)?;
-        let state = options.looks.state(common)?;
+        let mut session = common.session(origin, Focus::None)?;
         session.recorder =
             options.record.as_ref().map(|it| options.keeping.recorder(it)).transpose()?;
         session.recent =
@@ -73,7 +72,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         session.resume()?;
         dashboards.push(Dashboard {
             session,
-            state,
+            state: new_state(),
             drawn: Drawn::default(),
             frozen: None,
             unanswered: Vec::new(),
@@ -87,7 +86,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     tokio::task::yield_now().await;
     let ended = match &mut dashboards[..] {
         [only] => show::run(only).await,
-        all => show::run(&mut Fleet::new(all, options.looks.state(common)?)).await,
+        all => show::run(&mut Fleet::new(all, new_state())).await,
     };
     let closing: tokio::task::JoinSet<()> =
         dashboards.iter_mut().map(|it| it.session.close()).collect();
@@ -142,7 +141,7 @@ impl Show for Dashboard {
     }
 
     fn obey(&mut self, input: Input) -> ControlFlow<Interruption> {
-        let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present());
+        let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present(&self.state));
         let effects =
             ui::update(&mut self.state, input, &on_show(&self.session, frozen), &self.drawn);
         self.follow_pause();

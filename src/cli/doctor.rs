@@ -54,14 +54,14 @@ pub struct Options {
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     ensure!(!(options.active && common.read_only), "{READ_ONLY}");
     if options.span.is_none() {
-        common.interval = common.interval.min(QUICK_INTERVAL);
+        common.config.interval = common.config.interval.min(QUICK_INTERVAL);
     }
-    let mut config = common.config()?;
-    let thresholds = &mut config.thresholds;
+    let thresholds = &mut common.config.thresholds;
     thresholds.expect_gpus = options.expect_gpus.unwrap_or(thresholds.expect_gpus);
     thresholds.xid_window = options.since.unwrap_or(thresholds.xid_window);
 
-    let (mut story, mut marker, mut onsets) = (Story::new(&config), Marker::default(), Vec::new());
+    let (mut story, mut marker, mut onsets) =
+        (Story::new(&common.config), Marker::default(), Vec::new());
     let note_onsets = |story: &Story, at| {
         let room = MOST_ONSETS - onsets.len();
         onsets.extend(marker.new_findings(story, at).into_iter().take(room).map(|it| (at, it)));
@@ -74,13 +74,13 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         return report(options, common, story.at(end), None, Some(&onsets));
     }
 
-    let mut session = common.session(common.origin(), Focus::All, &config)?.started()?;
+    let mut session = common.open(Focus::All)?;
     session.settle(History::is_examined).await?;
     if let Some(due) = options.span.map(|span| session.now() + span) {
         // A collector that has gone silent must not hold a health check for ever.
         let deadline = Instant::now()
             + due.since(session.now())
-            + 2 * common.interval
+            + 2 * common.config.interval
             + Duration::from_secs(4);
         session.read_until(deadline, |history| history.sampled_at() >= Some(due)).await?;
     }

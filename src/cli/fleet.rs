@@ -24,7 +24,7 @@ use crate::story::Story;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
 /// However many nodes have news in between.
-const FRAME: Duration = Duration::from_millis(500);
+const FRAME: Duration = Duration::from_secs(1);
 /// With no terminal: time to log in, and for a hung driver to be known as one.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -111,7 +111,7 @@ impl Show for Fleet<'_> {
         self.state.mode =
             Mode::Fleet(fleet::worst_first(self.members.iter().map(|it| &it.session)));
         self.drawn = ui::draw(buffer, &self.state, &self.blank.at(crate::sources::clock::now()));
-        FRAME * 2
+        FRAME
     }
 
     async fn hear(&mut self) -> Duration {
@@ -139,7 +139,8 @@ impl Show for Fleet<'_> {
             let member = &mut self.members[index];
             member.obey(input)?;
             if std::mem::take(&mut member.is_left) {
-                (self.visited, self.state.theme) = (None, member.state.theme);
+                self.visited = None;
+                self.state.set_theme(member.state.theme_index);
             }
             return ControlFlow::Continue(());
         }
@@ -147,8 +148,8 @@ impl Show for Fleet<'_> {
         for effect in ui::update(&mut self.state, input, &snapshot, &self.drawn) {
             match effect {
                 Effect::Visit(index) => {
-                    (self.visited, self.members[index].state.theme) =
-                        (Some(index), self.state.theme);
+                    self.visited = Some(index);
+                    self.members[index].state.set_theme(self.state.theme_index);
                 }
                 Effect::Suspend => return ControlFlow::Break(Interruption::Suspend),
                 Effect::Quit => return ControlFlow::Break(Interruption::Quit),
@@ -161,10 +162,10 @@ impl Show for Fleet<'_> {
 
 /// With no terminal: one look at each node.
 pub async fn print(nodes: &Nodes, common: &Common) -> anyhow::Result<Exit> {
-    let (config, deadline) = (common.config()?, Instant::now() + PATIENCE);
+    let deadline = Instant::now() + PATIENCE;
     let mut looks = Vec::new();
     for origin in nodes.origins(common)? {
-        let mut session = common.session(origin, Focus::None, &config)?.started()?;
+        let mut session = common.session(origin, Focus::None)?.started()?;
         looks.push(tokio::task::spawn(async move {
             let read = session.read_until(deadline, History::is_complete).await;
             let silence =

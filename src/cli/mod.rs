@@ -8,6 +8,7 @@ mod fleet;
 mod job;
 mod launch;
 mod output;
+mod papers;
 mod past;
 mod pin;
 mod record;
@@ -30,8 +31,8 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
 
-use crate::config::Config;
-use crate::feed::{LONGEST_INTERVAL, Origin, Settings, collector};
+use crate::config::{Config, parse_interval};
+use crate::feed::{Origin, Settings, collector};
 use crate::findings::RuleName;
 use crate::model::{Focus, Pid, Text, parse_duration};
 use crate::runner::{offspring, worker};
@@ -119,10 +120,15 @@ enum Command {
     Replay(replay::Options),
     /// Offer this node's metrics to Prometheus
     Serve(serve::Options),
-    #[command(name = collector::ROLE, hide = true)]
-    Collector,
-    #[command(name = worker::ROLE, hide = true)]
-    Worker,
+    /// Print the default configuration, or a theme
+    Config(papers::ConfigOptions),
+    /// Print the script that completes gpudog's commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page; read it with `gpudog man | man -l -`
+    Man(papers::ManOptions),
 }
 
 #[derive(Args)]
@@ -141,46 +147,46 @@ struct Common {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Time between samples, from 1ms to 1h
-    #[arg(long, global = true, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
-    interval: Duration,
+    /// Time between samples, from 1ms to 1h [default: 1s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_interval)]
+    interval: Option<Duration>,
     /// Watch this process as well as those on GPUs; may be repeated
     #[arg(long = "pid", global = true, value_name = "PID", value_delimiter = ',')]
     pids: Vec<u32>,
-    /// How long a display's watchdog is assumed to let a kernel run
-    #[arg(long, global = true, value_name = "TIME", default_value = "7s", value_parser = parse_duration)]
-    display_watchdog: Duration,
+    /// How long a display's watchdog is assumed to let a kernel run [default: 7s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    display_watchdog: Option<Duration>,
     /// Leave out this rule's findings; may be repeated
     #[arg(long, global = true, value_name = "RULE", value_delimiter = ',')]
     silence: Vec<RuleName>,
-    /// Read thresholds and silenced rules from this file [default: ~/.config/gpudog/config.toml]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-fn parse_interval(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|&it| it <= LONGEST_INTERVAL)
-        .ok_or("choose from 1ms to 1h".into())
+    /// Read the configuration from this file [default: ~/.config/gpudog/config.toml]
+    #[arg(long = "config", global = true, value_name = "FILE")]
+    config_file: Option<PathBuf>,
+    #[arg(skip)]
+    config: Config,
 }
 
 impl Common {
-    fn open(&self, threads: Focus) -> anyhow::Result<Session> {
-        self.session(self.origin(), threads, &self.config()?)?.started()
+    /// The file's settings, under those of the command line.
+    fn read_config(&mut self) -> anyhow::Result<()> {
+        let mut config = Config::load(self.config_file.as_deref())?;
+        config.silence.extend(&self.silence);
+        config.interval = self.interval.unwrap_or(config.interval);
+        config.display_watchdog = self.display_watchdog.unwrap_or(config.display_watchdog);
+        self.config = config;
+        Ok(())
     }
 
-    fn config(&self) -> anyhow::Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.silence.extend(&self.silence);
-        Ok(config)
+    fn open(&self, threads: Focus) -> anyhow::Result<Session> {
+        self.session(self.origin(), threads)?.started()
     }
 
     fn origin(&self) -> Origin {
         if self.demo { Origin::Demo(None) } else { Origin::ThisNode }
     }
 
-    fn session(&self, origin: Origin, threads: Focus, config: &Config) -> anyhow::Result<Session> {
-        Ok(Session::new(origin, self.settings(threads)?, Story::new(config), self.read_only))
+    fn session(&self, origin: Origin, threads: Focus) -> anyhow::Result<Session> {
+        Ok(Session::new(origin, self.settings(threads)?, Story::new(&self.config), self.read_only))
     }
 
     fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
@@ -197,12 +203,22 @@ impl Common {
                 );
             }
         }
-        let (interval, display_watchdog) = (self.interval, self.display_watchdog);
+        let Config { interval, display_watchdog, .. } = self.config;
         Ok(Settings { interval, display_watchdog, pids, threads })
     }
 }
 
 pub fn main() -> ExitCode {
+    // gpudog's own children have no options, and no place in the help or the completions.
+    match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
+        Some(collector::ROLE) => offspring::exit_at_once(collector::serve().is_err().into()),
+        Some(worker::ROLE) => {
+            return finish(worker::serve().map(|()| Exit::Done).map_err(Into::into), || {
+                Exit::Impossible
+            });
+        }
+        _ => {}
+    }
     // The program's own status may be 2, so `run` has another for gpudog's failures.
     let lenient = || Cli::command().ignore_errors(true).try_get_matches();
     let failure = || match lenient().as_ref().map(ArgMatches::subcommand_name) {
@@ -216,7 +232,11 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { failure() } else { Exit::Done }.into();
         }
     };
-    let exit = match dispatch(cli) {
+    finish(dispatch(cli), failure)
+}
+
+fn finish(result: anyhow::Result<Exit>, failure: impl Fn() -> Exit) -> ExitCode {
+    let exit = match result {
         Ok(exit) => exit,
         Err(error) if error.is::<output::ClosedPipe>() => Exit::Done,
         Err(error) if error.is::<job::Interrupted>() => Exit::Aborted,
@@ -233,10 +253,16 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         command.is_none() || !(dashboard.nodes.are_named() || dashboard.record.is_some()),
         "--host, --hosts and --record are for the dashboard. For a command, use `ssh HOST gpudog COMMAND`."
     );
+    // These are what helps with a configuration that can't be read.
+    if !matches!(command, Some(Command::Config(_) | Command::Completions { .. } | Command::Man(_)))
+    {
+        common.read_config()?;
+    }
     let on_terminal = std::io::stdout().is_terminal() && !common.json;
     match command {
-        Some(Command::Collector) => offspring::exit_at_once(collector::serve().is_err().into()),
-        Some(Command::Worker) => Ok(worker::serve().map(|()| Exit::Done)?),
+        Some(Command::Config(options)) => papers::config(&options),
+        Some(Command::Completions { shell }) => papers::completions(shell),
+        Some(Command::Man(options)) => papers::man(&options),
         Some(Command::Snapshot(options)) => block_on(snapshot::run(&options, &common)),
         Some(Command::Launch(options)) => block_on(launch::run(options, &common)),
         Some(Command::Run(options)) => run::run(&options, &common),

@@ -61,7 +61,7 @@ impl Keeping {
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     let mut service = Service::new()?;
     common.read_only = true;
-    let mut session = common.session(common.origin(), Focus::None, &common.config()?)?;
+    let mut session = common.session(common.origin(), Focus::None)?;
     session.recorder = Some(options.keeping.recorder(&options.file)?);
     session.resume()?;
     let name = options.file.display();

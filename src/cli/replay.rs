@@ -35,11 +35,11 @@ struct Replay {
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ensure!(!common.demo, "replay reads a recording, so leave out --demo");
-    let (config, recording) = (common.config()?, Recording::open(&options.file)?);
+    let recording = Recording::open(&options.file)?;
     let from = options.at.map_or(Ok(recording.span.0), |at| at.within(recording.span))?;
-    let mut state = options.looks.state(common)?;
+    let mut state = options.looks.states(common)?();
     state.paused = options.at.is_some();
-    let player = Player::start(recording, Story::new(&config), from)?;
+    let player = Player::start(recording, Story::new(&common.config), from)?;
     let mut replay = Replay { player, state, drawn: Drawn::default(), played_at: Instant::now() };
     show::run(&mut replay).await?;
     if let Some(damage) = replay.player.transport().damage {

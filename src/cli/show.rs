@@ -1,11 +1,11 @@
 //! The loop that puts a node, a replay or a fleet on the terminal, and the options of its looks.
 
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use clap::builder::PossibleValuesParser;
 use crossterm::event::Event;
 use ratatui::buffer::Buffer;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,8 +13,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Common;
 use super::terminal::{self, Screen};
+use crate::config::themes;
 use crate::report::glyphs;
-use crate::ui::{Input, State, THEMES, Theme};
+use crate::ui::{Input, State, Tastes};
 
 /// A burst of records makes one frame.
 pub const SHORTEST_FRAME: Duration = Duration::from_millis(15);
@@ -24,36 +25,31 @@ pub const WHILE_STILL: Duration = Duration::from_millis(1500);
 
 #[derive(Args)]
 pub struct Looks {
-    /// The dashboard's colours [default: the best that the terminal can show]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(THEMES.map(|(name, _)| name)))]
+    /// dark, fjord, ember, light, contrast, colour-blind, ansi, mono, or one of yours [default: auto]
+    #[arg(long, value_name = "NAME", value_parser = themes::parse_name)]
     theme: Option<String>,
     /// Draw with ASCII only, as is done where the locale is not UTF-8
     #[arg(long)]
     ascii: bool,
 }
 
-fn default_theme() -> &'static str {
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    let terminal = variable("TERM");
-    let is_rich =
-        ["256", "direct", "kitty", "alacritty", "foot"].iter().any(|it| terminal.contains(it));
-    if !variable("NO_COLOR").is_empty() {
-        "mono"
-    } else if is_rich || !variable("COLORTERM").is_empty() {
-        "dark"
-    } else {
-        "ansi"
-    }
-}
-
 impl Looks {
-    pub(super) fn state(&self, common: &Common) -> anyhow::Result<State> {
-        let theme = Theme::named(self.theme.as_deref().unwrap_or(default_theme()));
-        let mut state = State::new(theme.context("there is no such theme")?);
-        state.ascii = self.ascii || !glyphs::locale_is_utf8();
-        (state.read_only, state.assume_yes) = (common.read_only, common.yes);
-        Ok(state)
+    /// Returns what makes a state for each screen.
+    pub(super) fn states(&self, common: &Common) -> anyhow::Result<impl Fn() -> State + use<>> {
+        let (config, themes) = (&common.config, themes::all());
+        let name = themes::resolve(self.theme.as_ref().unwrap_or(&config.theme));
+        let index =
+            themes.iter().position(|it| it.name == name).context("the theme's file has gone")?;
+        themes[index].theme.clone().map_err(anyhow::Error::msg)?;
+        let tastes =
+            Rc::new(Tastes { themes, columns: config.columns.clone(), keys: config.keys.clone() });
+        let ascii = self.ascii || config.ascii || !glyphs::locale_is_utf8();
+        let (read_only, yes) = (common.read_only, common.yes);
+        Ok(move || {
+            let mut state = State::new(Rc::clone(&tastes), index);
+            (state.ascii, state.read_only, state.assume_yes) = (ascii, read_only, yes);
+            state
+        })
     }
 }
 

@@ -73,8 +73,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             Format::Prometheus => prometheus::text(&snapshot),
         })
     };
-    let config = common.config()?;
-    let mut story = Story::new(&config);
+    let mut story = Story::new(&common.config);
     let each = |story: &Story, at| if options.watch { print(story.at(at)) } else { Ok(()) };
     if let Some(end) = options.past.read(common, &mut story, each)? {
         if !options.watch {
@@ -82,7 +81,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         }
         return Ok(Exit::Done);
     }
-    let mut session = common.session(common.origin(), Focus::All, &config)?.started()?;
+    let mut session = common.open(Focus::All)?;
     session.settle(History::is_complete).await?;
     loop {
         print(session.snapshot())?;
@@ -93,7 +92,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         let due = session
             .history
             .sampled_at()
-            .map(|printed| printed + (common.interval / 2).max(Duration::from_millis(1)));
+            .map(|printed| printed + (common.config.interval / 2).max(Duration::from_millis(1)));
         while session.history.sampled_at() < due {
             session.next().await?;
         }

@@ -27,7 +27,7 @@ fn check(history: &History, _: Timestamp) -> Check {
         let message = format!("{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.", on.index);
         let is_in_reach = process.reach(&history.host.online).intersection(&near).count() > 0;
 let advice = if is_in_reach {
-            format!("Run `gpudog pin {} --near-gpu`, or press p. Memory that it already has stays where it is.", process.pid())
+            format!("Run `gpudog pin {} --near-gpu`. Memory that it already has stays where it is.", process.pid())
         } else {
             "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.".to_owned()
         };

@@ -15,7 +15,7 @@ fn check(history: &History, now: Timestamp) -> Check {
             "{name} on {device} has run past its timeout of {}.",
             nominal(timeout.unwrap_or_default())
         ),
-        advice: format!("Press a in the dashboard, or run `gpudog abort {id}`."),
+        advice: format!("Abort it in the dashboard, or with `gpudog abort {id}`."),
         gpus: gpu.iter().cloned().collect(),
         pids: vec![*pid],
         cure: Some(super::Cure::Abort(*id)),

@@ -1,5 +1,7 @@
 //! A GPU's memory is nearly full, and still rising.
 
+use std::time::Duration;
+
 use super::{Case, Check, Rule, Scope, Severity};
 use crate::history::{History, Rise};
 use crate::model::{Timestamp, age};
@@ -21,7 +23,8 @@ fn check(history: &History, now: Timestamp) -> Check {
         let Rise { from, to, span } =
             gpu.signs.memory_rise(now).filter(|it| it.span >= thresholds.memory_rising_for)?;
         (100.0 * memory.used.share_of(memory.total) >= thresholds.memory_percent).then(|| {
-            let left = age(span.mul_f64(memory.free.0 as f64 / (to - from).0.max(1) as f64));
+            let seconds = span.as_secs_f64() * memory.free.0 as f64 / (to - from).0.max(1) as f64;
+            let left = age(Duration::from_secs(seconds as u64));
             let (used, rise) = (memory.used.out_of(memory.total), to - from);
             let message = format!(
                 "{} has {used} in use, up by {rise} in {}: full in about {left}.",

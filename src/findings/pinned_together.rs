@@ -41,10 +41,10 @@ fn case(
         Some(all.intersection(&idle).count()).filter(|&count| count > 0)
     };
     let (spare, cure) = match idle_within(Process::given) {
-        Some(spare) => (spare, "`, or press u."),
+        Some(spare) => (spare, "`."),
         None => (
             idle_within(Process::reach)?,
-            " --all-cpus`, or press u. Their main threads are confined too, so first make sure that \
+            " --all-cpus`. Their main threads are confined too, so first make sure that \
              the idle CPUs are not meant for another job.",
         ),
     };

@@ -43,9 +43,7 @@ fn check(history: &History, _: Timestamp) -> Check {
 
 fn check_waits(history: &History, now: Timestamp) -> Check {
     let Ok(holders) = super::holders(history) else { return Ok(Vec::new()) };
-    let mut blocked = holders
-        .filter(|(it, _)| it.threads.iter().any(|thread| thread.blocked_since.is_some()))
-        .peekable();
+    let mut blocked = holders.filter(|(it, _)| it.blocked_threads().next().is_some()).peekable();
     if blocked.peek().is_some() {
         super::needs_history(history, history.thresholds.blocked_for)?;
     }
@@ -54,8 +52,7 @@ fn check_waits(history: &History, now: Timestamp) -> Check {
 
 fn long_wait(history: &History, process: &Process, on: &Presence, now: Timestamp) -> Option<Case> {
     let (since, thread) = process
-        .threads
-        .iter()
+        .blocked_threads()
         .filter_map(|it| Some((it.blocked_since?, it)))
         .min_by_key(|&(since, _)| since)?;
     (process.threads_read_at?.since(since) >= history.thresholds.blocked_for).then_some(())?;

@@ -90,7 +90,7 @@ fn case(
         ),
         grade: Some(grade),
         next: next.filter(|_| xid.gpu.is_some()),
-        detail: 2 * xid.code + u64::from(xid.is_deliberate),
+        detail: xid.code << 1 | u64::from(xid.is_deliberate),
         ..Case::new(
             format!(
                 "{event} {} ago, at {:.19}Z{earlier}: {meaning}",

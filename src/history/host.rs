@@ -1,7 +1,5 @@
 //! The host's CPUs and memory over time.
 
-use std::collections::BTreeMap;
-
 use super::Tick;
 use super::series::{Rate, Series};
 use crate::model::{Absent, CpuSet, HostMemory, HostSample, Reading};
@@ -12,7 +10,8 @@ pub struct Host {
     pub cpu_percent: Reading<f64>,
     pub memory: Reading<HostMemory>,
     pub cpu_series: Series,
-    loads: BTreeMap<u32, Rate>,
+    /// In the order of their numbers.
+    loads: Vec<(u32, Rate)>,
 }
 
 impl Default for Host {
@@ -22,7 +21,7 @@ impl Default for Host {
             cpu_percent: Err(Absent::Pending),
             memory: Err(Absent::Pending),
             cpu_series: Series::default(),
-            loads: BTreeMap::new(),
+            loads: Vec::new(),
         }
     }
 }
@@ -30,11 +29,11 @@ impl Default for Host {
 impl Host {
     pub(super) fn update(&mut self, sample: &HostSample, tick: Tick) {
         let loads = sample.cpus.iter().map(|times| {
-            let before = self.loads.get(&times.cpu).copied();
+            let before = self.rate(times.cpu);
             (times.cpu, Rate::after(before, tick, times.busy, times.total))
         });
         self.loads = loads.collect();
-        self.online = self.loads.keys().copied().collect();
+        self.online = self.loads.iter().map(|&(cpu, _)| cpu).collect();
         self.memory = sample.memory;
 
         let known: Vec<f64> = self.loads().filter_map(|(_, load)| load.ok()).collect();
@@ -46,8 +45,13 @@ impl Host {
         self.cpu_series.record(tick, self.cpu_percent.ok());
     }
 
+    fn rate(&self, cpu: u32) -> Option<Rate> {
+        let place = self.loads.binary_search_by_key(&cpu, |&(cpu, _)| cpu);
+        place.ok().map(|place| self.loads[place].1)
+    }
+
     pub fn load(&self, cpu: u32) -> Reading<f64> {
-        self.loads.get(&cpu).ok_or(Absent::Unsupported)?.percent.map(|load| load.min(100.0))
+        self.rate(cpu).ok_or(Absent::Unsupported)?.percent.map(|load| load.min(100.0))
     }
 
     /// The CPUs that have room for a busy thread.
@@ -61,6 +65,6 @@ impl Host {
 
     /// Each online CPU, with how busy it is in percent.
     pub fn loads(&self) -> impl Iterator<Item = (u32, Reading<f64>)> {
-        self.loads.keys().map(|&cpu| (cpu, self.load(cpu)))
+        self.loads.iter().map(|(cpu, rate)| (*cpu, rate.percent.map(|load| load.min(100.0))))
     }
 }

@@ -1,6 +1,6 @@
 //! One process over time: its rates, its contexts, and how many more it can make.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::series::{Rate, Series};
@@ -27,6 +27,9 @@ pub struct Process {
     /// What each limit leaves it, and what its next context is expected to take.
     pub limits: Reading<(Vec<Room>, Usage)>,
     pub threads: Vec<Thread>,
+    /// Places among them, so that no rule has to go through thousands that sleep.
+    busy: Vec<usize>,
+    blocked: Vec<usize>,
     pub threads_read_at: Option<Timestamp>,
     /// What `gpudog run` tells of it.
     pub watch: Option<WatchedProcess>,
@@ -137,6 +140,8 @@ impl Process {
                 climb: Climb::default(),
                 limits: Err(Absent::Pending),
                 threads: Vec::new(),
+                busy: Vec::new(),
+                blocked: Vec::new(),
                 threads_read_at: None,
                 watch: None,
                 kernel: None,
@@ -177,13 +182,21 @@ impl Process {
     }
 
     fn update_threads(&mut self, threads: Vec<ThreadSample>, tick: Tick) {
-        let earlier: BTreeMap<Pid, &Thread> =
-            self.threads.iter().map(|it| (it.sample.tid, it)).collect();
+        // Both lists are in the order of their numbers.
+        let earlier = |tid| {
+            let place = self.threads.binary_search_by_key(&tid, |it| it.sample.tid);
+            place.ok().map(|place| &self.threads[place])
+        };
         let name = self.sample.status().map(|status| status.name.clone()).unwrap_or_default();
         let thread = |sample: ThreadSample| {
-            Thread::after(earlier.get(&sample.tid).copied(), self.pid(), name.clone(), sample, tick)
+            Thread::after(earlier(sample.tid), self.pid(), name.clone(), sample, tick)
         };
         self.threads = threads.into_iter().map(thread).collect();
+        let places = |test: fn(&Thread) -> bool| {
+            (0..self.threads.len()).filter(|&place| test(&self.threads[place])).collect()
+        };
+        (self.busy, self.blocked) =
+            (places(Thread::is_busy), places(|it| it.blocked_since.is_some()));
         self.throttling = self.sample.quota.take().map(|quota| {
             // Its periods stand still while it is idle, which is not being throttled.
             let before = self
@@ -205,12 +218,13 @@ impl Process {
         let Ok(main) = self.sample.status().map(|status| &status.allowed_cpus) else {
             return false;
         };
+        if !topology.cores().any(|(_, core)| main.is_subset(core)) {
+            return false;
+        }
         let is_elsewhere =
             |thread: &Thread| thread.sample.allowed_cpus.intersection(main).count() == 0;
         let takers = self.threads.iter().filter(|thread| thread.is_busy() || is_elsewhere(thread));
-        takers.count() > main.count() as usize
-            && self.threads.iter().any(is_elsewhere)
-            && topology.cores().any(|(_, core)| main.is_subset(core))
+        takers.count() > main.count() as usize && self.threads.iter().any(is_elsewhere)
     }
 
     fn find_limits(&self, sample: &Sample) -> Reading<(Vec<Room>, Usage)> {
@@ -319,8 +333,19 @@ impl Process {
 
     /// What its busy threads may use.
     pub fn busy_cpus(&self) -> CpuSet {
-        let busy = self.threads.iter().filter(|thread| thread.is_busy());
-        busy.fold(CpuSet::default(), |all, thread| all.union(&thread.sample.allowed_cpus))
+        let sets = self.busy_threads().map(|thread| &thread.sample.allowed_cpus);
+        sets.fold(
+            CpuSet::default(),
+            |all, cpus| if cpus.is_subset(&all) { all } else { all.union(cpus) },
+        )
+    }
+
+    pub fn busy_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.busy.iter().map(|&place| &self.threads[place])
+    }
+
+    pub fn blocked_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.blocked.iter().map(|&place| &self.threads[place])
     }
 
     /// The CPUs of its busiest thread where that is confined more than the main thread, which is

@@ -25,6 +25,11 @@ impl Series {
         }
     }
 
+    /// How many intervals it covers.
+    pub fn span(&self) -> usize {
+        self.0.len()
+    }
+
     /// Exactly `count` values that end with the newest, with None where there is no data.
     pub fn last(&self, count: usize) -> Vec<Option<f64>> {
         let before_start = std::iter::repeat_n(None, count.saturating_sub(self.0.len()));

@@ -38,6 +38,16 @@ impl BuiltIn {
         }
     }
 
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::Spin => "Waits, and honours the abort flag.",
+            Self::Compute => "Integer arithmetic on the whole device, verified.",
+            Self::Memory => "Reads and writes the device's memory, verified.",
+            Self::Runaway => "Ignores the abort flag, so its worker is ended.",
+            Self::Fault => FAULT_WARNING,
+        }
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kernel| kernel.name().eq_ignore_ascii_case(name))
     }

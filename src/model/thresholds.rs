@@ -9,26 +9,26 @@ use super::{Bytes, parse_duration};
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Thresholds {
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub linger: Duration,
     pub expect_gpus: u32,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub xid_window: Duration,
     pub corrected_ecc_errors: u64,
     pub context_room: u64,
     #[serde(deserialize_with = "percent")]
     pub memory_percent: f64,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub memory_rising_for: Duration,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub idle_for: Duration,
     #[serde(deserialize_with = "size")]
     pub idle_memory: Bytes,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub stuck_for: Duration,
     #[serde(deserialize_with = "percent")]
     pub stuck_power_percent: f64,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "typed_time")]
     pub blocked_for: Duration,
     #[serde(deserialize_with = "percent")]
     pub cpu_throttled_percent: f64,
@@ -54,7 +54,7 @@ impl Default for Thresholds {
     }
 }
 
-fn time<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
+pub fn typed_time<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(source)
         .map_err(|_| de::Error::custom("write a time in quotes, like \"10m\""))?;
     parse_duration(&text).map_err(de::Error::custom)

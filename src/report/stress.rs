@@ -24,7 +24,7 @@ pub const QUANTITIES: [Quantity; 6] = [
     (
         "creation",
         |step| Some(step.creation.as_secs_f64()),
-        |seconds| measured(std::time::Duration::from_secs_f64(seconds)),
+        |seconds| measured(std::time::Duration::from_nanos((seconds * 1e9) as u64)),
     ),
     ("GPU memory", |step| Some(step.usage.gpu_memory?.0 as f64), bytes),
     ("descriptors", |step| Some(step.usage.descriptors as f64), whole),

@@ -1,63 +1,102 @@
 //! Reads that may never return, done on other threads so that the rest go on.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::hash::Hash;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A stuck thread can't be ended, so their number is what has to be bounded.
 const MOST_THREADS: usize = 16;
-const MOST_OUTSTANDING: usize = 4096;
+/// More than a node has processes.
+const MOST_OUTSTANDING: usize = 1 << 17;
 /// With no answer for this long, the errand in hand is taken to be stuck.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 type Errand<K, T> = (K, Box<dyn FnOnce() -> T + Send>);
 
-/// At most one errand is out for each key.
+/// At most one errand is out for each key. They are done in batches, at the cost of one waking of
+/// each side however many there are.
 pub struct Errands<K, T> {
-    queue: Sender<Errand<K, T>>,
     shared: Arc<Shared<K, T>>,
-    answers: Receiver<(K, T)>,
+    unsent: Vec<Errand<K, T>>,
     outstanding: HashSet<K>,
-    awaited: HashSet<K>,
     threads: usize,
 }
 
 struct Shared<K, T> {
-    queue: Mutex<Receiver<Errand<K, T>>>,
-    queued: AtomicUsize,
-    answers: Sender<(K, T)>,
+    desk: Mutex<Desk<K, T>>,
+    has_work: Condvar,
+    is_done: Condvar,
+}
+
+struct Desk<K, T> {
+    queue: VecDeque<Errand<K, T>>,
+    answers: Vec<(K, T)>,
+    /// The latest batch's number, and how many of its errands are being done.
+    batch: u64,
+    in_hand: usize,
+    is_closed: bool,
+}
+
+impl<K, T> Shared<K, T> {
+    fn desk(&self) -> MutexGuard<'_, Desk<K, T>> {
+        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn work(&self) {
+        let mut desk = self.desk();
+        while !desk.is_closed {
+            let Some((key, errand)) = desk.queue.pop_front() else {
+                desk = self.has_work.wait(desk).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            };
+            let batch = desk.batch;
+            desk.in_hand += 1;
+            drop(desk);
+            let answer = errand();
+            desk = self.desk();
+            desk.answers.push((key, answer));
+            desk.in_hand -= usize::from(batch == desk.batch);
+            if desk.in_hand == 0 && desk.queue.is_empty() {
+                self.is_done.notify_one();
+            }
+        }
+    }
 }
 
 impl<K, T> Default for Errands<K, T> {
     fn default() -> Self {
-        let (queue, queue_end) = channel();
-        let (answer_end, answers) = channel();
-        let shared = Shared { queue: Mutex::new(queue_end), queued: 0.into(), answers: answer_end };
+        let desk = Desk {
+            queue: VecDeque::new(),
+            answers: Vec::new(),
+            batch: 0,
+            in_hand: 0,
+            is_closed: false,
+        };
+        let shared =
+            Shared { desk: Mutex::new(desk), has_work: Condvar::new(), is_done: Condvar::new() };
         Self {
-            queue,
             shared: Arc::new(shared),
-            answers,
+            unsent: Vec::new(),
             outstanding: HashSet::new(),
-            awaited: HashSet::new(),
             threads: 0,
         }
     }
 }
 
+impl<K, T> Drop for Errands<K, T> {
+    fn drop(&mut self) {
+        self.shared.desk().is_closed = true;
+        self.shared.has_work.notify_all();
+    }
+}
+
 impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> Errands<K, T> {
+    /// It begins at the next `gather`.
     pub fn start(&mut self, key: K, errand: impl FnOnce() -> T + Send + 'static) {
-        if self.outstanding.len() >= MOST_OUTSTANDING || !self.outstanding.insert(key) {
-            return;
+        if self.outstanding.len() < MOST_OUTSTANDING && self.outstanding.insert(key) {
+            self.unsent.push((key, Box::new(errand)));
         }
-        if self.threads == 0 {
-            self.add_thread();
-        }
-        self.awaited.insert(key);
-        self.shared.queued.fetch_add(1, Ordering::Relaxed);
-        self.queue.send((key, Box::new(errand))).expect("the queue's other end is in `shared`");
     }
 
     pub fn is_out(&self, key: K) -> bool {
@@ -67,33 +106,38 @@ impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> Errands<K, T> {
     /// Waits for the errands started since the last call, except stuck ones, whose answers come
     /// with a later call.
     pub fn gather(&mut self) -> Vec<(K, T)> {
-        let mut answers = Vec::new();
-        loop {
-            let patience = if self.awaited.is_empty() { Duration::ZERO } else { PATIENCE };
-            if let Ok((key, answer)) = self.answers.recv_timeout(patience) {
-                self.outstanding.remove(&key);
-                self.awaited.remove(&key);
-                answers.push((key, answer));
-            } else if self.shared.queued.load(Ordering::Relaxed) == 0 || !self.add_thread() {
-                self.awaited.clear();
-                return answers;
+        let shared = Arc::clone(&self.shared);
+        let mut desk = shared.desk();
+        if !self.unsent.is_empty() {
+            desk.queue.extend(self.unsent.drain(..));
+            (desk.batch, desk.in_hand) = (desk.batch + 1, 0);
+            shared.has_work.notify_all();
+            let mut goes_on = self.threads > 0 || self.add_thread();
+            while goes_on {
+                let (answered, is_busy) = (desk.answers.len(), |it: &mut Desk<K, T>| {
+                    it.in_hand > 0 || !it.queue.is_empty()
+                });
+                let waited = shared.is_done.wait_timeout_while(desk, PATIENCE, is_busy);
+                desk = waited.unwrap_or_else(PoisonError::into_inner).0;
+                goes_on = is_busy(&mut desk)
+                    && (desk.answers.len() > answered
+                        || (!desk.queue.is_empty() && self.add_thread()));
             }
         }
+        let answers = std::mem::take(&mut desk.answers);
+        for (key, _) in &answers {
+            self.outstanding.remove(key);
+        }
+        answers
     }
 
     fn add_thread(&mut self) -> bool {
         let shared = Arc::clone(&self.shared);
-        let work = move || {
-            let next = || shared.queue.lock().ok()?.recv().ok();
-            while let Some((key, errand)) = next() {
-                shared.queued.fetch_sub(1, Ordering::Relaxed);
-                if shared.answers.send((key, errand())).is_err() {
-                    return;
-                }
-            }
-        };
         let added = self.threads < MOST_THREADS
-            && std::thread::Builder::new().name("errand".into()).spawn(work).is_ok();
+            && std::thread::Builder::new()
+                .name("errand".into())
+                .spawn(move || shared.work())
+                .is_ok();
         self.threads += usize::from(added);
         added
     }

@@ -51,7 +51,7 @@ pub fn with_descendants(mut pids: Vec<Pid>) -> Vec<ProcessId> {
 
 /// On NVIDIA's GPUs.
 pub fn contexts(pid: Pid) -> u32 {
-    threads::count_handlers(&Root::real().process(pid)).unwrap_or(0)
+    threads::Tasks::of(&Root::real(), pid).map_or(0, |tasks| tasks.count_handlers())
 }
 
 /// The name by which other processes of this user can open one of its descriptors.

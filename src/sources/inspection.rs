@@ -6,18 +6,23 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::root::{self, Root};
-use super::{cgroup, limits, threads};
+use super::threads::Tasks;
+use super::{cgroup, limits};
 use crate::model::{Absent, CudaEnvironment, Inspection, Mappings, Pid, Reading, Text, Traces};
 
 const LONGEST_COMMAND: u64 = 1024;
 
 /// Blocks for as long as the process holds its memory map's lock, as one stuck in the driver does.
-pub(super) fn inspect(root: &Root, pid: Pid) -> Reading<Inspection> {
+/// The traces are the dearest part, so those that still hold can be passed in.
+pub(super) fn inspect(root: &Root, pid: Pid, traces: Option<Traces>) -> Reading<Inspection> {
     let folder = root.process(pid);
     Ok(Inspection {
-        traces: Traces {
-            handler_threads: threads::count_handlers(&folder)?,
-            mappings: mappings(&folder).map_err(Absent::from),
+        traces: match traces {
+            Some(known) => known,
+            None => Traces {
+                handler_threads: Tasks::of(root, pid)?.count_handlers(),
+                mappings: mappings(&folder).map_err(Absent::from),
+            },
         },
         command: command(&folder).map_err(Absent::from),
         rooms: limits::host_rooms(root, pid).map_err(Absent::from),
@@ -29,7 +34,7 @@ pub(super) fn inspect(root: &Root, pid: Pid) -> Reading<Inspection> {
 
 /// What can still be told of a process whose inspection has blocked.
 pub(super) fn inspect_stuck(root: &Root, pid: Pid) -> Reading<Inspection> {
-    let handler_threads = threads::count_handlers(&root.process(pid))?;
+    let handler_threads = Tasks::of(root, pid)?.count_handlers();
     Ok(Inspection {
         traces: Traces { handler_threads, mappings: Err(Absent::Stale) },
         command: Err(Absent::Stale),

@@ -64,7 +64,7 @@ fn parse(record: &str) -> Option<(Duration, Xid)> {
 
 /// On the log's own clock, which unlike /proc/uptime stands still while the node is suspended.
 fn uptime(root: &Root) -> Option<Duration> {
-    if *root == Root::real() {
+    if root.is_real() {
         return clock_gettime(ClockId::Monotonic).try_into().ok();
     }
     let seconds =

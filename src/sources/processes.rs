@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::errands::Errands;
+use super::glance::{Glance, glance};
 use super::root::{self, Root};
 use super::scout::Scout;
-use super::stat::{Stat, Status, value_of};
-use super::{cgroup, host, inspection, threads};
+use super::stat::{Stat, value_of};
+use super::tracked::{Fingerprint, Tracked};
+use super::{host, inspection};
 use crate::model::{
-    Absent, Bytes, CpuSet, Focus, GpuSample, Inspection, Pid, ProcessId, ProcessSample,
-    ProcessStatus, Reading, Text, Timestamp,
+    Absent, CpuSet, Focus, GpuSample, Inspection, Pid, ProcessId, ProcessSample, Reading, Text,
+    Timestamp,
 };
 
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
@@ -20,6 +23,8 @@ const INSPECTION_BUDGET: usize = 8;
 const THREAD_PERIOD: Duration = Duration::from_secs(5);
 /// Threads a sample that are only due, and not on show.
 const THREAD_BUDGET: u32 = 256;
+/// What a process that has not been read yet is taken to have.
+const USUAL_THREADS: u32 = 16;
 
 /// What to read beside the GPUs' own processes.
 #[derive(Clone, Debug, Default)]
@@ -35,27 +40,6 @@ pub struct Interest {
     pub have_moved: bool,
 }
 
-/// Making or destroying a context changes this, and so does `exec`.
-#[derive(PartialEq)]
-struct Fingerprint {
-    name: Text,
-    thread_count: u32,
-    gpu_memory: Vec<Option<Reading<Bytes>>>,
-}
-
-struct Tracked {
-    stat: Stat,
-    status: Status,
-    fingerprint: Fingerprint,
-    /// Inspections still owed to a change. The second sees a context that the first met half-made.
-    owed: u8,
-    inspection: Reading<Inspection>,
-    inspected_at: Timestamp,
-    threads_read_at: Timestamp,
-    /// The first two give rates, so the second comes soon.
-    thread_reads: u8,
-}
-
 pub(super) struct Processes {
     root: Root,
     in_host_namespace: bool,
@@ -63,6 +47,7 @@ pub(super) struct Processes {
     /// A pid given by the user means the process that had it first.
     first_holders: HashMap<Pid, ProcessId>,
     tracked: BTreeMap<ProcessId, Tracked>,
+    glances: Errands<Pid, Option<Glance>>,
     inspections: Errands<ProcessId, Reading<Inspection>>,
     /// A directory service can hang too.
     user_lookups: Errands<u32, Text>,
@@ -90,6 +75,7 @@ impl Processes {
             root,
             first_holders: HashMap::new(),
             tracked: BTreeMap::new(),
+            glances: Errands::default(),
             inspections: Errands::default(),
             user_lookups: Errands::default(),
             users: HashMap::new(),
@@ -111,31 +97,29 @@ impl Processes {
         self.scout.patrol(&self.root, online, interest.threads == Focus::Node, now);
         let listed: BTreeSet<Pid> =
             gpus.iter().flat_map(GpuSample::listed).map(|c| c.pid).collect();
-        let mut samples = self.track(&listed, gpus, interest);
+        let mut samples = self.track(&listed, gpus, interest, now);
         self.inspect(now);
-        let with_threads = self.threads_due(interest, now);
         for (&id, tracked) in &mut self.tracked {
             // In a container the driver's pids may be the host's, and mean other processes here.
             if listed.contains(&id.pid) && !self.in_host_namespace && !tracked.touches_driver() {
                 samples.push(ProcessSample::unseen(id.pid, Absent::OutsideNamespace));
                 continue;
             }
-            let threads = with_threads.contains(&id).then(|| {
-                (tracked.threads_read_at, tracked.thread_reads) =
-                    (now, tracked.thread_reads.saturating_add(1));
-                threads::read(&self.root.process(id.pid)).unwrap_or_default()
-            });
+            let threads = std::mem::take(&mut tracked.has_new_threads)
+                .then(|| tracked.threads.iter().map(|thread| thread.sample.clone()).collect());
             let is_wanted = [&interest.named, &interest.ours, &interest.watched]
                 .iter()
                 .any(|it| it.contains(&id.pid));
             samples.push(ProcessSample {
                 id,
                 incidental: !is_wanted && !listed.contains(&id.pid),
-                quota: threads
-                    .as_ref()
-                    .and_then(|_| cgroup::cpu_quota(&self.root, &self.root.process(id.pid))),
+                quota: tracked.quota.take(),
                 ours: id.pid == Pid::own() || interest.ours.contains(&id.pid),
-                status: Ok(tracked.status(&self.users)),
+                status: if tracked.is_stuck {
+                    Err(Absent::Stale)
+                } else {
+                    Ok(tracked.status(&self.users))
+                },
                 inspection: tracked.inspection.clone(),
                 threads,
             });
@@ -150,6 +134,7 @@ impl Processes {
         listed: &BTreeSet<Pid>,
         gpus: &[GpuSample],
         interest: &Interest,
+        now: Timestamp,
     ) -> Vec<ProcessSample> {
         let pids: BTreeSet<Pid> = listed
             .iter()
@@ -159,11 +144,20 @@ impl Processes {
             .copied()
             .chain(self.scout.pids())
             .collect();
+        let mut glances = self.glance_at(&pids, interest, now);
         let mut earlier = std::mem::take(&mut self.tracked);
         let mut unseen = Vec::new();
         for pid in pids {
-            let folder = self.root.process(pid);
-            let (Ok(stat), Ok(status)) = (Stat::read(&folder), Status::read(&folder)) else {
+            if self.glances.is_out(pid) {
+                match earlier.extract_if(ids_of(pid), |_, _| true).next() {
+                    Some((id, old)) => {
+                        drop(self.tracked.insert(id, Tracked { is_stuck: true, ..old }));
+                    }
+                    None => unseen.push(ProcessSample::unseen(pid, Absent::Stale)),
+                }
+                continue;
+            }
+            let Some(Glance { stat, status, threads }) = glances.remove(&pid).flatten() else {
                 // Where all can be seen, it has simply ended.
                 if listed.contains(&pid) && !self.sees_all() {
                     let reason = if self.in_host_namespace {
@@ -186,14 +180,36 @@ impl Processes {
                 thread_count: stat.thread_count,
                 gpu_memory: gpus.iter().map(|gpu| gpu.client(pid).map(|c| c.memory)).collect(),
             };
-            let tracked = match earlier.remove(&id) {
+            let mut tracked = match earlier.remove(&id) {
                 Some(old) if old.fingerprint == fingerprint => Tracked { stat, status, ..old },
                 Some(old) => Tracked { stat, status, fingerprint, owed: 2, ..old },
                 None => Tracked::new(stat, status, fingerprint),
             };
+            tracked.is_stuck = false;
+            if let Some((threads, quota)) = threads {
+                (tracked.threads, tracked.quota, tracked.has_new_threads) = (threads, quota, true);
+                tracked.threads_read_at = now;
+                tracked.thread_reads = tracked.thread_reads.saturating_add(1);
+            }
             self.tracked.insert(id, tracked);
         }
         unseen
+    }
+
+    fn glance_at(
+        &mut self,
+        pids: &BTreeSet<Pid>,
+        interest: &Interest,
+        now: Timestamp,
+    ) -> HashMap<Pid, Option<Glance>> {
+        let with_threads = self.threads_due(pids, interest, now);
+        for &pid in pids {
+            let (root, with_threads) = (self.root.clone(), with_threads.contains(&pid));
+            let earlier =
+                self.tracked.range_mut(ids_of(pid)).next().map(|(_, it)| it.lend(with_threads));
+            self.glances.start(pid, move || glance(&root, pid, earlier, with_threads));
+        }
+        self.glances.gather().into_iter().collect()
     }
 
     fn inspect(&mut self, now: Timestamp) {
@@ -206,10 +222,8 @@ impl Processes {
 
         for (&id, tracked) in &mut self.tracked {
             if tracked.owed > 0 || due.iter().any(|&(_, due)| due == id) {
-                tracked.owed = tracked.owed.saturating_sub(1);
-                tracked.inspected_at = now;
-                let root = self.root.clone();
-                self.inspections.start(id, move || inspection::inspect(&root, id.pid));
+                let (root, traces) = (self.root.clone(), tracked.begin_inspection(now));
+                self.inspections.start(id, move || inspection::inspect(&root, id.pid, traces));
             }
             let uid = tracked.status.uid;
             if !self.users.contains_key(&uid) {
@@ -233,58 +247,34 @@ impl Processes {
     }
 
     /// Those on show, then the longest unread while the budget lasts.
-    fn threads_due(&self, interest: &Interest, now: Timestamp) -> BTreeSet<ProcessId> {
-        let mut by_age: Vec<_> = self.tracked.iter().collect();
-        by_age.sort_by_key(|(_, tracked)| tracked.threads_read_at);
+    fn threads_due(
+        &self,
+        pids: &BTreeSet<Pid>,
+        interest: &Interest,
+        now: Timestamp,
+    ) -> BTreeSet<Pid> {
+        let known = |&pid: &Pid| (pid, self.tracked.range(ids_of(pid)).next().map(|(_, it)| it));
+        let mut by_age: Vec<_> = pids.iter().map(known).collect();
+        by_age.sort_by_key(|(_, tracked)| tracked.map(|it| it.threads_read_at));
         let mut spent = 0;
-        let chosen = by_age.into_iter().filter(|(id, tracked)| {
-            let is_shown = [Focus::All, Focus::Node, Focus::Of(id.pid)].contains(&interest.threads);
+        let chosen = by_age.into_iter().filter(|&(pid, tracked)| {
+            let is_shown = [Focus::All, Focus::Node, Focus::Of(pid)].contains(&interest.threads);
             if is_shown || interest.have_moved {
                 return true;
             }
-            let is_old =
-                tracked.thread_reads < 2 || now.since(tracked.threads_read_at) >= THREAD_PERIOD;
+            let is_old = tracked.is_none_or(|it| {
+                it.thread_reads < 2 || now.since(it.threads_read_at) >= THREAD_PERIOD
+            });
             let due = spent < THREAD_BUDGET && is_old;
-            spent += if due { tracked.stat.thread_count } else { 0 };
+            spent += if due { tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count) } else { 0 };
             due
         });
-        chosen.map(|(&id, _)| id).collect()
+        chosen.map(|(pid, _)| pid).collect()
     }
 }
 
-impl Tracked {
-    fn new(stat: Stat, status: Status, fingerprint: Fingerprint) -> Self {
-        Self {
-            stat,
-            status,
-            fingerprint,
-            owed: 2,
-            inspection: Err(Absent::Pending),
-            inspected_at: Timestamp(0),
-            threads_read_at: Timestamp(0),
-            thread_reads: 0,
-        }
-    }
-
-    fn touches_driver(&self) -> bool {
-        self.inspection.as_ref().is_ok_and(|Inspection { traces, .. }| {
-            traces.handler_threads > 0
-                || traces.mappings.as_ref().is_ok_and(|mappings| !mappings.devices.is_empty())
-        })
-    }
-
-    fn status(&self, users: &HashMap<u32, Text>) -> ProcessStatus {
-        let uid = self.status.uid;
-        ProcessStatus {
-            name: self.stat.name.clone(),
-            user: users.get(&uid).cloned().unwrap_or_else(|| uid.to_string().into()),
-            state: self.stat.state,
-            cpu_ms: self.stat.cpu_ms,
-            resident: self.stat.resident,
-            thread_count: self.stat.thread_count,
-            allowed_cpus: self.status.allowed_cpus.clone(),
-        }
-    }
+fn ids_of(pid: Pid) -> RangeInclusive<ProcessId> {
+    ProcessId { pid, started: None }..=ProcessId { pid, started: Some(u64::MAX) }
 }
 
 fn user_name(uid: u32) -> Text {

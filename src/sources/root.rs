@@ -2,7 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::model::{Absent, Pid};
 
@@ -22,6 +26,11 @@ impl Root {
         std::env::var_os("GPUDOG_ROOT").map_or_else(Self::real, |path| Self(path.into()))
     }
 
+    /// Only then do its pids mean anything to a system call.
+    pub(super) fn is_real(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
     pub(super) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.0.join(relative)
     }
@@ -36,6 +45,18 @@ pub(super) fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// For the files of one short line, of which thousands are read: one call, and no allocation.
+pub(super) fn parse_line<T>(
+    folder: impl AsFd,
+    name: impl rustix::path::Arg,
+    parse: impl FnOnce(&[u8]) -> Option<T>,
+) -> io::Result<T> {
+    let file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut room = [MaybeUninit::uninit(); 2048];
+    let (line, _) = rustix::io::read(file, &mut room)?;
+    parse(line).ok_or(io::ErrorKind::InvalidData.into())
 }
 
 pub(super) fn read_text(path: impl AsRef<Path>) -> io::Result<String> {

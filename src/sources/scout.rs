@@ -1,22 +1,27 @@
 //! Finds the processes that no GPU lists and that matter all the same: those that use OpenCL on the
 //! CPU, and those whose running threads are pinned together.
 //!
-//! A round reads one small file of each process. Only those that have used CPU time have their
-//! threads read, and a memory map is read again only if the number of threads has changed.
+//! A round asks each process's CPU clock. Only those that have used CPU time have their `stat` and
+//! their threads read, and a memory map is read again only if the number of threads has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::errands::Errands;
 use super::root::{self, Root};
 use super::stat::Stat;
-use super::{inspection, threads};
+use super::threads::Tasks;
+use super::{inspection, scheduler};
 use crate::model::{CpuSet, Pid, ProcessId, Timestamp};
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// CPU time comes in steps of 10 ms, so the first two rounds must be at least this far apart.
 const FIRST_PERIOD: Duration = Duration::from_millis(150);
+/// Of one round: threads whose CPUs are asked for, and files read of those that are confined.
 const THREAD_BUDGET: u32 = 4096;
+const FILE_BUDGET: usize = 1024;
 const MAP_BUDGET: usize = 64;
 const MOST_FOUND: usize = 256;
 
@@ -36,6 +41,11 @@ pub(super) struct Scout {
     rounds: u32,
     last_round: Timestamp,
     was_thorough: bool,
+    /// Each process's CPU clock, and its `stat` as of then.
+    stats: BTreeMap<Pid, (Option<u64>, Stat)>,
+    /// These can all block on a stuck process.
+    stat_reads: Errands<Pid, (Option<u64>, Option<Stat>)>,
+    confinements: Errands<ProcessId, Option<Vec<CpuSet>>>,
     maps: Errands<ProcessId, bool>,
 }
 
@@ -55,13 +65,9 @@ impl Scout {
             (now, is_thorough, self.rounds.saturating_add(1));
         let (mut earlier, mut busy, mut unmapped) =
             (std::mem::take(&mut self.seen), Vec::new(), Vec::new());
-        for pid in root::numbered(root.path("proc")).unwrap_or_default() {
-            // The kernel's own threads have no memory.
-            let Some(stat) =
-                Stat::read(&root.process(pid)).ok().filter(|it| it.address_space.0 > 0)
-            else {
-                continue;
-            };
+        self.read_stats(root);
+        // The kernel's own threads have no memory.
+        for (&pid, (_, stat)) in self.stats.iter().filter(|(_, (_, it))| it.address_space.0 > 0) {
             let id = ProcessId { pid, started: Some(stat.started) };
             let before = earlier.remove(&id);
             let is_busy = before.as_ref().map_or(self.has_reported(), |it| stat.cpu_ms > it.cpu_ms);
@@ -88,6 +94,24 @@ impl Scout {
         self.found.extend(new.into_iter().take(room));
     }
 
+    fn read_stats(&mut self, root: &Root) {
+        let pids = root::numbered(root.path("proc")).unwrap_or_default();
+        self.stats.retain(|pid, _| pids.binary_search(pid).is_ok());
+        for pid in pids {
+            let clock = root.is_real().then(|| scheduler::cpu_clock(pid)).flatten();
+            if clock.is_none() || self.stats.get(&pid).is_none_or(|(old, _)| *old != clock) {
+                let folder = root.process(pid);
+                self.stat_reads.start(pid, move || (clock, Stat::read(&folder).ok()));
+            }
+        }
+        for (pid, (clock, stat)) in self.stat_reads.gather() {
+            match stat {
+                Some(stat) => self.stats.insert(pid, (clock, stat)),
+                None => self.stats.remove(&pid),
+            };
+        }
+    }
+
     /// The longest unexamined go first, and among those the smallest, while the budget lasts.
     fn pinned_together(
         &mut self,
@@ -97,16 +121,27 @@ impl Scout {
         now: Timestamp,
     ) -> BTreeSet<ProcessId> {
         busy.sort_unstable();
-        let (mut confined, mut spent) = (BTreeMap::<CpuSet, Vec<ProcessId>>::new(), 0);
+        let (files, mut spent) = (Arc::new(AtomicUsize::new(0)), 0);
         for (_, thread_count, id) in busy {
             if spent >= THREAD_BUDGET {
                 break;
             }
             spent += thread_count;
+            let (root, online, files) = (root.clone(), online.clone(), Arc::clone(&files));
+            self.confinements.start(id, move || {
+                (files.load(Relaxed) < FILE_BUDGET).then(|| {
+                    let found = Tasks::of(&root, id.pid).map(|it| it.confined_and_running(&online));
+                    let (sets, read) = found.unwrap_or_default();
+                    files.fetch_add(read, Relaxed);
+                    sets
+                })
+            });
+        }
+        let mut confined = BTreeMap::<CpuSet, Vec<ProcessId>>::new();
+        for (id, sets) in self.confinements.gather() {
+            let Some(sets) = sets else { continue };
             self.seen.entry(id).and_modify(|seen| seen.examined_at = now);
-            for cpus in
-                threads::cpus_of_running(&root.process(id.pid)).filter(|it| !online.is_subset(it))
-            {
+            for cpus in sets {
                 confined.entry(cpus).or_default().push(id);
             }
         }

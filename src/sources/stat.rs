@@ -25,8 +25,8 @@ impl Stat {
         let open = line.iter().position(|&byte| byte == b'(')?;
         let close = line.iter().rposition(|&byte| byte == b')')?;
         let name = line.get(open + 1..close)?;
-        let fields: Vec<&str> =
-            str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace().collect();
+        let mut words = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
+        let fields: [&str; 37] = std::array::from_fn(|_| words.next().unwrap_or_default());
         // Numbered as in proc(5), where the state is field 3.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let ticks = field(14)?.saturating_add(field(15)?);
@@ -50,7 +50,7 @@ impl Stat {
     }
 
     pub(super) fn read(folder: &Path) -> io::Result<Self> {
-        Self::parse(&root::read(folder.join("stat"))?).ok_or(io::ErrorKind::InvalidData.into())
+        root::parse_line(rustix::fs::CWD, folder.join("stat"), Self::parse)
     }
 }
 

@@ -1,59 +1,113 @@
 //! The threads of one process.
 
+use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
-use super::root;
+use super::root::{self, Root};
+use super::scheduler;
 use super::stat::{Stat, Status};
-use crate::model::{CpuSet, RunState, Text, ThreadSample};
+use crate::model::{CpuSet, Pid, RunState, Text, ThreadSample};
 
 const HANDLER_THREAD: &[u8] = b"cuda-EvtHandlr\n";
 
-/// A thread that ends while it is read is left out.
-pub(super) fn read(process: &Path) -> io::Result<Vec<ThreadSample>> {
-    let threads = root::numbered(process.join("task"))?.into_iter().filter_map(|tid| {
-        let folder = process.join(format!("task/{tid}"));
-        let Stat { name, state, cpu_ms, last_cpu, .. } = Stat::read(&folder).ok()?;
-        let allowed_cpus = Status::read(&folder).ok()?.allowed_cpus;
-        let function =
-            (state == RunState::Blocked).then(|| root::read_text(folder.join("wchan")).ok());
-        let blocked_in = function.flatten().filter(|it| it.len() > 1).map(Text::from);
-        Some(ThreadSample {
-            tid,
-            name,
-            state,
-            cpu_ms,
-            waited_ms: waited_ms(&folder),
-            allowed_cpus,
-            last_cpu,
-            blocked_in,
+/// A process's `task` folder, open so that the way to it is walked only once.
+pub(super) struct Tasks {
+    path: PathBuf,
+    folder: File,
+    tids: Vec<Pid>,
+    is_real: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Known {
+    pub sample: ThreadSample,
+    /// Nanoseconds on a CPU and waiting for one, and the number of its turns.
+    schedule: Option<[u64; 3]>,
+}
+
+impl Tasks {
+    pub fn of(root: &Root, pid: Pid) -> io::Result<Self> {
+        let path = root.process(pid).join("task");
+        Ok(Self {
+            folder: File::open(&path)?,
+            tids: root::numbered(&path)?,
+            path,
+            is_real: root.is_real(),
         })
-    });
-    Ok(threads.collect())
+    }
+
+    fn parse<T>(&self, tid: Pid, name: &str, parse: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        root::parse_line(&self.folder, format!("{tid}/{name}"), parse).ok()
+    }
+
+    fn allowed_cpus(&self, tid: Pid) -> Option<CpuSet> {
+        if self.is_real {
+            return scheduler::affinity(tid).ok();
+        }
+        Some(Status::read(&self.path.join(tid.to_string())).ok()?.allowed_cpus)
+    }
+
+    /// A thread that ends while it is read is left out. `earlier` is the last such reading.
+    pub fn read(&self, earlier: &[Known]) -> Vec<Known> {
+        let thread = |&tid: &Pid| {
+            let (schedule, allowed_cpus) =
+                (self.parse(tid, "schedstat", schedule), self.allowed_cpus(tid)?);
+            let before =
+                earlier.binary_search_by_key(&tid, |it| it.sample.tid).map(|at| &earlier[at]);
+            // One that was asleep and has had no turn since has nothing new in its `stat`.
+            if let Ok(Known { sample, schedule: old }) = before
+                && (sample.state, schedule.is_some(), *old) == (RunState::Sleeping, true, schedule)
+            {
+                return Some(Known {
+                    sample: ThreadSample { allowed_cpus, ..sample.clone() },
+                    schedule,
+                });
+            }
+            let Stat { name, state, cpu_ms, last_cpu, .. } =
+                self.parse(tid, "stat", Stat::parse)?;
+            let function = |text: &[u8]| (text.len() > 1).then(|| Text::from_bytes(text));
+            let blocked_in =
+                (state == RunState::Blocked).then(|| self.parse(tid, "wchan", function)).flatten();
+            let waited_ms = schedule.map(|[_, waited, _]| waited / 1_000_000);
+            let sample = ThreadSample {
+                tid,
+                name,
+                state,
+                cpu_ms,
+                waited_ms,
+                allowed_cpus,
+                last_cpu,
+                blocked_in,
+            };
+            Some(Known { sample, schedule })
+        };
+        self.tids.iter().filter_map(thread).collect()
+    }
+
+    /// What each thread may use that may not use all of `online`, and is running or ready to. With
+    /// how many files that took.
+    pub fn confined_and_running(&self, online: &CpuSet) -> (Vec<CpuSet>, usize) {
+        let confinement =
+            |&tid: &Pid| Some((tid, self.allowed_cpus(tid).filter(|it| !online.is_subset(it))?));
+        let confined: Vec<_> = self.tids.iter().filter_map(confinement).collect();
+        let (files, runs) = (confined.len(), |tid| {
+            self.parse(tid, "stat", Stat::parse).is_some_and(|stat| stat.state == RunState::Running)
+        });
+        (confined.into_iter().filter_map(|(tid, cpus)| runs(tid).then_some(cpus)).collect(), files)
+    }
+
+    /// The driver starts one such thread for each context.
+    pub fn count_handlers(&self) -> u32 {
+        let is_handler = |&&tid: &&Pid| {
+            self.parse(tid, "comm", |name| Some(name == HANDLER_THREAD)) == Some(true)
+        };
+        self.tids.iter().filter(is_handler).count() as u32
+    }
 }
 
-fn waited_ms(thread: &Path) -> Option<u64> {
-    let text = root::read_text(thread.join("schedstat")).ok()?;
-    let numbers: Vec<u64> = text.split_ascii_whitespace().map_while(|it| it.parse().ok()).collect();
+fn schedule(line: &[u8]) -> Option<[u64; 3]> {
+    let mut numbers = str::from_utf8(line).ok()?.split_ascii_whitespace().map(|it| it.parse().ok());
     // With the accounting off, even the count of its turns is zero.
-    let [_, nanoseconds, 1..=u64::MAX] = numbers[..] else { return None };
-    Some(nanoseconds / 1_000_000)
-}
-
-/// What each thread that is running, or ready to, may use.
-pub(super) fn cpus_of_running(process: &Path) -> impl Iterator<Item = CpuSet> {
-    root::numbered(process.join("task")).into_iter().flatten().filter_map(|tid| {
-        let folder = process.join(format!("task/{tid}"));
-        Stat::read(&folder).ok().filter(|stat| stat.state == RunState::Running)?;
-        Some(Status::read(&folder).ok()?.allowed_cpus)
-    })
-}
-
-/// The driver starts one such thread for each context.
-pub(super) fn count_handlers(process: &Path) -> io::Result<u32> {
-    let handlers = root::numbered(process.join("task"))?.into_iter().filter(|tid| {
-        root::read(process.join(format!("task/{tid}/comm")))
-            .is_ok_and(|name| name == HANDLER_THREAD)
-    });
-    Ok(handlers.count() as u32)
+    Some([numbers.next()??, numbers.next()??, numbers.next()?.filter(|&turns| turns > 0)?])
 }

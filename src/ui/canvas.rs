@@ -6,6 +6,7 @@ use ratatui::layout::{Margin, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Borders, Widget};
 
+use super::keys::Intent;
 use super::rows::Row;
 use super::state::State;
 use super::theme::Theme;
@@ -50,6 +51,8 @@ pub struct Canvas<'a> {
     pub selected: Option<Row>,
     /// Whether there is room for boxes round the panels.
     pub roomy: bool,
+    /// Only the first graph says how far back they go.
+    pub has_told_span: bool,
     pub drawn: Drawn,
 }
 
@@ -96,6 +99,12 @@ impl Canvas<'_> {
     pub fn highlight(&mut self, row: Rect) {
         self.put(Rect { width: row.width.min(1), ..row }, Span::styled("▸", self.theme.key));
         self.buffer.set_style(row, self.theme.selected);
+    }
+
+    /// " Press l to launch", or nothing where that would not work.
+    pub fn offer(&self, intent: Intent, deed: &str) -> String {
+        let works = intent.applies(&self.state.mode) && !self.state.read_only;
+        if works { format!(" Press {} to {deed}.", self.state.key(intent)) } else { String::new() }
     }
 
     pub fn on_click(&mut self, area: Rect, hit: Hit) {

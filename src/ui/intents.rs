@@ -4,7 +4,7 @@ use super::canvas::Drawn;
 use super::keys::Intent;
 use super::rows::Row;
 use super::state::{Cursor, Dialog, FormKind, Mode, Sort, State, View};
-use super::theme::{THEMES, Theme};
+use super::theme::Choice;
 use super::update::Effect;
 use crate::findings::{Cure, Snapshot};
 use crate::grouping::GroupBy;
@@ -82,9 +82,12 @@ impl Turn<'_> {
             Intent::Sort => state.dialog = Some(Dialog::Sort { choice: state.sort_mut().metric }),
             Intent::Pause => state.paused = !state.paused,
             Intent::Theme => {
-                state.theme = Theme::numbered(state.theme.index + 1);
-                let name = THEMES[state.theme.index].0;
-                self.tell(Tone::Plain, format!("Theme: {name}"));
+                state.set_theme(state.theme_index + 1);
+                let (tone, text) = match &state.tastes.themes[state.theme_index] {
+                    Choice { name, theme: Ok(_) } => (Tone::Plain, format!("Theme: {name}")),
+                    Choice { theme: Err(mistake), .. } => (Tone::Bad, mistake.clone()),
+                };
+                self.tell(tone, text);
             }
             Intent::Help => (state.dialog, state.scroll) = (Some(Dialog::Help), 0),
             Intent::Quit => self.effects.push(Effect::Quit),
@@ -199,7 +202,9 @@ impl Turn<'_> {
                 .max_by_key(|it| it.urgency(snapshot.now))
                 .map(|kernel| kernel.id));
         let Some(id) = chosen else {
-            return self.tell(Tone::Plain, "Nothing is running. Press l to launch a kernel.");
+            let key = self.state.key(Intent::Launch);
+            return self
+                .tell(Tone::Plain, format!("Nothing is running. Press {key} to launch a kernel."));
         };
         self.abort_job(id);
     }
@@ -274,7 +279,10 @@ impl Turn<'_> {
             Ok(_) if process.sample.ours => {
                 self.tell(
                     Tone::Plain,
-                    "That is this gpudog's own process. Press a to abort its job.",
+                    format!(
+                        "That is this gpudog's own process. Press {} to abort its job.",
+                        self.state.key(Intent::Abort)
+                    ),
                 );
             }
             Ok(status) => {

@@ -74,63 +74,88 @@ impl Intent {
     }
 }
 
+/// What a key can do: its name in the configuration file, and its usual keys. One with no name
+/// keeps those, because forms and menus use them too.
+pub type Action = (&'static str, Intent, &'static [KeyCode]);
+
+/// A line of the help.
 pub struct Binding {
-    pub label: &'static str,
+    /// Where it is not just the list of its keys.
+    pub label: Option<&'static str>,
     pub help: &'static str,
     /// Its word in the footer, and its rank there: the highest is the first to give way.
     pub footer: Option<(&'static str, u8)>,
-    pub keys: &'static [(KeyCode, Intent)],
+    pub actions: &'static [Action],
 }
 
 const fn bind(
-    label: &'static str,
     help: &'static str,
     footer: Option<(&'static str, u8)>,
-    keys: &'static [(KeyCode, Intent)],
+    actions: &'static [Action],
 ) -> Binding {
-    Binding { label, help, footer, keys }
+    Binding { label: None, help, footer, actions }
+}
+
+const fn labelled(label: &'static str, help: &'static str, actions: &'static [Action]) -> Binding {
+    Binding { label: Some(label), help, footer: None, actions }
 }
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = &[
-    bind("1-6, Tab", "switch view", None, &[
-        (Char('1'), Intent::Show(0)), (Char('2'), Intent::Show(1)), (Char('3'), Intent::Show(2)),
-        (Char('4'), Intent::Show(3)), (Char('5'), Intent::Show(4)), (Char('6'), Intent::Show(5)),
-        (Tab, Intent::Turn(1)), (BackTab, Intent::Turn(-1)),
+    labelled("1-6 Tab", "switch view", &[
+        ("", Intent::Show(0), &[Char('1')]), ("", Intent::Show(1), &[Char('2')]), ("", Intent::Show(2), &[Char('3')]),
+        ("", Intent::Show(3), &[Char('4')]), ("", Intent::Show(4), &[Char('5')]), ("", Intent::Show(5), &[Char('6')]),
+        ("", Intent::Turn(1), &[Tab]), ("", Intent::Turn(-1), &[BackTab]),
     ]),
-    bind("↑ ↓, j k", "select and scroll; also PgUp, PgDn, Home, End and the mouse", None, &[
-        (Up, Intent::Move(-1)), (Char('k'), Intent::Move(-1)),
-        (Down, Intent::Move(1)), (Char('j'), Intent::Move(1)),
-        (PageUp, Intent::Page(-1)), (PageDown, Intent::Page(1)),
-        (Home, Intent::Move(isize::MIN)), (End, Intent::Move(isize::MAX)),
+    labelled("↑ ↓ j k", "select and scroll; also PgUp, PgDn, Home, End and the mouse", &[
+        ("", Intent::Move(-1), &[Up, Char('k')]), ("", Intent::Move(1), &[Down, Char('j')]),
+        ("", Intent::Page(-1), &[PageUp]), ("", Intent::Page(1), &[PageDown]),
+        ("", Intent::Move(isize::MIN), &[Home]), ("", Intent::Move(isize::MAX), &[End]),
     ]),
-    bind("n, N", "jump to the next finding or event, or the one before", Some(("next event", 1)), &[(Char('n'), Intent::Steer(Steer::Jump(1))), (Char('N'), Intent::Steer(Steer::Jump(-1)))]),
-    bind("← →", "seek by 10 s; or click the timeline", Some(("seek", 1)), &[(Right, Intent::Steer(Steer::Nudge(1))), (Left, Intent::Steer(Steer::Nudge(-1)))]),
-    bind("[ ]", "seek by a twentieth of the recording, or a minute", None, &[(Char(']'), Intent::Steer(Steer::Leap(1))), (Char('['), Intent::Steer(Steer::Leap(-1)))]),
-    bind("< >", "go to the start, or the end", None, &[(Char('<'), Intent::Steer(Steer::Place(0))), (Char('>'), Intent::Steer(Steer::Place(1000)))]),
-    bind(". ,", "step one sample on, or back", Some(("step", 2)), &[(Char('.'), Intent::Steer(Steer::Step(1))), (Char(','), Intent::Steer(Steer::Step(-1)))]),
-    bind("+ -", "double or halve the speed", Some(("speed", 1)), &[(Char('+'), Intent::Steer(Steer::Speed(1))), (Char('='), Intent::Steer(Steer::Speed(1))), (Char('-'), Intent::Steer(Steer::Speed(-1)))]),
-    bind("l", "launch a test kernel on the selected GPU", Some(("launch", 1)), &[(Char('l'), Intent::Launch)]),
-    bind("a", "abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[(Char('a'), Intent::Abort)]),
-    bind("A", "abort every overdue kernel that this dashboard launched", None, &[(Char('A'), Intent::AbortOverdue)]),
-    bind("s", "start a context-stress run", Some(("stress", 1)), &[(Char('s'), Intent::Stress)]),
-    bind("u", "unpin the selected process or thread, or all that collide", Some(("unpin", 2)), &[(Char('u'), Intent::Unpin)]),
-    bind("p, U", "pin the selected process or thread; undo a pin or unpin", Some(("pin", 4)), &[(Char('p'), Intent::Pin), (Char('U'), Intent::Undo)]),
-    bind("c", "cure the selected finding, where gpudog can", None, &[(Char('c'), Intent::Cure)]),
-    bind("x, F9", "send a signal to the selected process", Some(("signal", 3)), &[(Char('x'), Intent::Signal), (F(9), Intent::Signal)]),
-    bind("Enter", "open details, or confirm", Some(("details", 4)), &[(Enter, Intent::Open)]),
-    bind("Esc", "go back, or clear the filter", None, &[(Esc, Intent::Back)]),
-    bind("/", "filter processes, threads and events", Some(("filter", 2)), &[(Char('/'), Intent::Filter)]),
-    bind("g", "group processes by user, by job, or not at all", Some(("group", 7)), &[(Char('g'), Intent::Group)]),
-    bind("o, F6", "sort; the same column again reverses it", Some(("sort", 3)), &[(Char('o'), Intent::Sort), (F(6), Intent::Sort)]),
-    bind("Space", "pause; a live node also lets go of its driver", Some(("pause", 5)), &[(Char(' '), Intent::Pause)]),
-    bind("w", "write what has just happened to a file, for `gpudog replay`", Some(("save", 8)), &[(Char('w'), Intent::Save)]),
-    bind("t", "next theme", Some(("theme", 6)), &[(Char('t'), Intent::Theme)]),
-    bind("?, h", "this help", Some(("help", 0)), &[(Char('?'), Intent::Help), (Char('h'), Intent::Help), (F(1), Intent::Help)]),
-    bind("q, Ctrl-C", "quit, and stop all that this dashboard started", Some(("quit", 0)), &[(Char('q'), Intent::Quit)]),
+    bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::Steer(Steer::Jump(1)), &[Char('n')])]),
+    bind("jump to the one before", None, &[("previous-event", Intent::Steer(Steer::Jump(-1)), &[Char('N')])]),
+    bind("seek by 10 s; or click the timeline", Some(("seek", 1)), &[
+        ("seek-back", Intent::Steer(Steer::Nudge(-1)), &[Left]), ("seek-on", Intent::Steer(Steer::Nudge(1)), &[Right]),
+    ]),
+    bind("seek by a twentieth of the recording, or at least a minute", None, &[
+        ("leap-back", Intent::Steer(Steer::Leap(-1)), &[Char('[')]), ("leap-on", Intent::Steer(Steer::Leap(1)), &[Char(']')]),
+    ]),
+    bind("go to the start, or the end", None, &[
+        ("start", Intent::Steer(Steer::Place(0)), &[Char('<')]), ("end", Intent::Steer(Steer::Place(1000)), &[Char('>')]),
+    ]),
+    bind("step one sample back, or on", Some(("step", 2)), &[
+        ("step-back", Intent::Steer(Steer::Step(-1)), &[Char(',')]), ("step-on", Intent::Steer(Steer::Step(1)), &[Char('.')]),
+    ]),
+    bind("halve or double the speed", Some(("speed", 1)), &[
+        ("slower", Intent::Steer(Steer::Speed(-1)), &[Char('-')]), ("faster", Intent::Steer(Steer::Speed(1)), &[Char('+'), Char('=')]),
+    ]),
+    bind("launch a test kernel on the selected GPU", Some(("launch", 1)), &[("launch", Intent::Launch, &[Char('l')])]),
+    bind("abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[("abort", Intent::Abort, &[Char('a')])]),
+    bind("abort every overdue kernel that this dashboard launched", None, &[("abort-overdue", Intent::AbortOverdue, &[Char('A')])]),
+    bind("start a context-stress run", Some(("stress", 1)), &[("stress", Intent::Stress, &[Char('s')])]),
+    bind("unpin the selected process or thread, or all that collide", Some(("unpin", 2)), &[("unpin", Intent::Unpin, &[Char('u')])]),
+    bind("pin the selected process or thread", Some(("pin", 4)), &[("pin", Intent::Pin, &[Char('p')])]),
+    bind("undo a pin or unpin", None, &[("undo", Intent::Undo, &[Char('U')])]),
+    bind("cure the selected finding, where gpudog can", None, &[("cure", Intent::Cure, &[Char('c')])]),
+    bind("send a signal to the selected process", Some(("signal", 3)), &[("signal", Intent::Signal, &[Char('x'), F(9)])]),
+    bind("open what is selected, or confirm", Some(("details", 4)), &[("", Intent::Open, &[Enter])]),
+    bind("go back, or clear the filter", None, &[("", Intent::Back, &[Esc])]),
+    bind("filter the list by any words", Some(("filter", 2)), &[("filter", Intent::Filter, &[Char('/')])]),
+    bind("group processes by user, by job, or not at all", Some(("group", 7)), &[("group", Intent::Group, &[Char('g')])]),
+    bind("sort; the same column again reverses it", Some(("sort", 3)), &[("sort", Intent::Sort, &[Char('o'), F(6)])]),
+    bind("pause; a live node also lets go of its driver", Some(("pause", 5)), &[("pause", Intent::Pause, &[Char(' ')])]),
+    bind("write what has just happened to a file, for `gpudog replay`", Some(("save", 8)), &[("save", Intent::Save, &[Char('w')])]),
+    bind("next theme", Some(("theme", 6)), &[("theme", Intent::Theme, &[Char('t')])]),
+    bind("this help", Some(("help", 0)), &[("help", Intent::Help, &[Char('?'), Char('h'), F(1)])]),
+    bind("quit, as Ctrl-C does, and stop all that this dashboard started", Some(("quit", 0)), &[("quit", Intent::Quit, &[Char('q')])]),
 ];
 
-pub fn intent(pressed: KeyCode) -> Option<Intent> {
-    let mut keys = BINDINGS.iter().flat_map(|binding| binding.keys);
-    keys.find(|(key, _)| *key == pressed).map(|&(_, intent)| intent)
+impl Binding {
+    pub fn intent(&self) -> Intent {
+        self.actions[0].1
+    }
+}
+
+pub fn actions() -> impl Iterator<Item = &'static Action> {
+    BINDINGS.iter().flat_map(|binding| binding.actions)
 }

@@ -3,17 +3,21 @@
 mod canvas;
 mod form;
 mod intents;
+mod keymap;
 mod keys;
 mod pinning;
 mod rows;
 mod state;
+mod tastes;
 mod theme;
 mod update;
 mod views;
 mod widgets;
 
 pub use canvas::Drawn;
+pub use keymap::Keymap;
 pub use state::{Mode, State, View};
-pub use theme::{THEMES, Theme};
+pub use tastes::{Columns, Tastes};
+pub use theme::{Choice, Draft, THEMES, Theme};
 pub use update::{Effect, Input, update};
 pub use views::draw;

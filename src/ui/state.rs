@@ -1,7 +1,11 @@
 //! What the dashboard remembers between frames. Facts about the node are not among it.
 
+use std::rc::Rc;
+
 use super::form::{self, Form};
+use super::keys::Intent;
 use super::rows::Row;
+use super::tastes::Tastes;
 use super::theme::Theme;
 use crate::grouping::GroupBy;
 use crate::history::Tone;
@@ -81,7 +85,10 @@ pub(super) struct Notice {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct State {
     pub mode: Mode,
-    pub theme: Theme,
+    pub(super) tastes: Rc<Tastes>,
+    pub(super) theme: Theme,
+    /// Its place among the tastes' themes.
+    pub theme_index: usize,
     pub ascii: bool,
     pub read_only: bool,
     /// Put work on a GPU without asking.
@@ -112,10 +119,12 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(theme: Theme) -> Self {
-        Self {
+    pub fn new(tastes: Rc<Tastes>, theme_index: usize) -> Self {
+        let mut state = Self {
             mode: Mode::Node,
-            theme,
+            tastes,
+            theme: Theme::default(),
+            theme_index,
             ascii: false,
             read_only: false,
             assume_yes: false,
@@ -144,7 +153,20 @@ impl State {
             pin_subject: None,
             undoable: Vec::new(),
             notice: None,
-        }
+        };
+        state.set_theme(theme_index);
+        state
+    }
+
+    /// One whose file has a mistake leaves the colours as they are.
+    pub fn set_theme(&mut self, index: usize) {
+        self.theme_index = index % self.tastes.themes.len();
+        self.theme = *self.tastes.themes[self.theme_index].theme.as_ref().unwrap_or(&self.theme);
+    }
+
+    /// The name of the key for this.
+    pub(super) fn key(&self, intent: Intent) -> String {
+        self.tastes.keys.label(intent)
     }
 
     /// Keeps an open form's list of devices up to date.

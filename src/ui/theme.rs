@@ -1,61 +1,144 @@
 //! Code names a role, and the theme picks its style.
 
 use ratatui::style::{Color, Modifier, Style};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::findings::Severity;
 use crate::history::Tone;
 
-pub const THEMES: [(&str, &str); 4] = [
+pub const THEMES: [(&str, &str); 8] = [
     ("dark", include_str!("../../themes/dark.toml")),
+    ("fjord", include_str!("../../themes/fjord.toml")),
+    ("ember", include_str!("../../themes/ember.toml")),
     ("light", include_str!("../../themes/light.toml")),
+    ("contrast", include_str!("../../themes/contrast.toml")),
+    ("colour-blind", include_str!("../../themes/colour-blind.toml")),
     ("ansi", include_str!("../../themes/ansi.toml")),
     ("mono", include_str!("../../themes/mono.toml")),
 ];
 
+const MOST_SHADES: usize = 8;
+
+/// From the foot of a graph or gauge to its top.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "Vec<Words>")]
+pub struct Shades([Style; MOST_SHADES]);
+
+impl Shades {
+    pub fn flat(style: Style) -> Self {
+        Self([style; MOST_SHADES])
+    }
+
+    pub fn at(&self, share: f64) -> Style {
+        self.0[((share * MOST_SHADES as f64) as usize).min(MOST_SHADES - 1)]
+    }
+}
+
+impl TryFrom<Vec<Words>> for Shades {
+    type Error = String;
+
+    fn try_from(styles: Vec<Words>) -> Result<Self, String> {
+        if !(1..=MOST_SHADES).contains(&styles.len()) {
+            return Err(format!("list from 1 to {MOST_SHADES} colours"));
+        }
+        Ok(Self(std::array::from_fn(|step| styles[step * styles.len() / MOST_SHADES].0)))
+    }
+}
+
 macro_rules! roles {
-    ($($(#[$note:meta])* $role:ident),* $(,)?) => {
-        #[derive(Clone, Copy, Deserialize)]
-        #[serde(deny_unknown_fields)]
+    ($($role:ident),*; $($shades:ident or $flat:ident),*) => {
+        #[derive(Clone, Copy, Default)]
         pub struct Theme {
-            /// Its place in `THEMES`.
-            #[serde(skip)]
-            pub index: usize,
-            $($(#[$note])* #[serde(deserialize_with = "style")] pub $role: Style,)*
+            $(pub $role: Style,)*
+            pub shades: AllShades,
+        }
+
+        #[derive(Clone, Copy, Default)]
+        pub struct AllShades {
+            $(pub $shades: Shades,)*
+        }
+
+        /// A theme as its file has it, which may leave anything out.
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Draft {
+            $($role: Option<Words>,)*
+            #[serde(default)]
+            shades: DraftShades,
+        }
+
+        #[derive(Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct DraftShades {
+            $($shades: Option<Shades>,)*
+        }
+
+        impl Draft {
+            pub fn over(self, base: &Theme) -> Theme {
+                let flat = |role: &Option<Words>| role.as_ref().map(|it| Shades::flat(it.0));
+                let shades = AllShades {
+                    $($shades: self.shades.$shades.or(flat(&self.$flat)).unwrap_or(base.shades.$shades),)*
+                };
+                Theme { $($role: self.$role.map_or(base.$role, |it| it.0),)* shades }
+            }
         }
     };
 }
 
 roles!(
-    text, dim, border, title, key, good, warning, bad, selected, badge, demo, load, memory,
-    contexts
+    text, dim, border, title, key, good, warning, bad, selected, badge, demo, load, memory, contexts;
+    load or load, memory or memory, contexts or contexts, cpu or key, heat or warning
 );
 
-/// Reads words such as "bold 16 on 75".
-fn style<'de, D: Deserializer<'de>>(source: D) -> Result<Style, D::Error> {
-    let text = String::deserialize(source)?;
-    let colour = |word: &str| word.parse::<Color>().map_err(serde::de::Error::custom);
-    let (mut style, mut words) = (Style::new(), text.split_whitespace());
-    while let Some(word) = words.next() {
-        style = match Modifier::from_name(&word.to_ascii_uppercase()) {
-            Some(modifier) => style.add_modifier(modifier),
-            None if word == "on" => style.bg(colour(words.next().unwrap_or_default())?),
-            None => style.fg(colour(word)?),
+/// A style, from words such as "bold 16 on 75".
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Words(Style);
+
+impl TryFrom<String> for Words {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let colour = |word: &str| {
+            word.parse::<Color>().map_err(|_| {
+                format!(
+                    "{word:?} is no colour or effect; choose from 0 to 255, #rrggbb, black, red, green, \
+                     yellow, blue, magenta, cyan, gray, white, such as light-red, and bold, dim, italic, \
+                     underlined, reversed, with `on` before a background"
+                )
+            })
         };
+        let (mut style, mut words) = (Style::new(), text.split_whitespace());
+        while let Some(word) = words.next() {
+            style = match Modifier::from_name(&word.to_ascii_uppercase()) {
+                Some(modifier) => style.add_modifier(modifier),
+                None if word.eq_ignore_ascii_case("on") => {
+                    style.bg(colour(words.next().unwrap_or_default())?)
+                }
+                None => style.fg(colour(word)?),
+            };
+        }
+        Ok(Self(style))
     }
-    Ok(style)
+}
+
+/// One of those that the user can turn to. The error is what is wrong with its file.
+pub struct Choice {
+    pub name: String,
+    pub theme: Result<Theme, String>,
+}
+
+impl Choice {
+    pub fn embedded() -> Vec<Self> {
+        let choice = |(name, text): (&str, &str)| {
+            let draft: Draft = toml::from_str(text).expect("the embedded themes are tested");
+            Self { name: name.to_owned(), theme: Ok(draft.over(&Theme::default())) }
+        };
+        THEMES.map(choice).into()
+    }
 }
 
 impl Theme {
-    pub fn numbered(index: usize) -> Self {
-        let index = index % THEMES.len();
-        Self { index, ..toml::from_str(THEMES[index].1).expect("the embedded themes are tested") }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        THEMES.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)).map(Self::numbered)
-    }
-
     pub fn tone(&self, tone: Tone) -> Style {
         match tone {
             Tone::Plain => Style::new(),

@@ -5,7 +5,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent,
 use super::canvas::{Drawn, Hit};
 use super::form;
 use super::intents::Turn;
-use super::keys::{self, Intent};
+use super::keys::Intent;
 use super::state::{Dialog, FormKind, State};
 use crate::findings::Snapshot;
 use crate::history::Tone;
@@ -24,9 +24,9 @@ pub enum Input {
 
 impl Input {
     /// Whether it must be judged by the node as it is, even while the screen is paused.
-    pub fn needs_the_present(&self) -> bool {
+    pub fn needs_the_present(&self, state: &State) -> bool {
         let Self::Key(key) = self else { return false };
-        matches!(keys::intent(key.code), Some(Intent::Abort | Intent::AbortOverdue))
+        matches!(state.tastes.keys.intent(key.code), Some(Intent::Abort | Intent::AbortOverdue))
     }
 }
 
@@ -85,7 +85,9 @@ impl Turn<'_> {
     fn press(&mut self, key: KeyCode) {
         self.state.notice = None;
         match (self.state.dialog.take(), key) {
-            (None, _) => keys::intent(key).into_iter().for_each(|intent| self.obey(intent)),
+            (None, _) => {
+                self.state.tastes.keys.intent(key).into_iter().for_each(|intent| self.obey(intent));
+            }
             (Some(Dialog::Filter), _) => self.edit_filter(key),
             (Some(_), KeyCode::Esc) => {}
             (Some(Dialog::Form(kind)), _) => self.fill_in(kind, key),
@@ -125,7 +127,7 @@ impl Turn<'_> {
 
     /// Returns the dialog that is open afterwards.
     fn in_dialog(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
-        match (&mut dialog, keys::intent(key)) {
+        match (&mut dialog, self.state.tastes.keys.intent(key)) {
             (Dialog::Help, Some(intent @ (Intent::Move(_) | Intent::Page(_)))) => {
                 self.scroll(intent);
             }

@@ -8,7 +8,7 @@ use gpudog::feed::{Settings, patch};
 use gpudog::model::{Focus, Record, Timestamp};
 use gpudog::recording::{Moment, Recording};
 use gpudog::story::Story;
-use gpudog::ui::{self, Drawn, Input, State, Theme};
+use gpudog::ui::{self, Drawn, Input, State};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use ratatui::buffer::Buffer;
@@ -131,7 +131,7 @@ proptest! {
             }
         }
         let (mut story, mut base) = (Story::default(), Base::default());
-        let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
+        let (mut state, mut drawn) = (State::new(std::rc::Rc::default(), 0), Drawn::default());
         let mut keys = "1j\rj\r2\rj3\rj4\r5\r6".chars().cycle();
         for (number, line) in lines.into_iter().enumerate() {
             let Ok(record) = base.decode(serde_json::from_value(line).unwrap()) else { continue };

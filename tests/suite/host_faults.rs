@@ -52,6 +52,23 @@ fn a_stuck_process_does_not_stall_the_others() {
 }
 
 #[test]
+fn processes_that_are_stuck_in_exec_stall_nothing_either() {
+    let (node, tree) = Tree::with_gpus(1);
+    for pid in [600, 700, 800] {
+        tree.add(&Process::new(pid, "sim", &[(0, 3)]));
+    }
+    for stat in ["proc/600/stat", "proc/700/stat"] {
+        tree.remove(stat);
+        rustix::fs::mkfifoat(rustix::fs::CWD, tree.path(stat), rustix::fs::Mode::RWXU).unwrap();
+    }
+    node.set("gpu0/compute", "700 1 800 1");
+    let snapshot = node.snapshot();
+    assert_eq!(process(&snapshot, 700)["unavailable"]["name"], "stale");
+    assert_eq!(process(&snapshot, 800)["contexts"], 3);
+    node.run("doctor").exits(0);
+}
+
+#[test]
 fn a_reused_pid_inherits_no_history() {
     let (node, tree) = Tree::with_gpus(1);
     tree.add(&Process::new(700, "first", &[(0, 1)]));

@@ -1,5 +1,6 @@
 //! Any size of screen, any number of GPUs and any keys, without a panic.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
@@ -7,7 +8,7 @@ use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
 use gpudog::model::{Command, CommandId, Focus, GpuId, Record, Request, Timestamp};
 use gpudog::story::Story;
-use gpudog::ui::{self, Drawn, Effect, Input, State, THEMES, Theme};
+use gpudog::ui::{self, Drawn, Effect, Input, State};
 use proptest::prelude::*;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -80,7 +81,7 @@ proptest! {
         let (interval, mut now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
         let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: Focus::All };
         let (mut demo, mut story) = (Demo::new(&settings, None, now), Story::default());
-        let (mut state, mut drawn) = (State::new(Theme::numbered(0)), Drawn::default());
+        let (mut state, mut drawn) = (State::new(Rc::default(), 0), Drawn::default());
         let mut area = Rect::new(0, 0, 80, 24);
         state.assume_yes = true;
         for step in steps {
@@ -100,12 +101,5 @@ proptest! {
             prop_assert!(area.width < 7 || corner == " DEMO", "{corner:?}");
             now = now + Duration::from_millis(400);
         }
-    }
-}
-
-#[test]
-fn every_theme_loads() {
-    for (index, (name, _)) in THEMES.iter().enumerate() {
-        assert_eq!(Theme::named(name).map(|theme| theme.index), Some(index));
     }
 }

@@ -1,6 +1,7 @@
 //! gpudog's tests. Most drive the real binary, with real kernels on PoCL, and with stand-in
 //! drivers for hardware that is not there. Those in `gpu` need a real one.
 
+mod configuration;
 mod contexts;
 mod dashboard;
 mod doctor;
@@ -10,6 +11,7 @@ mod feeds;
 mod frames;
 mod gpu;
 mod gpu_doctor;
+mod gpu_recording;
 mod gpu_run;
 mod guards;
 mod host_faults;

@@ -13,7 +13,8 @@ use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::terminal::Terminal;
 use crate::support::{
-    column, descendants, graded, items, mentions, process, run, signal, wait_for, wait_until_gone,
+    column, descendants, graded, items, mentions, process, run, signal, unchecked, wait_for,
+    wait_until_gone,
 };
 
 /// Of version 1, from an H100. Every later release must open it, so it is never made anew.
@@ -45,35 +46,31 @@ fn wait_for_samples(path: &str, count: usize) {
     wait_for(|| (sample_times(path).len() >= count).then_some(()), || format!("{count} samples"));
 }
 
-#[test]
-fn the_kept_recording_of_an_h100_gives_the_findings_that_it_gave_there() {
-    let node = Node::without_gpu();
-    let there: Value =
-        serde_json::from_slice(&fs::read("tests/recordings/version-1.doctor.json").unwrap())
-            .unwrap();
-    let here = node.run(&format!("doctor --from {KEPT} --json")).exits(0);
-    assert_eq!(here.stderr, "");
-    for (list, fields) in [
-        ("findings", ["rule", "severity", "pids", "gpu_uuids"]),
-        ("began", ["time", "rule", "severity", "pids"]),
-    ] {
-        assert!(!items(&there[list]).is_empty());
-        for field in fields {
-            assert_eq!(
-                column(&here.json()[list], field),
-                column(&there[list], field),
-                "{list} {field}"
-            );
-        }
+/// `told` is the report of a `doctor` that ran beside the recorder, with a collector of its own.
+pub fn tells_what_doctor_told(recording: &str, told: &Value) {
+    let node = Node::stand_in(0);
+    let replayed =
+        node.run(&format!("doctor --from {recording} --at {} --json", told["time"])).exits(0);
+    assert_eq!(replayed.stderr, "");
+    let findings = |report: &Value| {
+        let fields = ["rule", "severity", "scope", "pids", "gpu_uuids"];
+        let is_checked = |it: &&Value| unchecked(told, it["rule"].as_str().unwrap()).is_null();
+        let checked = items(&report["findings"]).iter().filter(is_checked);
+        checked.map(|it| fields.map(|field| it[field].clone())).collect::<Vec<_>>()
+    };
+    assert!(graded(told).contains(&"context-ceiling warning job".into()), "{told}");
+    assert_eq!(findings(&replayed.json()), findings(told));
+    let terminal = Terminal::open(&node, &format!("replay {recording}"), 140, 40);
+    terminal.shows("REPLAY").press(">6");
+    for event in ["logged Xid", "was stopped by: max", "aborted at", "Moved ", "past its timeout"] {
+        terminal.shows(event);
     }
-    let terminal = Terminal::open(&node, &format!("replay {KEPT}"), 120, 40);
-    terminal
-        .shows("H100")
-        .press(">6")
-        .shows("logged Xid 31")
-        .shows("was stopped by: max")
-        .shows("aborted at")
-        .shows("Moved 1 thread");
+}
+
+#[test]
+fn the_kept_recording_of_an_h100_gives_the_findings_that_were_seen_there() {
+    let told = fs::read("tests/recordings/version-1.doctor.json").unwrap();
+    tells_what_doctor_told(KEPT, &serde_json::from_slice(&told).unwrap());
 }
 
 #[test]
@@ -233,7 +230,7 @@ fn signals_make_a_recorder_let_go_of_the_driver_and_take_it_again() {
     let collector = descendants(recorder.pid());
     signal(recorder.pid(), Signal::USR1);
     wait_until_gone(&collector);
-    assert_eq!(descendants(recorder.pid()), [0; 0]);
+    wait_for(|| descendants(recorder.pid()).is_empty().then_some(()), || "no collector".into());
     node.set("gpu0/temperature", "61");
     signal(recorder.pid(), Signal::USR2);
     let latest = || {

@@ -136,7 +136,7 @@ fn wrong_usage_names_the_remedy() {
     for (arguments, remedy) in [
         ("--interval 5", "write it like 200ms"),
         ("--interval 2h", "choose from 1ms to 1h"),
-        ("--theme pink", "dark, light, ansi, mono"),
+        ("--theme pink", "choose from auto, dark"),
         ("snapshot --pid 4999999", "there is no process 4999999"),
         ("launch spinn", "spin, compute, memory, runaway, fault"),
         ("launch spin --grid 4", "are for a file"),

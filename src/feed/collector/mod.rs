@@ -28,7 +28,7 @@ use listings::Listings;
 use outbox::Outbox;
 use sampler::Sampler;
 
-/// The hidden subcommand.
+/// The first argument of its process.
 pub const ROLE: &str = "collector";
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// sshd may take hours to notice that a link has gone, and workers must not outlive it.

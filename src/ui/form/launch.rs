@@ -1,12 +1,10 @@
 //! The `l` form.
 
 use super::{DEVICE, Entry, Field, Form, Mistake};
-use crate::model::{
-    BuiltIn, FAULT_WARNING, Kernel, Language, LaunchSpec, Repeat, UserKernel, parse_duration,
-};
+use crate::model::{BuiltIn, Kernel, Language, LaunchSpec, Repeat, UserKernel, parse_duration};
 
 const FILE: &str = "a file";
-const LEAVE: &str = "leave it to a";
+const LEAVE: &str = "leave it to me";
 
 fn built_in(form: &Form) -> Option<BuiltIn> {
     BuiltIn::named(form.value("kernel"))
@@ -42,15 +40,13 @@ pub fn form() -> Form {
 
 fn adjust(form: &mut Form) {
     // `spin` outlasts its timeout by default, to leave time to try `a`.
-    let (hint, duration) = match built_in(form) {
-        Some(BuiltIn::Spin) => ("Waits, and honours the abort flag.", "10s"),
-        Some(BuiltIn::Compute) => ("Integer arithmetic on the whole device, verified.", "1s"),
-        Some(BuiltIn::Memory) => ("Reads and writes the device's memory, verified.", "1s"),
-        Some(BuiltIn::Runaway) => ("Ignores the abort flag, so its worker is ended.", "30s"),
-        Some(BuiltIn::Fault) => (FAULT_WARNING, "1s"),
-        None => ("Your own kernel, in a worker.", ""),
+    let duration = match built_in(form) {
+        Some(BuiltIn::Spin) => "10s",
+        Some(BuiltIn::Runaway) => "30s",
+        _ => "1s",
     };
-    form.field_mut("kernel").hint = hint;
+    form.field_mut("kernel").hint =
+        built_in(form).map_or("Your own kernel, in a worker.", BuiltIn::purpose);
     if let Entry::Typed { default, .. } = &mut form.field_mut("duration").entry {
         *default = duration;
     }

@@ -9,7 +9,7 @@ const KILL: &str = "SIGKILL";
 pub fn form() -> Form {
     let fields = vec![
         Field::typed("contexts", "Stop at this many.", "64"),
-        Field::typed("hold", "Keep them for this long. `a` frees them sooner.", "30s"),
+        Field::typed("hold", "Keep them for this long. An abort frees them sooner.", "30s"),
         Field::device(),
         Field::api(),
         Field::typed("processes", "Spread them over this many workers.", "1"),

@@ -8,7 +8,9 @@ use crate::history::{Process, Stress};
 use crate::metrics::{self, Shape, cell};
 use crate::report::{self, Facts};
 use crate::ui::canvas::{Canvas, padded, side_by_side, take_top};
+use crate::ui::keys::Intent;
 use crate::ui::rows::{self, Row};
+use crate::ui::theme::Shades;
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::graph::Graph;
 use crate::ui::widgets::table::{Column, Listing, Table};
@@ -20,7 +22,8 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (snapshot, frame) = (canvas.snapshot, canvas.frame_height());
     let stresses = rows::stresses(snapshot);
     let height = stresses.len().clamp(1, STRESSES_SHOWN) + frame;
-    jobs::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses);
+    let offer = canvas.offer(Intent::Stress, "find where making contexts fails, and why");
+    jobs::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses, &offer);
 
     let shown = canvas.state.processes(snapshot);
     let ids: Vec<Row> = shown.iter().map(|process| Row::Process(process.sample.id)).collect();
@@ -49,7 +52,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 }
 
 fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
-    let trend = (usize::from(width).saturating_sub(60) / 2).clamp(9, 60);
+    let trend = (usize::from(width).saturating_sub(60) / 2).clamp(9, 72);
     let mut columns: Vec<Option<Column>> =
         Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort))
             .into_iter()
@@ -64,13 +67,14 @@ fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
             Some(column) if heading == "room" => Column { rank: 0, ..column },
             Some(column) if heading == "memory" => Column { rank: 4, ..column },
             Some(column) => column,
-            None => Column::new(heading, Shape::Words(60), 1),
+            None => Column::new(heading, Shape::Words(72), 1),
         });
         for (row, process) in table.rows.iter_mut().zip(shown) {
             row.push(match (metric, heading) {
                 (Some(index), _) => processes::cell(canvas, process, &metrics::PROCESS[index]),
                 (None, "over time") => {
-                    gauge::trend(&process.context_series, 8.0, trend, canvas.theme.contexts).into()
+                    gauge::trend(&process.context_series, 8.0, trend, &canvas.theme.shades.contexts)
+                        .into()
                 }
                 (None, _) => {
                     Line::raw(process.headroom().map_or("", |room| room.limited_by.noun()))
@@ -91,8 +95,9 @@ fn draw_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
         let graph = Graph {
             title,
             latest: cell(process.contexts),
-            style: canvas.theme.contexts,
+            shades: canvas.theme.shades.contexts,
             top: None,
+            unit: "",
         };
         graph.of_series(canvas, take_top(&mut area, spare), &process.context_series);
     }
@@ -106,12 +111,15 @@ fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &Stress) {
     let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
     if spare >= 2 * (frame + 3) {
         let quantities = report::stress::QUANTITIES.chunks(3);
-        let styles =
-            [[theme.contexts, theme.load, theme.memory], [theme.key, theme.key, theme.memory]];
+        let shades = &theme.shades;
+        let styles = [
+            [shades.contexts, shades.load, shades.memory],
+            [shades.cpu, shades.cpu, shades.memory],
+        ];
         for (row, styles) in quantities.zip(styles) {
             let columns = side_by_side(take_top(&mut area, spare / 2), 3);
             for ((&quantity, column), style) in row.iter().zip(columns).zip(styles) {
-                draw_quantity(canvas, column, stress, quantity, style);
+                draw_quantity(canvas, column, stress, quantity, &style);
             }
         }
     } else {
@@ -127,16 +135,17 @@ fn draw_quantity(
     area: Rect,
     stress: &Stress,
     (name, read, show): report::stress::Quantity,
-    style: ratatui::style::Style,
+    shades: &Shades,
 ) {
     let steps = &stress.steps;
     let planned = if stress.end.is_some() {
         steps.len()
     } else {
-        (stress.spec.max + stress.spec.churn) as usize
+        stress.spec.max as usize + stress.spec.churn as usize
     };
     let latest = steps.last().and_then(read).map_or("n/a".to_owned(), show);
     let values =
         |count: usize| (0..count).map(|x| steps.get(x * planned / count).and_then(read)).collect();
-    Graph { title: name.to_owned(), latest, style, top: None }.of_values(canvas, area, values);
+    Graph { title: name.to_owned(), latest, shades: *shades, top: None, unit: "" }
+        .of_values(canvas, area, values);
 }

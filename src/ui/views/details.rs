@@ -14,7 +14,7 @@ use crate::model::{
     joined, nominal,
 };
 use crate::report::{self, Facts};
-use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
+use crate::ui::canvas::{Canvas, padded};
 use crate::ui::rows::Row;
 use crate::ui::widgets::text::{fact_lines, fact_width};
 
@@ -27,7 +27,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
             let lines = lines_of(gpu_facts(gpu, snapshot));
             let spare =
                 usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
-            draw_graphs(canvas, &mut area, gpu, spare);
+            gpus::draw_graphs(canvas, &mut area, gpu, spare);
             (gpu.label(), lines)
         }),
         Row::Device(address) => {
@@ -64,20 +64,6 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
     let (title, lines) = found.unwrap_or_else(gone);
     let inner = canvas.panel(area, title, "");
     canvas.put_scrolled(padded(inner), lines);
-}
-
-/// In as many rows as fit into `spare`, at the bottom of `area`.
-fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
-    let rows = (spare / (canvas.frame_height() + 2)).min(2);
-    let mut room = take_bottom(area, if rows > 0 { spare } else { 0 });
-    let mut graphs = gpus::graphs(gpu, canvas.theme).into_iter();
-    for count in [3, 2].into_iter().take(rows) {
-        for (column, (graph, series)) in
-            side_by_side(take_top(&mut room, spare / rows), count).zip(&mut graphs)
-        {
-            graph.of_series(canvas, column, series);
-        }
-    }
 }
 
 /// There is room here for the whole reason.

@@ -79,12 +79,16 @@ fn draw_menu(canvas: &mut Canvas, area: Rect, items: Vec<Line<'static>>, choice:
 
 fn draw_help(canvas: &mut Canvas, area: Rect) {
     let theme = canvas.theme;
-    let line = |(label, meaning): (&str, &'static str)| {
-        Line::from(vec![Span::styled(format!("{label:11}"), theme.key), Span::raw(meaning)])
+    let line = |label: &str, meaning: &'static str| {
+        Line::from(vec![Span::styled(format!("{label:10} "), theme.key), Span::raw(meaning)])
     };
-    let keys = BINDINGS.iter().filter(|binding| binding.keys[0].1.applies(&canvas.state.mode));
-    let keys = keys.map(|binding| line((binding.label, binding.help)));
-    let lines: Vec<_> = keys.chain([Line::default()]).chain(LEGEND.map(line)).collect();
+    let keys = BINDINGS.iter().filter(|binding| binding.intent().applies(&canvas.state.mode));
+    let keys =
+        keys.map(|binding| line(&canvas.state.tastes.keys.full_label(binding), binding.help));
+    let lines: Vec<_> = keys
+        .chain([Line::default()])
+        .chain(LEGEND.map(|(mark, meaning)| line(mark, meaning)))
+        .collect();
     let inner = open(canvas, area, "Help", HELP_WIDTH, lines.len());
     canvas.put_scrolled(padded(inner), lines);
 }

@@ -14,8 +14,13 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let events = canvas.state.events(canvas.snapshot);
     let ids: Vec<Row> = events.iter().map(|entry| Row::Event(entry.number)).collect();
     let empty = "None to show. Processes that come and go, hops, Xids, throttling, jobs and actions appear here.";
-    let listing =
-        Listing { title: "Events", note: filter_note(canvas), ids: &ids, empty, terse: false };
+    let listing = Listing {
+        title: "Events",
+        note: filter_note(canvas),
+        ids: &ids,
+        empty: empty.to_owned(),
+        terse: false,
+    };
     listing.draw(canvas, area, |canvas, page, _| {
         let row = |entry: &&Entry| {
             // With its day if it is of another, so that it does not look current.

@@ -5,6 +5,7 @@ use ratatui::text::{Line, Span};
 
 use crate::findings::Finding;
 use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::keys::Intent;
 use crate::ui::rows::Row;
 use crate::ui::widgets::table::mark;
 use crate::ui::widgets::text::paragraph;
@@ -12,14 +13,15 @@ use crate::ui::widgets::text::paragraph;
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
     let mut area = canvas.panel(area, "Findings", snapshot.findings.len().to_string());
-    let (width, is_read_only) = (padded(area).width, canvas.state.read_only);
+    let (width, cure_key) = (padded(area).width, canvas.state.key(Intent::Cure));
+    let is_read_only = canvas.state.read_only || !Intent::Cure.applies(&canvas.state.mode);
     let lines = |Finding { rule, severity, case, .. }: &Finding| {
         let severity = Span::styled(severity.word(), theme.severity(*severity));
         let mut heading =
             Line::from(vec![severity, Span::styled(format!("  {}", rule.name), theme.title)]);
         if let Some(cure) = case.cure.filter(|_| !is_read_only) {
             heading.extend([
-                Span::styled("   c", theme.key),
+                Span::styled(format!("   {cure_key}"), theme.key),
                 Span::styled(format!(" {}", cure.words()), theme.dim),
             ]);
         }

@@ -12,10 +12,10 @@ use crate::ui::canvas::{Canvas, padded, take_bottom};
 use crate::ui::rows::Row;
 use crate::ui::theme::Theme;
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
-use crate::ui::widgets::text::paragraph;
+use crate::ui::widgets::text::{hanging, paragraph};
 
-/// What the trouble should have before a column of numbers is kept.
-const TROUBLE_SHARE: u16 = 4;
+/// The trouble has a third of the width before a column of numbers is kept.
+const TROUBLE_SHARE: u16 = 3;
 
 fn style(standing: Standing, theme: &Theme) -> Style {
     match standing {
@@ -39,8 +39,13 @@ pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
     let nodes = state.nodes(all);
     let ids: Vec<Row> = nodes.iter().map(|node| Row::Node(node.index)).collect();
     let empty = "Nothing matches the filter. Press Esc to clear it.";
-    let listing =
-        Listing { title: "Nodes", note: filter_note(canvas), ids: &ids, empty, terse: true };
+    let listing = Listing {
+        title: "Nodes",
+        note: filter_note(canvas),
+        ids: &ids,
+        empty: empty.to_owned(),
+        terse: true,
+    };
     if let Some(node) = nodes.iter().find(|node| canvas.selected == Some(Row::Node(node.index))) {
         let spare = usize::from(area.height).saturating_sub(listing.height(canvas));
         let height = spare.max(usize::from(area.height) / 4);
@@ -52,7 +57,8 @@ pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
 fn cell(node: &Node, metric: &Metric<Node>, theme: &Theme) -> Line<'static> {
     let style = match (metric.heading, &node.totals) {
         ("node", _) => theme.title,
-        ("state" | "trouble", _) => style(node.standing, theme),
+        ("state", _) => style(node.standing, theme),
+        ("trouble", _) => Style::new(),
         // The state says why, once.
         (_, Err(_)) => return Line::styled("-", theme.dim),
         ("GPUs", Ok(totals)) if (1..=16).contains(&totals.loads.len()) => {
@@ -96,8 +102,8 @@ fn draw_account(canvas: &mut Canvas, area: Rect, node: &Node) {
         lines.push(Line::styled("No findings. Press Enter for its dashboard.", theme.dim));
     }
     for (severity, message) in &node.findings {
-        let text = format!("{}: {message}", severity.word());
-        lines.extend(paragraph(&text, theme.severity(*severity), inner.width));
+        let mark = Span::styled(format!("{:9}", severity.word()), theme.severity(*severity));
+        lines.extend(hanging(mark, message, Style::new(), inner.width));
     }
     canvas.put_leading(inner, lines, "Enter");
 }

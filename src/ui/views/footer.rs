@@ -14,7 +14,7 @@ use crate::ui::widgets::text::paragraph;
 const NOTICE_LIFE: Duration = Duration::from_secs(5);
 
 /// A label, a word, the key that a click presses, and a rank.
-type Hint = (&'static str, &'static str, KeyCode, u8);
+type Hint = (String, &'static str, KeyCode, u8);
 
 fn message(canvas: &Canvas) -> Vec<Line<'static>> {
     let (state, theme) = (canvas.state, canvas.theme);
@@ -28,7 +28,13 @@ fn message(canvas: &Canvas) -> Vec<Line<'static>> {
         _ if state.holds_driver => {
             paragraph("Paused. The driver stays open while our jobs run.", theme.warning, width)
         }
-        _ => paragraph("Paused, and the driver is released. Space resumes.", theme.dim, width),
+        _ => {
+            let text = format!(
+                "Paused, and the driver is released. {} resumes.",
+                state.key(Intent::Pause)
+            );
+            paragraph(&text, theme.dim, width)
+        }
     }
 }
 
@@ -38,22 +44,25 @@ pub fn height(canvas: &Canvas) -> usize {
 
 fn hints(canvas: &Canvas) -> Vec<Hint> {
     let state = canvas.state;
-    let enter = |word| ("Enter", word, KeyCode::Enter, 0);
-    let (cancel, select) = (("Esc", "cancel", KeyCode::Esc, 0), ("↑↓", "select", KeyCode::Down, 1));
+    let hint = |label: &str, word, key, rank| (label.to_owned(), word, key, rank);
+    let (enter, escape) =
+        (|word| hint("Enter", word, KeyCode::Enter, 0), |word| hint("Esc", word, KeyCode::Esc, 0));
+    let (cancel, select) = (escape("cancel"), hint("↑↓", "select", KeyCode::Down, 1));
     match state.dialog {
         Some(Dialog::Form(_)) => {
-            vec![enter("start"), select, ("←→", "change, or type", KeyCode::Right, 2), cancel]
+            vec![enter("start"), select, hint("←→", "change, or type", KeyCode::Right, 2), cancel]
         }
         Some(Dialog::Confirm { .. }) => {
-            vec![("y", "go ahead", KeyCode::Char('y'), 0), ("n", "cancel", KeyCode::Esc, 0)]
+            vec![hint("y", "go ahead", KeyCode::Char('y'), 0), hint("n", "cancel", KeyCode::Esc, 0)]
         }
         Some(Dialog::Sort { .. } | Dialog::Signal { .. }) => vec![enter("choose"), select, cancel],
-        Some(Dialog::Help) => vec![("Esc", "close", KeyCode::Esc, 0)],
-        Some(Dialog::Filter) => vec![enter("keep"), ("Esc", "clear", KeyCode::Esc, 0)],
+        Some(Dialog::Help) => vec![escape("close")],
+        Some(Dialog::Filter) => vec![enter("keep"), escape("clear")],
         None => {
             let usual = BINDINGS.iter().filter_map(|binding| {
-                let ((word, rank), (key, intent)) = (binding.footer?, binding.keys[0]);
-                let label = binding.label.split(", ").next()?;
+                let ((word, rank), intent) = (binding.footer?, binding.intent());
+                let (label, key) =
+                    (state.tastes.keys.short_label(binding), state.tastes.keys.key(intent));
                 let is_idle = key == KeyCode::Enter && state.details.is_some();
                 let works = intent.applies(&state.mode) && !(state.read_only && intent.acts());
                 let (word, rank) = match (intent, &state.mode) {
@@ -66,8 +75,8 @@ fn hints(canvas: &Canvas) -> Vec<Hint> {
                 (works && !is_idle).then_some((label, word, key, rank))
             });
             let back = match (&state.details, &state.mode) {
-                (Some(_), _) => Some(("Esc", "back", KeyCode::Esc, 0)),
-                (None, Mode::Member) => Some(("Esc", "fleet", KeyCode::Esc, 0)),
+                (Some(_), _) => Some(escape("back")),
+                (None, Mode::Member) => Some(escape("fleet")),
                 (None, _) => None,
             };
             back.into_iter().chain(usual).collect()

@@ -8,7 +8,7 @@ use crate::history::{Gpu, Series};
 use crate::metrics::{self, Metric, Shape, Value, cell};
 use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle, age, counted, joined};
 use crate::report::without_gpus;
-use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
 use crate::ui::rows::{self, Row};
 use crate::ui::theme::Theme;
 use crate::ui::widgets::gauge;
@@ -17,7 +17,7 @@ use crate::ui::widgets::table::{self, Column, Listing, Table, value_span};
 use crate::ui::widgets::text::paragraph;
 
 fn listing(ids: &[Row]) -> Listing<'_> {
-    Listing { title: "GPUs", note: String::new(), ids, empty: "", terse: true }
+    Listing { title: "GPUs", note: String::new(), ids, empty: String::new(), terse: true }
 }
 
 fn explanation(canvas: &Canvas, width: u16) -> Vec<Line<'static>> {
@@ -50,7 +50,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     listing(&ids).draw(canvas, area, |canvas, page, width| {
         // Gauges take what the most important columns leave, and share it with the others.
         let width = usize::from(width);
-        let gauges = if width < 78 { 0 } else { (5 + width.saturating_sub(110) / 3).min(40) };
+        let gauges = if width < 78 {
+            0
+        } else {
+            (5 + width.saturating_sub(110) / 3).max(width.saturating_sub(112) / 2).min(60)
+        };
         let row = |id: &Row| match (id, id.gpu(canvas.snapshot)) {
             (Row::Instance(_, index), Some(gpu)) => instance_cells(
                 gpu.sample.instances.iter().find(|it| it.index == *index),
@@ -68,6 +72,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             columns: Column::of_metrics(metrics::GPU, None),
             rows: ids[page].iter().map(row).collect(),
         }
+        .with_only(&canvas.state.tastes.columns.gpus)
     });
 }
 
@@ -133,9 +138,9 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
         }
         ("temp", Ok(degrees), _) if is_hot => return Line::styled(format!("!{degrees}"), style),
         _ if gauges == 0 => return value.into(),
-        ("util", _, _) => vec![gauge::trend(&gpu.series.utilisation, 100.0, gauges, theme.load)],
+        ("util", _, _) => gauge::trend(&gpu.series.utilisation, 100.0, gauges, &theme.shades.load),
         (_, Ok(Value::Memory(memory)), _) => {
-            gauge::meter(memory.used.share_of(memory.total), gauges, theme.memory, theme).to_vec()
+            gauge::meter(memory.used.share_of(memory.total), gauges, &theme.shades.memory, theme)
         }
         _ => return value.into(),
     };
@@ -147,20 +152,38 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
 
 /// The most telling first.
 pub fn graphs<'a>(gpu: &'a Gpu, theme: &Theme) -> [(Graph, &'a Series); 5] {
-    let graph = |title: &str, heading, style, top| {
+    let graph = |title: &str, heading, shades, top, unit| {
         let latest = cell((metrics::GPU[metrics::position(metrics::GPU, heading)].read)(gpu));
-        Graph { title: title.to_owned(), latest, style, top }
+        Graph { title: title.to_owned(), latest, shades, top, unit }
     };
     let (series, limit) =
         (&gpu.series, gpu.sample.power_limit_milliwatts.ok().filter(|&mw| mw > 0));
     [
         (
-            graph(&format!("{} util", gpu.label()), "util", theme.load, Some(100.0)),
+            graph(&format!("{} util", gpu.label()), "util", theme.shades.load, Some(100.0), "%"),
             &series.utilisation,
         ),
-        (graph("memory", "memory", theme.memory, Some(100.0)), &series.memory_percent),
-        (graph("contexts", "ctx", theme.contexts, None), &series.contexts),
-        (graph("temperature", "temp", theme.warning, Some(100.0)), &series.temperature),
-        (graph("power", "power", theme.key, limit.map(|mw| f64::from(mw) / 1e3)), &series.watts),
+        (graph("memory", "memory", theme.shades.memory, Some(100.0), "%"), &series.memory_percent),
+        (graph("contexts", "ctx", theme.shades.contexts, None, ""), &series.contexts),
+        (graph("temperature", "temp", theme.shades.heat, Some(100.0), "°C"), &series.temperature),
+        (
+            graph("power", "power", theme.shades.heat, limit.map(|mw| f64::from(mw) / 1e3), " W"),
+            &series.watts,
+        ),
     ]
+}
+
+/// In as many rows as fit into `spare`, at the bottom of `area`.
+pub fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
+    let rows = (spare / (canvas.frame_height() + 3)).min(2);
+    let mut room = take_bottom(area, if rows > 0 { spare } else { 0 });
+    let mut all = graphs(gpu, canvas.theme).into_iter();
+    for count in [3, 2].into_iter().take(rows) {
+        for (column, (graph, series)) in
+            side_by_side(take_top(&mut room, (spare + count % 2 * (rows - 1)) / rows), count)
+                .zip(&mut all)
+        {
+            graph.of_series(canvas, column, series);
+        }
+    }
 }

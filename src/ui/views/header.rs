@@ -30,8 +30,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             let number = view as usize + 1;
             match (view == state.view, named) {
                 (true, _) => Span::styled(format!(" {number} {view:?} "), theme.badge),
-                (false, true) => Span::styled(format!(" {number} {view:?}"), theme.dim),
-                (false, false) => Span::styled(format!(" {number}"), theme.dim),
+                (false, true) => Span::styled(format!(" {number} {view:?} "), theme.dim),
+                (false, false) => Span::styled(format!(" {number} "), theme.dim),
             }
         })
     };
@@ -61,6 +61,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     }
 }
 
+pub fn sign(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Info => "i",
+        Severity::Warning => "!",
+        Severity::Critical => "!!",
+    }
+}
+
 /// Takes the rows that it needs off `body`.
 pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
@@ -76,17 +84,12 @@ pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
     else {
         return;
     };
-    let sign = match worst.severity {
-        Severity::Info => "i",
-        Severity::Warning => "!",
-        Severity::Critical => "!!",
-    };
     let hint = match snapshot.findings.len() - 1 {
         0 => "  Advice: press 5".to_owned(),
         more => format!("  {more} more: press 5"),
     };
     let width = usize::from(padded(*body).width);
-    let message = wrap(&format!("{sign} {}", worst.case.message), width);
+    let message = wrap(&format!("{} {}", sign(worst.severity), worst.case.message), width);
     let mut lines: Vec<Line> = message
         .into_iter()
         .take(2)

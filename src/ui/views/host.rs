@@ -20,20 +20,26 @@ fn memory(host: &Host) -> String {
 
 pub fn draw_line(canvas: &mut Canvas, area: Rect) {
     let (host, theme) = (&canvas.snapshot.host, canvas.theme);
-    let spans = vec![
-        Span::styled("Host CPU ", theme.dim),
-        gauge::trend(&host.cpu_series, 100.0, 12, theme.key),
+    let mut spans = vec![Span::styled("Host CPU ", theme.dim)];
+    spans.extend(gauge::trend(&host.cpu_series, 100.0, 12, &theme.shades.cpu));
+    spans.extend([
         Span::raw(format!(" {:>4}", load(host))),
         Span::styled(format!(" of {}   RAM ", counted(host.online.count(), "CPU")), theme.dim),
         Span::raw(memory(host)),
-    ];
+    ]);
     canvas.put(padded(area), spans);
 }
 
 pub fn draw_graph(canvas: &mut Canvas, area: Rect) {
     let host = &canvas.snapshot.history.host;
     let latest = format!("{}  RAM {}", load(host), memory(host));
-    let graph = Graph { title: "CPU".into(), latest, style: canvas.theme.key, top: Some(100.0) };
+    let graph = Graph {
+        title: "CPU".into(),
+        latest,
+        shades: canvas.theme.shades.cpu,
+        top: Some(100.0),
+        unit: "%",
+    };
     graph.of_series(canvas, area, &host.cpu_series);
 }
 

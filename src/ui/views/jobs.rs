@@ -11,21 +11,18 @@ use crate::ui::rows::Row;
 use crate::ui::widgets::gauge::{self, KernelBar};
 use crate::ui::widgets::table::{self, Column, Table};
 
-pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, jobs: &[JobId]) {
+/// `offer` says what to press where there are none.
+pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, jobs: &[JobId], offer: &str) {
     let ids: Vec<Row> = jobs.iter().copied().map(Row::Job).collect();
     let page =
         table::page(canvas, &ids, usize::from(area.height).saturating_sub(canvas.frame_height()));
     let inner = canvas.panel(area, title, table::page_note(&page, ids.len()));
     if jobs.is_empty() {
-        let hint = if canvas.state.read_only {
-            "None running."
-        } else {
-            "None yet. Press l to launch a kernel, or s to stress contexts."
-        };
-        return canvas.put(padded(inner), Span::styled(hint, canvas.theme.dim));
+        return canvas
+            .put(padded(inner), Span::styled(format!("None yet.{offer}"), canvas.theme.dim));
     }
     let width = padded(inner).width;
-    let bar = (usize::from(width).saturating_sub(56)).clamp(8, 80);
+    let bar = (usize::from(width).saturating_sub(56)).clamp(8, 120);
     let columns = vec![
         Column::new("", Shape::Words(20), 0),
         Column::new("", Shape::Words(12), 1),
@@ -102,7 +99,7 @@ fn stress_state(canvas: &Canvas, stress: &Stress, width: usize) -> Line<'static>
         None => {
             let (held, cap) = (stress.contexts(), stress.spec.max);
             let share = f64::from(held) / f64::from(cap);
-            let mut line = Line::from(gauge::meter(share, width, theme.contexts, theme).to_vec());
+            let mut line = Line::from(gauge::meter(share, width, &theme.shades.contexts, theme));
             line.push_span(format!(" {held:>3} of {cap}  "));
             line.push_span(Span::styled(stress.phase.word(), theme.contexts));
             if let Some(step) = stress.steps.last() {

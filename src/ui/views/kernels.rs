@@ -3,11 +3,12 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::jobs;
+use super::{gpus, jobs};
 use crate::history::Process;
-use crate::model::{JobId, Repeat, counted, nominal};
+use crate::model::{BuiltIn, JobId, Repeat, counted, nominal};
 use crate::report::{self, Facts};
 use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
+use crate::ui::keys::Intent;
 use crate::ui::rows::{self, Row};
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::text::{fact_lines, fact_width, paragraph};
@@ -17,13 +18,31 @@ pub const HOW_TO_WATCH: &str = "To watch one: gpudog run -- PROGRAM";
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let all = rows::kernels(canvas.snapshot);
     draw_watched(canvas, &mut area);
-    let Some(Row::Job(id)) = canvas.selected else {
-        return jobs::draw_list(canvas, area, "Kernels", &all);
+    let (snapshot, frame, width) =
+        (canvas.snapshot, canvas.frame_height(), area.width.saturating_sub(4));
+    let height = all.len().min(usize::from(area.height) / 4).max(1) + frame;
+    let offer = canvas.offer(Intent::Launch, "launch one under a timeout, once or as trials");
+    jobs::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &offer);
+    let (title, lines) = match canvas.selected {
+        Some(Row::Job(id)) => (format!("Kernel {id}"), lines(canvas, id, width)),
+        _ => ("Built-in kernels".to_owned(), fact_lines(&built_in(), canvas.theme, width)),
     };
-    let height = all.len().min(usize::from(area.height) / 4).max(1) + canvas.frame_height();
-    jobs::draw_list(canvas, take_top(&mut area, height), "Kernels", &all);
-    let inner = padded(canvas.panel(area, format!("Kernel {id}"), ""));
-    canvas.put_leading(inner, lines(canvas, id, inner.width), "Enter");
+    // What the GPU did meanwhile is half of why a kernel fails.
+    let gpu = canvas.selected.as_ref().map_or(snapshot.gpus.first(), |row| row.gpu(snapshot));
+    if let Some(gpu) = gpu {
+        let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
+        gpus::draw_graphs(canvas, &mut area, gpu, spare);
+    }
+    let inner = padded(canvas.panel(area, title, ""));
+    canvas.put_leading(inner, lines, "Enter");
+}
+
+fn built_in() -> Facts {
+    let mut facts = Facts::default();
+    for kernel in BuiltIn::ALL {
+        facts.add(kernel.name(), kernel.purpose());
+    }
+    facts
 }
 
 /// Takes the rows that it needs off the bottom of `area`.
@@ -72,7 +91,7 @@ pub fn lines(canvas: &Canvas, id: JobId, width: u16) -> Vec<Line<'static>> {
     if launch.end.is_none() && launch.spec.repeat != Repeat::Times(1) {
         let (share, position) = launch.progress(snapshot.now);
         let bar = usize::from(width).saturating_sub(24).min(60);
-        let mut progress = Line::from(gauge::meter(share, bar, theme.key, theme).to_vec());
+        let mut progress = Line::from(gauge::meter(share, bar, &theme.shades.cpu, theme));
         progress.push_span(format!(" {position}"));
         lines.insert(0, progress);
     }

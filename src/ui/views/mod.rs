@@ -3,6 +3,7 @@
 mod contexts;
 mod details;
 mod dialogs;
+mod digest;
 mod events;
 mod findings;
 mod fleet;
@@ -43,6 +44,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
         theme: &state.theme,
         selected: state.selected(snapshot),
         roomy: area.width >= ROOMY.0 && area.height >= ROOMY.1,
+        has_told_span: false,
         drawn: Drawn::default(),
     };
     let top = take_top(&mut area, 1);

@@ -1,14 +1,21 @@
-//! The first screen. Tables get their rows first, and graphs and threads what is left.
+//! The first screen. Tables get their rows first; graphs, findings and threads get what is left.
 
 use ratatui::layout::Rect;
 
-use super::{gpus, host, jobs, processes, threads};
+use super::{digest, gpus, host, jobs, processes, threads};
+use crate::history::Process;
 use crate::ui::canvas::{Canvas, side_by_side, take_bottom, take_top};
+use crate::ui::keys::Intent;
 use crate::ui::rows::{self, Member, Row};
 
 /// Rows that the processes keep, so that one more does not move everything.
 const LEAST_PROCESSES: usize = 3;
-const NARROWEST_GRAPH: usize = 25;
+const NARROWEST_GRAPH: usize = 26;
+/// From this many rows, the graphs stand in two rows.
+const TWO_ROWS_FROM: usize = 18;
+/// What the threads' table needs, and what each panel beside it should have.
+const THREADS_WIDTH: u16 = 76;
+const DIGEST_WIDTH: u16 = 56;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (snapshot, frame) = (canvas.snapshot, canvas.frame_height());
@@ -32,29 +39,49 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     // With no jobs the panel only repeats the footer, so it gives way to any process.
     let gives_way = recent.is_empty() && room == 0;
     let job_area = take_bottom(&mut area, if gives_way { 0 } else { job_rows + frame });
-    jobs::draw_list(canvas, job_area, "Kernels and stress", &recent);
+    let offer = canvas.offer(
+        Intent::Launch,
+        &format!("launch a kernel, or {} to stress contexts", canvas.state.key(Intent::Stress)),
+    );
+    jobs::draw_list(canvas, job_area, "Kernels and stress", &recent, &offer);
 
     let fits_exactly = for_processes == usize::from(area.height);
     let for_processes = for_processes + LEAST_PROCESSES.saturating_sub(ids.len());
     let spare = usize::from(area.height).saturating_sub(for_processes);
     let process = threads::subject(canvas, &shown);
-    let for_graphs = match process {
-        _ if spare < frame + 3 => 0,
-        Some(_) if spare >= 2 * frame + 8 => (spare * 2 / 5).clamp(frame + 3, 14),
-        _ => spare.min(if canvas.roomy { 18 } else { 10 }),
-    };
+    let has_foot = spare >= 2 * frame + 8 && (process.is_some() || spare >= 24);
+    let for_foot = if has_foot { (spare * 2 / 5).clamp(frame + 4, 18) } else { 0 };
+    draw_foot(canvas, take_bottom(&mut area, for_foot), process);
+    let for_graphs = if spare < frame + 3 { 0 } else { spare - for_foot };
     if !draw_graphs(canvas, take_top(&mut area, for_graphs)) && !fits_exactly {
         host::draw_line(canvas, take_top(&mut area, 1));
-    }
-    let left = usize::from(area.height).saturating_sub(for_processes);
-    if let Some(process) = process.filter(|_| left >= frame + 3) {
-        threads::draw_of(canvas, take_bottom(&mut area, left), process);
     }
     listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &roster[page]));
 }
 
+/// A process's threads, and beside them as much of the findings and events as there is room for.
+fn draw_foot(canvas: &mut Canvas, mut area: Rect, process: Option<&Process>) {
+    if area.is_empty() {
+        return;
+    }
+    if let Some(process) = process {
+        let width =
+            if area.width < THREADS_WIDTH + DIGEST_WIDTH { area.width } else { THREADS_WIDTH };
+        area.width -= width;
+        threads::draw_of(canvas, Rect { x: area.right(), width, ..area }, process);
+    }
+    let panels: &[fn(&mut Canvas, Rect)] = match canvas.snapshot.findings[..] {
+        [] => &[digest::draw_events],
+        _ => &[digest::draw_findings, digest::draw_events],
+    };
+    let count = usize::from(area.width / DIGEST_WIDTH).min(panels.len());
+    for (draw, column) in panels.iter().zip(side_by_side(area, count)) {
+        draw(canvas, column);
+    }
+}
+
 /// Returns whether the host's were among them.
-fn draw_graphs(canvas: &mut Canvas, area: Rect) -> bool {
+fn draw_graphs(canvas: &mut Canvas, mut area: Rect) -> bool {
     if area.is_empty() {
         return false;
     }
@@ -64,12 +91,22 @@ fn draw_graphs(canvas: &mut Canvas, area: Rect) -> bool {
         host::draw_graph(canvas, area);
         return true;
     };
-    let count = (usize::from(area.width) / NARROWEST_GRAPH).clamp(1, 4);
-    let mut columns = side_by_side(area, count);
-    for ((graph, series), column) in
-        gpus::graphs(gpu, canvas.theme).into_iter().take(3).zip(&mut columns)
+    let (count, height) = (usize::from(area.width) / NARROWEST_GRAPH, usize::from(area.height));
+    let (places, of_gpu): (Vec<Rect>, _) = if count >= 3 && height >= TWO_ROWS_FROM {
+        let upper = side_by_side(take_top(&mut area, height * 3 / 5), 3);
+        (upper.chain(side_by_side(area, 3)).collect(), 5)
+    } else {
+        (
+            side_by_side(area, (count - usize::from(count == 4 && area.width < 120)).clamp(1, 4))
+                .collect(),
+            3,
+        )
+    };
+    let mut places = places.into_iter();
+    for ((graph, series), place) in
+        gpus::graphs(gpu, canvas.theme).into_iter().take(of_gpu).zip(&mut places)
     {
-        graph.of_series(canvas, column, series);
+        graph.of_series(canvas, place, series);
     }
-    columns.next().map(|column| host::draw_graph(canvas, column)).is_some()
+    places.next().map(|place| host::draw_graph(canvas, place)).is_some()
 }

@@ -8,6 +8,7 @@ use crate::history::{Gpu, Process};
 use crate::metrics::{self, Metric, Value};
 use crate::model::{RunState, counted};
 use crate::ui::canvas::Canvas;
+use crate::ui::keys::Intent;
 use crate::ui::rows::{Member, Row};
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
 
@@ -27,11 +28,20 @@ pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
     } else if snapshot.gpus.is_empty() {
         "None to show. Press 4 for OpenCL jobs on the CPU, or start gpudog with --pid PID."
     } else if snapshot.gpus.iter().all(Gpu::is_idle) {
-        "No process is using a GPU. Press l to launch a test kernel."
+        &format!(
+            "No process is using a GPU.{}",
+            canvas.offer(Intent::Launch, "launch a test kernel")
+        )
     } else {
         "None known, but not every GPU has told who uses it."
     };
-    Listing { title: "Processes", note: filter_note(canvas), ids, empty, terse: !ids.is_empty() }
+    Listing {
+        title: "Processes",
+        note: filter_note(canvas),
+        ids,
+        empty: empty.to_owned(),
+        terse: !ids.is_empty(),
+    }
 }
 
 pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Line<'static> {
@@ -85,13 +95,14 @@ pub fn table(canvas: &Canvas, processes: &[Member]) -> Table {
         cells.collect()
     };
     let columns = Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort));
-    let mut table = Table { columns, rows: processes.iter().map(row).collect() };
-    // With nothing watched it would say the same in every row. The details say so instead.
-    if canvas.snapshot.processes.iter().all(|it| it.watch.is_none() && it.kernel.is_none()) {
-        table.remove_column(metrics::position(metrics::PROCESS, "kernel"));
-    }
-    if canvas.snapshot.processes.iter().all(|it| !matches!(it.owner(), Ok(Some(_)))) {
-        table.remove_column(metrics::position(metrics::PROCESS, "job"));
-    }
-    table
+    let all = &canvas.snapshot.processes;
+    // These would say the same in every row. The details say so instead.
+    let is_telling = |place: &usize| match metrics::PROCESS[*place].heading {
+        "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some()),
+        "job" => all.iter().any(|it| matches!(it.owner(), Ok(Some(_)))),
+        _ => true,
+    };
+    let chosen: Vec<usize> =
+        canvas.state.tastes.columns.processes.iter().copied().filter(is_telling).collect();
+    Table { columns, rows: processes.iter().map(row).collect() }.with_only(&chosen)
 }

@@ -26,10 +26,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     } else {
         "Nothing matches the filter. Press Esc to clear it."
     };
-    let listing = Listing { title: "Threads", note, ids: &ids, empty, terse: false };
+    let listing =
+        Listing { title: "Threads", note, ids: &ids, empty: empty.to_owned(), terse: false };
     listing.draw(canvas, area, |canvas, page, _| {
         let columns = Column::of_metrics(metrics::THREAD, Some(canvas.state.thread_sort));
         Table { columns, rows: cells(canvas, metrics::THREAD, &threads[page]) }
+            .with_only(&canvas.state.tastes.columns.threads)
     });
 }
 

@@ -1,10 +1,12 @@
 //! Filled graphs in Braille dots, two values to a cell.
 
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::text::Span;
 
 use crate::history::Series;
+use crate::model::age;
 use crate::ui::canvas::{Canvas, padded};
+use crate::ui::theme::Shades;
 
 /// The dots of a cell's left and right column, from the bottom up.
 const DOTS: [[u32; 4]; 2] = [[0x40, 0x04, 0x02, 0x01], [0x80, 0x20, 0x10, 0x08]];
@@ -13,28 +15,58 @@ pub struct Graph {
     pub title: String,
     /// The latest value, in words.
     pub latest: String,
-    pub style: Style,
+    pub shades: Shades,
     /// The value at the top. None to fit the values shown.
     pub top: Option<f64>,
+    /// For the scale.
+    pub unit: &'static str,
 }
 
 impl Graph {
-    pub fn of_series(self, canvas: &mut Canvas, area: Rect, series: &Series) {
-        self.of_values(canvas, area, |count| series.last(count));
+    pub fn of_series(mut self, canvas: &mut Canvas, area: Rect, series: &Series) {
+        // Until there is enough to fill it, what there is gets stretched. That also spares the
+        // terminal a tall column of new cells in every frame.
+        let columns = 2 * usize::from(area.width.saturating_sub(2));
+        let (unit, shown) =
+            (self.unit, canvas.snapshot.host.cpu_series.span().clamp(1, columns.max(1)));
+        let mut scale = String::new();
+        if !std::mem::replace(&mut canvas.has_told_span, true) {
+            let span = age(canvas.snapshot.inventory.interval * (shown as u32 - 1));
+            if canvas.roomy {
+                scale = format!(", last {span}");
+            } else if self.title.len() + self.latest.len() + span.len() + 8 <= area.width.into() {
+                self.latest = format!("{}, {span}", self.latest);
+            }
+        }
+        let values = series.last(shown);
+        let top = self.of_values(canvas, area, |count| {
+            (0..count).map(|x| values[x * shown / count]).collect()
+        });
+        // Only a box has a lower edge to write on.
+        let scale = Span::styled(format!(" 0-{top:.0}{unit}{scale} "), canvas.theme.dim);
+        let width = scale.width() as u16;
+        if canvas.roomy && area.height > 3 && width + 2 <= area.width {
+            canvas.put(Rect::new(area.right() - 1 - width, area.bottom() - 1, width, 1), scale);
+        }
     }
 
-    /// `values` gives as many as it is asked for. None is a gap; zero is one row of dots.
+    /// `values` gives as many as it is asked for. None is a gap; zero is one row of dots. Returns
+    /// the value at the top.
     pub fn of_values(
         self,
         canvas: &mut Canvas,
         area: Rect,
         values: impl Fn(usize) -> Vec<Option<f64>>,
-    ) {
+    ) -> f64 {
         let inner = canvas.panel(area, self.title, self.latest);
         let plot = if canvas.roomy { inner } else { padded(inner) };
         let values = values(2 * usize::from(plot.width));
         let greatest = values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
-        let top = self.top.unwrap_or(greatest * 1.25);
+        let top = self.top.unwrap_or(if greatest >= 1.0 {
+            (greatest * 1.25).ceil()
+        } else {
+            greatest * 1.25
+        });
         let dots_high = 4.0 * f64::from(plot.height);
         let height = |value: f64| ((value / top * dots_high).round() as usize).max(1);
 
@@ -48,8 +80,11 @@ impl Graph {
                 let Some(glyph) = char::from_u32(0x2800 + pattern).filter(|_| pattern > 0) else {
                     break;
                 };
-                canvas.buffer[(x, y)].set_char(glyph).set_style(self.style);
+                canvas.buffer[(x, y)]
+                    .set_char(glyph)
+                    .set_style(self.shades.at((row as f64 + 0.7) / f64::from(plot.height)));
             }
         }
+        top
     }
 }

@@ -59,9 +59,14 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn remove_column(&mut self, index: usize) {
-        self.columns.remove(index);
-        self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
+    /// Only these columns, in this order.
+    pub fn with_only(self, places: &[usize]) -> Self {
+        fn pick<T>(items: Vec<T>, places: &[usize]) -> Vec<T> {
+            let mut items: Vec<_> = items.into_iter().map(Some).collect();
+            places.iter().filter_map(|&place| items[place].take()).collect()
+        }
+        let rows = self.rows.into_iter().map(|row| pick(row, places)).collect();
+        Self { columns: pick(self.columns, places), rows }
     }
 
     /// The columns that fit, each with its width.
@@ -183,7 +188,7 @@ pub struct Listing<'a> {
     pub note: String,
     pub ids: &'a [Row],
     /// What to say where there are no rows.
-    pub empty: &'a str,
+    pub empty: String,
     /// Leave out the title's rule on a small screen, unless there is a note to put in it.
     pub terse: bool,
 }
@@ -209,7 +214,7 @@ impl Listing<'_> {
         if self.ids.is_empty() {
             let area = padded(inner);
             return canvas
-                .put_all(area, super::text::paragraph(self.empty, canvas.theme.dim, area.width));
+                .put_all(area, super::text::paragraph(&self.empty, canvas.theme.dim, area.width));
         }
         table(canvas, page.clone(), inner.width).draw(canvas, inner, &self.ids[page]);
     }

@@ -56,6 +56,15 @@ pub fn paragraph(text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
     wrap(text, width.into()).into_iter().map(|line| Line::styled(line, style)).collect()
 }
 
+/// `text` wrapped, beside `mark`.
+pub fn hanging(mark: Span<'static>, text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
+    let indent = mark.width();
+    let marks =
+        std::iter::once(mark).chain(std::iter::repeat_with(|| Span::raw(" ".repeat(indent))));
+    let lines = wrap(text, usize::from(width).saturating_sub(indent)).into_iter().zip(marks);
+    lines.map(|(text, mark)| Line::from(vec![mark, Span::styled(text, style)])).collect()
+}
+
 /// What is left of `width` for a fact's text.
 pub fn fact_width(width: u16) -> usize {
     usize::from(width).saturating_sub(Facts::LABEL_WIDTH)
@@ -63,11 +72,8 @@ pub fn fact_width(width: u16) -> usize {
 
 pub fn fact_lines(facts: &Facts, theme: &Theme, width: u16) -> Vec<Line<'static>> {
     let lines = facts.0.iter().flat_map(|fact| {
-        let labels = std::iter::once(fact.label).chain(std::iter::repeat(""));
-        wrap(&fact.text, fact_width(width)).into_iter().zip(labels).map(|(text, label)| {
-            let label = Span::styled(format!("{label:0$}", Facts::LABEL_WIDTH), theme.dim);
-            Line::from(vec![label, Span::styled(text, theme.tone(fact.tone))])
-        })
+        let label = Span::styled(format!("{:1$}", fact.label, Facts::LABEL_WIDTH), theme.dim);
+        hanging(label, &fact.text, theme.tone(fact.tone), width)
     });
     lines.collect()
 }

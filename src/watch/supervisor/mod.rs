@@ -18,10 +18,10 @@ use super::program::Parent;
 use super::tally::{Tally, list};
 use super::timeouts::Timeouts;
 use super::{Attempt, ledger, messages};
-use crate::actions::affinity::{self, Keeper};
+use crate::actions::affinity::Keeper;
 use crate::feed::peers;
 use crate::model::{CpuSet, Pid, ProcessId, Text, counted};
-use crate::sources::{clock, family};
+use crate::sources::{clock, family, scheduler};
 use judge::Followed;
 use window::Window;
 
@@ -96,7 +96,7 @@ impl Supervisor {
             last_serial: 0,
             unwatched: BTreeSet::new(),
             has_loaded: false,
-            given: affinity::get(Pid::own())?,
+            given: scheduler::affinity(Pid::own())?,
             keeper: Keeper::default(),
             attempt: Attempt::default(),
             tally: Tally::default(),

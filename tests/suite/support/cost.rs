@@ -1,8 +1,10 @@
 //! What processes cost, for the benchmarks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::descendants;
+use super::terminal::Terminal;
 
 pub fn family(pid: u32) -> Vec<u32> {
     [vec![pid], descendants(pid)].concat()
@@ -39,4 +41,72 @@ pub fn cpu_time(pid: u32) -> Duration {
     };
     assert_eq!(results, [0, 0], "process {pid} has ended");
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+/// Of a program in a terminal and all its children, while it is left alone.
+pub struct Steady {
+    pub cpu_ms_a_second: f64,
+    pub resident_mib: f64,
+    pub anonymous_mib: f64,
+    pub bytes_a_second: f64,
+    /// Each thread's name, and its part of the CPU time.
+    pub threads: Vec<(String, f64)>,
+}
+
+fn thread_times(pids: &[u32]) -> BTreeMap<String, f64> {
+    let mut times = BTreeMap::new();
+    for (place, pid) in pids.iter().enumerate() {
+        for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten() {
+            let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            let nanoseconds =
+                read("schedstat").split(' ').next().and_then(|it| it.parse::<f64>().ok());
+            let name =
+                format!("{place}:{}", read("comm").trim().trim_end_matches(char::is_numeric));
+            *times.entry(name).or_default() += nanoseconds.unwrap_or(0.0) / 1e6;
+        }
+    }
+    times
+}
+
+impl Steady {
+    pub fn of(terminal: &Terminal, span: Duration) -> Self {
+        let pids = family(terminal.program.pid());
+        let totals = || {
+            (
+                pids.iter().copied().map(cpu_time).sum::<Duration>(),
+                terminal.traffic().0,
+                thread_times(&pids),
+            )
+        };
+        let before = totals();
+        std::thread::sleep(span);
+        let (after, seconds) = (totals(), span.as_secs_f64());
+        let part = |(name, time): (String, f64)| {
+            let spent = time - before.2.get(&name).unwrap_or(&0.0);
+            (name, spent / seconds)
+        };
+        Self {
+            cpu_ms_a_second: after.0.saturating_sub(before.0).as_secs_f64() * 1e3 / seconds,
+            resident_mib: pids.iter().copied().map(resident_mib).sum(),
+            anonymous_mib: pids.iter().copied().map(anonymous_mib).sum(),
+            bytes_a_second: (after.1 - before.1) as f64 / seconds,
+            threads: after.2.into_iter().map(part).filter(|(_, time)| *time >= 0.005).collect(),
+        }
+    }
+}
+
+impl std::fmt::Display for Steady {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { cpu_ms_a_second, resident_mib, anonymous_mib, bytes_a_second, threads } = self;
+        write!(
+            f,
+            "CPU {cpu_ms_a_second:.2} ms/s, resident {resident_mib:.1} MiB ({anonymous_mib:.1} anonymous), \
+             terminal {bytes_a_second:.0} B/s; ms/s by thread {threads:.2?}"
+        )
+    }
 }

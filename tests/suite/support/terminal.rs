@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -25,6 +26,8 @@ pub struct Terminal {
     line: Option<Arc<File>>,
     reader: Option<JoinHandle<()>>,
     parser: Arc<Mutex<vt100::Parser>>,
+    /// How many bytes have come, and when the latest did.
+    traffic: Arc<Mutex<(u64, Instant)>>,
 }
 
 fn size(columns: u16, rows: u16) -> Winsize {
@@ -48,16 +51,42 @@ impl Terminal {
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
         let (weak_line, screen) = (Arc::downgrade(&line), Arc::clone(&parser));
+        let traffic = Arc::new(Mutex::new((0, Instant::now())));
+        let counted = Arc::clone(&traffic);
         let reader = std::thread::spawn(move || {
             let (mut bytes, moment) = ([0; 8192], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
             while let Some(line) = weak_line.upgrade() {
                 if poll(&mut [PollFd::new(&*line, PollFlags::IN)], Some(&moment)) == Ok(1) {
                     let Ok(count) = (&*line).read(&mut bytes) else { return };
-                    screen.lock().unwrap().process(&bytes[..count]);
+                    let (mut screen, mut counted) =
+                        (screen.lock().unwrap(), counted.lock().unwrap());
+                    *counted = (counted.0 + count as u64, Instant::now());
+                    screen.process(&bytes[..count]);
                 }
             }
         });
-        Self { program, line: Some(line), reader: Some(reader), parser }
+        Self { program, line: Some(line), reader: Some(reader), parser, traffic }
+    }
+
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub fn traffic(&self) -> (u64, Instant) {
+        *self.traffic.lock().unwrap()
+    }
+
+    /// When the bytes came that made `test` pass.
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub fn arrival(&self, test: impl Fn(&str) -> bool) -> Instant {
+        let (deadline, mut seen) = (Instant::now() + super::PATIENCE, u64::MAX);
+        while Instant::now() < deadline {
+            let parser = self.parser.lock().unwrap();
+            let (bytes, at) = self.traffic();
+            if std::mem::replace(&mut seen, bytes) != bytes && test(&parser.screen().contents()) {
+                return at;
+            }
+            drop(parser);
+            std::thread::sleep(std::time::Duration::from_micros(300));
+        }
+        panic!("it never came:\n{}", self.text());
     }
 
     fn line(&self) -> &File {

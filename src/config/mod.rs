@@ -1,0 +1,88 @@
+//! The configuration file.
+
+pub mod themes;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::feed::LONGEST_INTERVAL;
+use crate::findings::RuleName;
+use crate::model::{Thresholds, parse_duration, typed_time};
+use crate::typed_file;
+use crate::ui::{Columns, Keymap};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    #[serde(deserialize_with = "interval")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "typed_time")]
+    pub display_watchdog: Duration,
+    #[serde(deserialize_with = "theme")]
+    pub theme: String,
+    pub ascii: bool,
+    pub silence: Vec<RuleName>,
+    pub columns: Columns,
+    pub keys: Keymap,
+    pub thresholds: Thresholds,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(1),
+            display_watchdog: Duration::from_secs(7),
+            theme: themes::AUTO.to_owned(),
+            ascii: false,
+            silence: Vec::new(),
+            columns: Columns::default(),
+            keys: Keymap::default(),
+            thresholds: Thresholds::default(),
+        }
+    }
+}
+
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|&it| it <= LONGEST_INTERVAL)
+        .ok_or("choose from 1ms to 1h".into())
+}
+
+fn interval<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
+    Some(typed_time(source)?)
+        .filter(|&it| it <= LONGEST_INTERVAL)
+        .ok_or(de::Error::custom("choose from 1ms to 1h"))
+}
+
+fn theme<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
+    themes::parse_name(&String::deserialize(source)?).map_err(de::Error::custom)
+}
+
+/// A configuration file that changes nothing.
+pub fn defaults() -> String {
+    format!(
+        include_str!("defaults.toml.in"),
+        columns = Columns::defaults(),
+        keys = Keymap::defaults()
+    )
+}
+
+/// One of the user's base folders: that of the variable, or else this one in their home.
+pub fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named =
+        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(named(variable).or_else(|| Some(named("HOME")?.join(in_home)))?.join("gpudog"))
+}
+
+impl Config {
+    /// From the file that is named, or else from the usual one if there is that.
+    pub fn load(named: Option<&Path>) -> anyhow::Result<Self> {
+        let usual = || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
+        // After `su` or `setpriv`, the home may still be another user's.
+        let is_in_reach = |path: &PathBuf| path.metadata().is_ok();
+        let path = named.map(Path::to_owned).or_else(|| usual().filter(is_in_reach));
+        path.map_or_else(|| Ok(Self::default()), |path| typed_file::read_toml(&path))
+    }
+}

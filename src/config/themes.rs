@@ -1,0 +1,74 @@
+//! The themes that there are: gpudog's own, and those in the user's folder.
+
+use std::path::PathBuf;
+
+use super::user_folder;
+use crate::model::{Text, joined};
+use crate::typed_file;
+use crate::ui::{Choice, Draft, THEMES, Theme};
+
+/// The best that the terminal can show.
+pub const AUTO: &str = "auto";
+const MOST_FILES: usize = 100;
+
+/// Each name, with its file.
+fn users() -> Vec<(String, PathBuf)> {
+    let folder = user_folder("XDG_CONFIG_HOME", ".config").map(|it| it.join("themes"));
+    let paths =
+        folder.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path());
+    let named = paths.filter_map(|path| {
+        let name = path.file_name()?.to_str()?.to_lowercase();
+        // Hidden files are editors' and other systems' own.
+        let name =
+            name.strip_suffix(".toml").filter(|name| !name.starts_with('.') && path.is_file())?;
+        Some((Text::from(name).to_string(), path))
+    });
+    let mut themes: Vec<_> = named.collect();
+    themes.sort();
+    themes.truncate(MOST_FILES);
+    themes
+}
+
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let own = std::iter::once(AUTO).chain(THEMES.map(|(name, _)| name)).map(str::to_owned);
+    let names: Vec<String> = own.chain(users().into_iter().map(|(name, _)| name)).collect();
+    let wanted = text.trim().to_lowercase();
+    if names.contains(&wanted) {
+        return Ok(wanted);
+    }
+    Err(format!("{text:?} is no theme; choose from {}", joined(names, ", ")))
+}
+
+/// A user's file changes gpudog's theme of its name, or else `dark`.
+pub fn all() -> Vec<Choice> {
+    let mut choices = Choice::embedded();
+    let dark = choices[0].theme.clone().unwrap_or_default();
+    for (name, path) in users() {
+        let known = choices.iter().position(|choice| choice.name == name);
+        let base: Theme = known.and_then(|index| choices[index].theme.clone().ok()).unwrap_or(dark);
+        let theme = typed_file::read_toml::<Draft>(&path).map(|draft| draft.over(&base));
+        let choice = Choice { name, theme: theme.map_err(|error| format!("{error:#}")) };
+        match known {
+            Some(index) => choices[index] = choice,
+            None => choices.push(choice),
+        }
+    }
+    choices
+}
+
+/// The name that `auto` stands for here.
+pub fn resolve(name: &str) -> &str {
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let terminal = variable("TERM");
+    let is_rich =
+        ["256", "direct", "kitty", "alacritty", "foot"].iter().any(|it| terminal.contains(it));
+    if name != AUTO {
+        name
+    } else if !variable("NO_COLOR").is_empty() {
+        "mono"
+    } else if is_rich || !variable("COLORTERM").is_empty() {
+        "dark"
+    } else {
+        "ansi"
+    }
+}

@@ -1,0 +1,107 @@
+//! What is remembered of one process between samples, so that little has to be read again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::glance::Earlier;
+use super::stat::{Stat, Status};
+use super::threads::Known;
+use crate::model::{
+    Absent, Bytes, CpuQuota, Inspection, ProcessStatus, Reading, Text, Timestamp, Traces,
+};
+
+/// For the traces of contexts, where nothing that comes with a new context has changed.
+const TRACE_PERIOD: Duration = Duration::from_mins(2);
+
+/// Making or destroying a context changes this, and so does `exec`.
+#[derive(PartialEq)]
+pub(super) struct Fingerprint {
+    pub name: Text,
+    pub thread_count: u32,
+    pub gpu_memory: Vec<Option<Reading<Bytes>>>,
+}
+
+#[expect(clippy::struct_excessive_bools, reason = "each is set and cleared by itself")]
+pub(super) struct Tracked {
+    pub stat: Stat,
+    pub status: Status,
+    pub fingerprint: Fingerprint,
+    /// Inspections still owed to a change. The second sees a context that the first met half-made.
+    pub owed: u8,
+    pub inspection: Reading<Inspection>,
+    pub inspected_at: Timestamp,
+    pub traced_at: Timestamp,
+    /// Set when its owner, and its sleeping threads' names, are to be read again.
+    pub is_owner_due: bool,
+    pub are_names_due: bool,
+    /// Set while the last glance at it has not come back.
+    pub is_stuck: bool,
+    pub threads: Vec<Known>,
+    pub has_new_threads: bool,
+    pub quota: Option<CpuQuota>,
+    pub threads_read_at: Timestamp,
+    /// The first two give rates, so the second comes soon.
+    pub thread_reads: u8,
+}
+
+impl Tracked {
+    pub fn new(stat: Stat, status: Status, fingerprint: Fingerprint) -> Self {
+        Self {
+            stat,
+            status,
+            fingerprint,
+            owed: 2,
+            inspection: Err(Absent::Pending),
+            inspected_at: Timestamp(0),
+            traced_at: Timestamp(0),
+            is_owner_due: false,
+            are_names_due: false,
+            is_stuck: false,
+            threads: Vec::new(),
+            has_new_threads: false,
+            quota: None,
+            threads_read_at: Timestamp(0),
+            thread_reads: 0,
+        }
+    }
+
+    pub fn lend(&mut self, with_threads: bool) -> Earlier {
+        let uid = (!std::mem::take(&mut self.is_owner_due)).then_some(self.status.uid);
+        let threads = with_threads.then(|| std::mem::take(&mut self.threads));
+        let threads = threads.filter(|_| !std::mem::take(&mut self.are_names_due));
+        Earlier { started: self.stat.started, uid, threads: threads.unwrap_or_default() }
+    }
+
+    /// Returns its traces, if they need not be read again.
+    pub fn begin_inspection(&mut self, now: Timestamp) -> Option<Traces> {
+        let still_hold = self.owed == 0 && now.since(self.traced_at) < TRACE_PERIOD;
+        (self.owed, self.inspected_at, self.is_owner_due) =
+            (self.owed.saturating_sub(1), now, true);
+        let traces =
+            self.inspection.as_ref().ok().filter(|_| still_hold).map(|it| it.traces.clone());
+        if traces.is_none() {
+            (self.traced_at, self.are_names_due) = (now, true);
+        }
+        traces
+    }
+
+    pub fn touches_driver(&self) -> bool {
+        self.inspection.as_ref().is_ok_and(|Inspection { traces, .. }| {
+            traces.handler_threads > 0
+                || traces.mappings.as_ref().is_ok_and(|mappings| !mappings.devices.is_empty())
+        })
+    }
+
+    pub fn status(&self, users: &HashMap<u32, Text>) -> ProcessStatus {
+        let uid = self.status.uid;
+        ProcessStatus {
+            name: self.stat.name.clone(),
+            user: users.get(&uid).cloned().unwrap_or_else(|| uid.to_string().into()),
+            state: self.stat.state,
+            cpu_ms: self.stat.cpu_ms,
+            resident: self.stat.resident,
+            thread_count: self.stat.thread_count,
+            allowed_cpus: self.status.allowed_cpus.clone(),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Which key does what, once the configuration has had its say.
+
+use std::collections::BTreeMap;
+
+use crossterm::event::KeyCode::{self, Char, F, Left, Right};
+use serde::{Deserialize, Deserializer, de};
+
+use super::keys::{Action, Binding, Intent, actions};
+use crate::model::joined;
+
+/// Each key, with what it does.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "BTreeMap<ActionName, Keys>")]
+pub struct Keymap(Vec<(KeyCode, Intent)>);
+
+impl Default for Keymap {
+    fn default() -> Self {
+        Self::try_from(BTreeMap::new()).expect("no usual key has two meanings")
+    }
+}
+
+impl TryFrom<BTreeMap<ActionName, Keys>> for Keymap {
+    type Error = String;
+
+    fn try_from(chosen: BTreeMap<ActionName, Keys>) -> Result<Self, String> {
+        let mut bound: Vec<(KeyCode, Intent, &str)> = Vec::new();
+        for &(name, intent, usual) in actions() {
+            for &key in chosen.get(&ActionName(name)).map_or(usual, |keys| &keys.0) {
+                match bound.iter().find(|(taken, ..)| *taken == key) {
+                    Some(&(_, _, other)) if name.is_empty() || other.is_empty() => {
+                        return Err(format!(
+                            "{} moves about the screen; choose another key for {name}{other}",
+                            word(key)
+                        ));
+                    }
+                    Some((.., other)) => {
+                        return Err(format!(
+                            "{} would be both {other} and {name}; give one of them another key",
+                            word(key)
+                        ));
+                    }
+                    None => bound.push((key, intent, name)),
+                }
+            }
+        }
+        Ok(Self(bound.into_iter().map(|(key, intent, _)| (key, intent)).collect()))
+    }
+}
+
+impl Keymap {
+    pub(super) fn intent(&self, pressed: KeyCode) -> Option<Intent> {
+        self.0.iter().find(|(key, _)| *key == pressed).map(|&(_, intent)| intent)
+    }
+
+    fn keys(&self, wanted: Intent) -> impl Iterator<Item = KeyCode> {
+        self.0.iter().filter(move |(_, intent)| *intent == wanted).map(|&(key, _)| key)
+    }
+
+    pub(super) fn key(&self, intent: Intent) -> KeyCode {
+        self.keys(intent).next().expect("every action has a key")
+    }
+
+    /// What to tell the user to press.
+    pub(super) fn label(&self, intent: Intent) -> String {
+        label(self.key(intent))
+    }
+
+    pub(super) fn short_label(&self, binding: &Binding) -> String {
+        joined(binding.actions.iter().map(|&(_, intent, _)| self.label(intent)), " ")
+    }
+
+    pub(super) fn full_label(&self, binding: &Binding) -> String {
+        let keys = binding.actions.iter().flat_map(|&(_, intent, _)| self.keys(intent));
+        binding.label.map_or_else(|| joined(keys.map(label), " "), str::to_owned)
+    }
+
+    /// The defaults, as lines of the configuration file.
+    pub fn defaults() -> String {
+        let line = |(name, _, keys): &Action| {
+            format!(
+                "{name} = [{}]\n",
+                joined(keys.iter().map(|&key| format!("{:?}", word(key))), ", ")
+            )
+        };
+        actions().filter(|(name, ..)| !name.is_empty()).map(line).collect()
+    }
+}
+
+/// As it is written in the configuration file.
+fn word(key: KeyCode) -> String {
+    match key {
+        Char(' ') => "Space".to_owned(),
+        Char(character) => character.to_string(),
+        F(number) => format!("F{number}"),
+        other => format!("{other:?}"),
+    }
+}
+
+fn label(key: KeyCode) -> String {
+    match key {
+        Left => "←".to_owned(),
+        Right => "→".to_owned(),
+        other => word(other),
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ActionName(&'static str);
+
+impl<'de> Deserialize<'de> for ActionName {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(source)?;
+        let names = || actions().map(|&(name, ..)| name).filter(|name| !name.is_empty());
+        let mistake = || {
+            de::Error::custom(format!(
+                "{text:?} is no action; choose from {}",
+                joined(names(), ", ")
+            ))
+        };
+        names().find(|name| *name == text).map(Self).ok_or_else(mistake)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "OneOrMore")]
+struct Keys(Vec<KeyCode>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a key in quotes, or a list of them")]
+enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl TryFrom<OneOrMore> for Keys {
+    type Error = String;
+
+    fn try_from(texts: OneOrMore) -> Result<Self, String> {
+        let texts = match texts {
+            OneOrMore::More(texts) if texts.is_empty() => {
+                return Err("list at least one key".into());
+            }
+            OneOrMore::More(texts) => texts,
+            OneOrMore::One(text) => vec![text],
+        };
+        let key = |text: &String| {
+            let mut named = (1..=12).map(F).chain([Char(' '), Left, Right, KeyCode::Insert]);
+            (text.parse().ok().filter(|it: &char| !it.is_control()).map(Char))
+                .or_else(|| named.find(|&key| word(key).eq_ignore_ascii_case(text.trim())))
+                .ok_or_else(|| format!("{text:?} is no key; choose one character, F1 to F12, Space, Left, Right or Insert"))
+        };
+        texts.iter().map(key).collect::<Result<_, _>>().map(Self)
+    }
+}

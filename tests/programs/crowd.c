@@ -1,0 +1,67 @@
+// Real processes by the hundred, for a large stand-in node.
+//
+//     crowd JOBS THREADS OTHERS
+//
+// It prints each job's pid. A job has so many threads, one of them named as the
+// driver's is, and works a little all the time. The others sleep. All end with its input.
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+static void *sleep_on(void *unused) {
+    for (;;) {
+        pause();
+    }
+    return unused;
+}
+
+static void work(int threads) {
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 16);
+    for (int number = 1; number < threads; number++) {
+        pthread_t thread;
+        if (pthread_create(&thread, &small, sleep_on, NULL) != 0) {
+            exit(1);
+        }
+        pthread_setname_np(thread, number == 1 ? "cuda-EvtHandlr" : "worker");
+    }
+    printf("%d\n", getpid());
+    fflush(stdout);
+    // Just enough that it has always run since a monitor last looked, as a real job has.
+    for (;;) {
+        usleep(800000 + getpid() % 100 * 1000);
+        for (const clock_t began = clock(); clock() - began < CLOCKS_PER_SEC / 400;) {
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4) {
+        fprintf(stderr, "usage: crowd JOBS THREADS OTHERS\n");
+        return 2;
+    }
+    const int jobs = atoi(argv[1]), threads = atoi(argv[2]), others = atoi(argv[3]);
+    for (int number = -others; number < jobs; number++) {
+        const pid_t child = fork();
+        if (child < 0) {
+            return 1;
+        }
+        if (child == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            if (number >= 0) {
+                work(threads);
+            }
+            sleep_on(NULL);
+        }
+    }
+    while (getchar() != EOF) {
+    }
+    return 0;
+}
