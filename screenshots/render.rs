@@ -1,68 +1,47 @@
-//! Renders this folder's pictures from the real binary, running its demo in a pseudo-terminal.
+//! Renders this folder's pictures from the real binary in a pseudo-terminal.
 //!
-//! `cargo test --test screenshots` runs it. It needs `rsvg-convert` and the `DejaVu` fonts.
+//! `cargo test --test screenshots` runs it. It needs `rsvg-convert`, `ImageMagick` and the `DejaVu` fonts.
 
+mod picture;
 #[path = "../tests/suite/support/mod.rs"]
 #[allow(dead_code, reason = "it needs only part of what the tests do")]
 mod support;
 
-use std::fmt::Write;
+use std::path::PathBuf;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
+use gpudog::ui::THEMES;
 use support::node::Node;
+use support::run;
 use support::terminal::{DOWN, ENTER, RIGHT, Terminal, UP};
-use vt100::Color;
+use vt100::Screen;
 
-const CELL: (u32, u32) = (9, 18);
-const BACKGROUND: &str = "#14161b";
+const FRAME: Duration = Duration::from_millis(250);
 
-/// The dark theme uses only the colour cube and the greys of the 256-colour palette.
-fn colour(colour: Color, default: &str) -> String {
-    let [red, green, blue] = match colour {
-        Color::Idx(grey @ 232..) => [8 + 10 * (grey - 232); 3],
-        Color::Idx(index @ 16..) => {
-            [36, 6, 1].map(|step| [0, 95, 135, 175, 215, 255][usize::from((index - 16) / step % 6)])
-        }
-        _ => return default.to_owned(),
-    };
-    format!("#{red:02x}{green:02x}{blue:02x}")
+fn png(node: &Node, screen: &Screen, name: &str) -> PathBuf {
+    node.set("frame.svg", picture::svg(screen).expect("writing to a string succeeds"));
+    let path = node.path(&format!("{name}.png"));
+    run(Command::new("rsvg-convert").arg(node.path("frame.svg")).arg("-o").arg(&path)).exits(0);
+    path
 }
 
-fn svg(screen: &vt100::Screen) -> Result<String, std::fmt::Error> {
-    let ((rows, columns), (width, height)) = (screen.size(), CELL);
-    let mut shapes = format!("<rect width='100%' height='100%' fill='{BACKGROUND}'/>");
-    for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
-        let cell = screen.cell(row, column).expect("it is within the screen");
-        let (x, y) = (u32::from(column) * width, u32::from(row) * height);
-        let (ink, paper) = (colour(cell.fgcolor(), "#d4d7dd"), colour(cell.bgcolor(), "none"));
-        write!(shapes, "<rect x='{x}' y='{y}' width='{width}' height='{height}' fill='{paper}'/>")?;
-        if let Some(glyph) = cell.contents().chars().next() {
-            let (weight, code) = (if cell.bold() { "bold" } else { "normal" }, u32::from(glyph));
-            let place = format!("x='{x}' y='{}'", y + 14);
-            write!(shapes, "<text {place} fill='{ink}' font-weight='{weight}'>&#{code};</text>")?;
-        }
-    }
-    let size =
-        format!("width='{}' height='{}'", u32::from(columns) * width, u32::from(rows) * height);
-    let font = "font-family='DejaVu Sans Mono' font-size='15'";
-    Ok(format!("<svg xmlns='http://www.w3.org/2000/svg' {size} {font}>{shapes}</svg>"))
+/// Once the frame that is on its way has arrived whole.
+fn still(terminal: &Terminal) -> Screen {
+    sleep(FRAME);
+    terminal.screen()
 }
 
-fn main() {
-    let node = Node::real();
-    let terminal =
-        Terminal::open(&node, "--demo --yes --theme dark --display-watchdog 500ms", 132, 42);
-    let save = |name: &str| {
-        // Lets the frame that is on its way arrive whole.
-        std::thread::sleep(std::time::Duration::from_millis(150));
-        node.set("frame.svg", svg(&terminal.screen()).expect("writing to a string succeeds"));
-        let mut convert = Command::new("rsvg-convert");
-        convert.arg(node.path("frame.svg")).args(["-o", &format!("screenshots/{name}.png")]);
-        support::run(&mut convert).exits(0);
-    };
+fn save(node: &Node, terminal: &Terminal, name: &str) {
+    let picture = png(node, &still(terminal), name);
+    run(Command::new("convert").arg(picture).args(["-strip", &format!("screenshots/{name}.png")]))
+        .exits(0);
+}
 
-    terminal.shows("water.in").press("l\r").shows("OVERDUE");
-    save("overview");
+fn views(node: &Node) {
+    let terminal = Terminal::open(node, "--demo --yes --display-watchdog 500ms", 140, 46);
+    save(node, terminal.shows("water.in").press("l\r").shows("OVERDUE"), "overview");
     terminal.press("a").shows("aborted at");
     let trials = [
         "jjjjj2l",
@@ -73,21 +52,59 @@ fn main() {
         RIGHT,
         DOWN,
         &RIGHT.repeat(5),
-        UP,
-        UP,
-        UP,
-        UP,
-        UP,
-        UP,
+        &UP.repeat(6),
         "24",
         ENTER,
     ];
-    terminal.press(&trials.concat()).shows(" of 24, ");
-    save("kernels");
-    terminal
-        .press(&["3s", DOWN, DOWN, &RIGHT.repeat(7), ENTER].concat())
-        .shows("holding")
-        .press("a")
-        .shows("all freed");
-    save("contexts");
+    save(node, terminal.press(&trials.concat()).shows(" of 24, "), "kernels");
+    terminal.press(&["3s", DOWN, DOWN, &RIGHT.repeat(7), ENTER].concat()).shows("holding");
+    save(node, terminal.press("a").shows("all freed"), "contexts");
+    terminal.resize(160, 32);
+    for (key, name) in [("4", "threads"), ("5", "findings"), ("6", "events")] {
+        save(node, terminal.press(key), name);
+    }
+    let fleet = Terminal::open(node, "--demo --host node[01-12]", 140, 26);
+    save(node, fleet.shows("12 nodes").loses("connecting"), "fleet");
+    let replay =
+        Terminal::open(node, "replay tests/recordings/version-1.jsonl.zst --at 10s", 140, 40);
+    save(node, replay.shows("paused"), "replay");
+}
+
+fn themes(node: &Node) {
+    let mut montage = Command::new("montage");
+    for (name, _) in THEMES {
+        let terminal = Terminal::open(node, &format!("--demo --theme {name}"), 80, 24);
+        montage.args(["-label", name]).arg(png(
+            node,
+            &still(terminal.shows("sim").press("3")),
+            name,
+        ));
+    }
+    let layout = ["-tile", "2x", "-geometry", "+8+8", "-pointsize", "18", "-depth", "8", "-strip"];
+    run(montage.args(["-font", "DejaVu-Sans"]).args(layout).arg("screenshots/themes.png")).exits(0);
+}
+
+/// Launch, overdue, abort and stress.
+fn animation(node: &Node) {
+    let terminal = Terminal::open(node, "--demo", 104, 32);
+    terminal.shows("slurm");
+    let script =
+        [("jjjjjj", 4), ("l", 5), (ENTER, 13), ("a", 6), ("3s24", 5), (ENTER, 16), ("a", 10)];
+    let mut screens = Vec::new();
+    for (keys, frames) in script {
+        terminal.press(keys);
+        screens.extend((0..frames).map(|_| still(&terminal)));
+    }
+    let frames =
+        screens.iter().enumerate().map(|(number, screen)| png(node, screen, &number.to_string()));
+    let mut convert = Command::new("convert");
+    convert.args(["-delay", &(FRAME.as_millis() / 10).to_string(), "-loop", "0"]).args(frames);
+    run(convert.args(["+dither", "-layers", "optimize", "screenshots/abort.gif"])).exits(0);
+}
+
+fn main() {
+    let node = Node::real();
+    views(&node);
+    themes(&node);
+    animation(&node);
 }

@@ -118,7 +118,12 @@ impl Session {
             let happening = match &record {
                 Record::Event(event) => Some(event.what.clone()),
                 Record::Sample(sample) => {
-                    (self.clock, self.failure) = ((sample.at, Instant::now()), None);
+                    // A sample that has queued is old, so it does not set the clock back, by more
+                    // than two clocks can drift.
+                    let expected =
+                        self.sampling_since.map(|_| self.now() - self.clock.1.elapsed() / 1000);
+                    let now = expected.map_or(sample.at, |it| it.max(sample.at));
+                    (self.clock, self.failure) = ((now, Instant::now()), None);
                     self.sampling_since.get_or_insert_with(Instant::now);
                     None
                 }
@@ -235,7 +240,7 @@ impl Session {
             let feed = Feed::open(&self.origin, &self.settings);
             let mut feed = feed.with_context(|| format!("cannot start {what}"))?;
             feed.past().into_iter().for_each(|record| self.take_in(record));
-            self.link = Link::Up(feed);
+            (self.link, self.sampling_since) = (Link::Up(feed), None);
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::model::clipped;
+
 const LARGEST: u64 = 1 << 20;
 
 pub fn read(path: &Path) -> anyhow::Result<String> {
@@ -23,6 +25,9 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     toml::from_str(&text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = 1 + before.filter(|&it| it == b'\n').count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message().trim().replace('\n', "; "))
+        // Quoted with escapes, which shows a space that is not one.
+        let quoted = clipped(text.lines().nth(line - 1).unwrap_or_default().trim_matches(' '), 60);
+        let message = error.message().trim().replace('\n', "; ");
+        anyhow!("{}, line {line}: {message}. That line is {quoted:?}", path.display())
     })
 }

@@ -153,12 +153,28 @@ fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
         }
     }
 
+    sshd.here.set(".bashrc", "printf Loading");
     sshd.add_host("slow", "cat >/dev/null", "");
     let terminal = Terminal::open(&sshd.here, &format!("{arguments} --host slow"), 140, 30);
     terminal.shows("12 nodes: 9 down, 1 connecting, 2 ok");
     let screen = terminal.text();
     assert!(!screen.contains("assword:") && !screen.contains("yes/no"), "{screen}");
     terminal.shows("silent for");
+}
+
+#[test]
+fn a_node_whose_samples_queue_is_slow_and_no_proxy_outlives_its_ssh() {
+    let (sshd, node) = (Sshd::new(), Node::stand_in(1));
+    let dribble = "while read -r line; do printf '%s\\n' \"$line\"; sleep 0.5; done";
+    sshd.add_host("late", &format!("({}) | {dribble}", node.as_script()), "");
+    sshd.add_host("stuck", "", "ProxyCommand sleep 100");
+    let terminal =
+        Terminal::open(&sshd.here, &sshd.arguments("--host late,stuck --interval 100ms"), 120, 30);
+    terminal.shows_row(&["late", "slow,", "old"]);
+    let family = descendants(terminal.program.pid());
+    assert_eq!(family.len(), 3, "two of ssh, and the proxy");
+    terminal.press("q");
+    wait_until_gone(&family);
 }
 
 #[test]

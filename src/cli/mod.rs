@@ -29,7 +29,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use clap::{ArgMatches, Args, CommandFactory, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Config, parse_interval};
 use crate::feed::{Origin, Settings, collector};
@@ -170,6 +171,9 @@ impl Common {
     /// The file's settings, under those of the command line.
     fn read_config(&mut self) -> anyhow::Result<()> {
         let mut config = Config::load(self.config_file.as_deref())?;
+        if let Some(mistake) = &config.theme_mistake {
+            output::say(format_args!("gpudog: {}", Text::from(mistake.as_str())));
+        }
         config.silence.extend(&self.silence);
         config.interval = self.interval.unwrap_or(config.interval);
         config.display_watchdog = self.display_watchdog.unwrap_or(config.display_watchdog);
@@ -225,7 +229,7 @@ pub fn main() -> ExitCode {
         Ok(Some("run")) => Exit::RunFailed,
         _ => Exit::Impossible,
     };
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => {
             error.print().ok();
@@ -233,6 +237,30 @@ pub fn main() -> ExitCode {
         }
     };
     finish(dispatch(cli), failure)
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let mut command = Cli::command();
+    let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+    // The dashboard's own options would be ignored, even by a command that has some of those names.
+    let is_typed = |option: &&clap::Arg| {
+        matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+    };
+    let stray = command
+        .get_arguments()
+        .filter(|it| !it.is_global_set())
+        .find(is_typed)
+        .and_then(clap::Arg::get_long);
+    if let Some((option, name)) = stray.zip(matches.subcommand_name()) {
+        let remedy = if option.starts_with("host") {
+            format!("Run `ssh HOST gpudog {name}`")
+        } else {
+            format!("If {name} takes it too, write it after {name}")
+        };
+        let message = format!("here --{option} is an option of the dashboard. {remedy}.");
+        return Err(command.error(clap::error::ErrorKind::ArgumentConflict, message));
+    }
+    Cli::from_arg_matches(&matches)
 }
 
 fn finish(result: anyhow::Result<Exit>, failure: impl Fn() -> Exit) -> ExitCode {
@@ -249,10 +277,6 @@ fn finish(result: anyhow::Result<Exit>, failure: impl Fn() -> Exit) -> ExitCode 
 }
 
 fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
-    ensure!(
-        command.is_none() || !(dashboard.nodes.are_named() || dashboard.record.is_some()),
-        "--host, --hosts and --record are for the dashboard. For a command, use `ssh HOST gpudog COMMAND`."
-    );
     // These are what helps with a configuration that can't be read.
     if !matches!(command, Some(Command::Config(_) | Command::Completions { .. } | Command::Man(_)))
     {

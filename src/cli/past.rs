@@ -6,9 +6,12 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::{Common, output};
-use crate::model::{Text, Timestamp};
+use crate::model::{Text, Timestamp, age};
 use crate::recording::{Moment, Recording};
 use crate::story::Story;
+
+/// Those of a busy node take some seconds.
+const MANY_CHAPTERS: usize = 30;
 
 #[derive(Args, Default)]
 pub struct Past {
@@ -34,7 +37,13 @@ impl Past {
         let recording = Recording::open(path)?;
         let (first, last) = recording.span;
         let end = self.at.map_or(Ok(last), |at| at.within(recording.span))?;
-        let mut reached = first;
+        if recording.chapter_at(end) >= MANY_CHAPTERS {
+            output::say(format_args!(
+                "Reading {} of samples. `gpudog replay` opens them at once.",
+                age(end.since(first))
+            ));
+        }
+        let (mut reached, mut damage) = (first, recording.damage.clone());
         for step in (0..recording.chapter_count()).flat_map(|chapter| recording.chapter(chapter)) {
             match step {
                 Ok(step) if step.at > end => break,
@@ -46,17 +55,12 @@ impl Past {
                         visit(story, reached)?;
                     }
                 }
-                Err(fault) if reached < end => {
-                    output::say(Text::from(format!(
-                        "gpudog: {}",
-                        recording.account_of(&fault, reached)
-                    )));
-                    return Ok(Some(reached));
+                Err(fault) => {
+                    damage = damage.or_else(|| Some(recording.account_of(&fault, reached)));
                 }
-                Err(_) => break,
             }
         }
-        if let Some(damage) = &recording.damage {
+        if let Some(damage) = damage {
             output::say(Text::from(format!("gpudog: {damage}")));
         }
         Ok(Some(end))

@@ -8,6 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::output;
 use crate::model::Happening;
 use crate::session::Session;
+use crate::sources::family::ignores_hang_up;
 
 pub const SIGNALS: &str =
     "SIGUSR1 lets go of the driver, for a reset or an upgrade. SIGUSR2 takes it again.";
@@ -15,6 +16,8 @@ pub const SIGNALS: &str =
 pub struct Service {
     terminate: Signal,
     interrupt: Signal,
+    /// None under `nohup`.
+    hang_up: Option<Signal>,
     release: Signal,
     retake: Signal,
 }
@@ -24,6 +27,7 @@ impl Service {
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
+            hang_up: (!ignores_hang_up()).then(|| signal(SignalKind::hangup())).transpose()?,
             release: signal(SignalKind::user_defined1())?,
             retake: signal(SignalKind::user_defined2())?,
         })
@@ -34,6 +38,7 @@ impl Service {
         tokio::select! {
             _ = self.terminate.recv() => return ControlFlow::Break(()),
             _ = self.interrupt.recv() => return ControlFlow::Break(()),
+            Some(()) = async { self.hang_up.as_mut()?.recv().await } => return ControlFlow::Break(()),
             _ = self.release.recv() => {
                 session.release_if_idle();
                 output::say("Let go of the driver. SIGUSR2 takes it again.");

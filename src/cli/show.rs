@@ -38,8 +38,10 @@ impl Looks {
     pub(super) fn states(&self, common: &Common) -> anyhow::Result<impl Fn() -> State + use<>> {
         let (config, themes) = (&common.config, themes::all());
         let name = themes::resolve(self.theme.as_ref().unwrap_or(&config.theme));
-        let index =
-            themes.iter().position(|it| it.name == name).context("the theme's file has gone")?;
+        let index = themes
+            .iter()
+            .position(|it| it.name == name)
+            .context("there is no such theme. Correct the configuration, or pass --theme")?;
         themes[index].theme.clone().map_err(anyhow::Error::msg)?;
         let tastes =
             Rc::new(Tastes { themes, columns: config.columns.clone(), keys: config.keys.clone() });

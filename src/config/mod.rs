@@ -20,8 +20,10 @@ pub struct Config {
     pub interval: Duration,
     #[serde(deserialize_with = "typed_time")]
     pub display_watchdog: Duration,
-    #[serde(deserialize_with = "theme")]
     pub theme: String,
+    /// Set if there is no such theme. That must not stop a health check, or a job under `run`.
+    #[serde(skip)]
+    pub theme_mistake: Option<String>,
     pub ascii: bool,
     pub silence: Vec<RuleName>,
     pub columns: Columns,
@@ -35,6 +37,7 @@ impl Default for Config {
             interval: Duration::from_secs(1),
             display_watchdog: Duration::from_secs(7),
             theme: themes::AUTO.to_owned(),
+            theme_mistake: None,
             ascii: false,
             silence: Vec::new(),
             columns: Columns::default(),
@@ -54,6 +57,13 @@ fn interval<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> 
     Some(typed_time(source)?)
         .filter(|&it| it <= LONGEST_INTERVAL)
         .ok_or(de::Error::custom("choose from 1ms to 1h"))
+}
+
+/// Read only to learn the line of a mistake.
+#[derive(Deserialize)]
+struct ThemeLine {
+    #[serde(rename = "theme", deserialize_with = "theme")]
+    _name: String,
 }
 
 fn theme<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
@@ -83,6 +93,15 @@ impl Config {
         // After `su` or `setpriv`, the home may still be another user's.
         let is_in_reach = |path: &PathBuf| path.metadata().is_ok();
         let path = named.map(Path::to_owned).or_else(|| usual().filter(is_in_reach));
-        path.map_or_else(|| Ok(Self::default()), |path| typed_file::read_toml(&path))
+        let Some(path) = path else { return Ok(Self::default()) };
+        let mut config: Self = typed_file::read_toml(&path)?;
+        match themes::parse_name(&config.theme) {
+            Ok(name) => config.theme = name,
+            Err(_) => {
+                config.theme_mistake =
+                    typed_file::read_toml::<ThemeLine>(&path).err().map(|it| it.to_string());
+            }
+        }
+        Ok(config)
     }
 }

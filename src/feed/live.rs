@@ -41,10 +41,21 @@ pub struct Live {
 
 struct Link {
     remote: Remote,
+    /// ssh's own, which its jump hosts' and proxies' processes are in too.
+    group: Option<rustix::process::Pid>,
     complaint: Arc<Mutex<Vec<u8>>>,
     chatter_lines: u32,
     heard_at: Instant,
     patience: Duration,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        // The number stays taken while any of the group lives, and an ended ssh is dropped at once.
+        if let Some(group) = self.group {
+            rustix::process::kill_process_group(group, rustix::process::Signal::TERM).ok();
+        }
+    }
 }
 
 impl Live {
@@ -64,6 +75,7 @@ impl Live {
             let patience = LINK_PATIENCE + 2 * settings.interval;
             Link {
                 remote: remote.clone(),
+                group: child.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed())),
                 complaint,
                 chatter_lines: 0,
                 heard_at: Instant::now(),

@@ -10,10 +10,14 @@ use crate::model::{Text, clipped};
 use crate::runner::offspring;
 
 /// They win over the user's configuration. Nothing may prompt, open a port or take a terminal.
-const OPTIONS: [&str; 8] = [
+const OPTIONS: [&str; 11] = [
     "BatchMode=yes",
     "RequestTTY=no",
+    // It still uses a master that is there. Others would come to depend on one of ours.
+    "ControlMaster=no",
     "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
     "PermitLocalCommand=no",
     "RemoteCommand=none",
     "Compression=yes",
@@ -31,11 +35,12 @@ pub struct Remote {
 
 impl Remote {
     pub(super) fn command(&self) -> io::Result<Command> {
-        // The login shell may be csh or fish, and starts in the home folder.
+        // The login shell may be csh or fish, and starts in the home folder. The `echo` ends any
+        // line that a login script has left open.
         let program =
             self.program.strip_prefix("~/").map_or(self.program.clone(), |it| format!("./{it}"));
         let script = format!(
-            r#"exec sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin"; exec "$0" {}' {}"#,
+            r#"exec sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin"; echo; exec "$0" {}' {}"#,
             collector::ROLE,
             shlex::try_quote(&program).map_err(io::Error::other)?
         );
@@ -58,7 +63,7 @@ impl Remote {
         let last_line = complaint.lines().map(str::trim).rfind(|line| !line.is_empty());
         let said = last_line.map(|line| clipped(&Text::from(line.trim_end_matches('.')), 200));
         match (status.and_then(|status| status.code()), said) {
-            (Some(127), _) => format!(
+            (Some(127), _) if !complaint.contains("shared libraries") => format!(
                 "{} is not installed there. Run `ssh {host} 'mkdir -p .local/bin; cat >.local/bin/gpudog; \
                  chmod +x .local/bin/gpudog' <\"$(command -v gpudog)\"`, or name it with --remote-path",
                 self.program

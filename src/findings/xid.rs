@@ -93,7 +93,7 @@ fn case(
         detail: xid.code << 1 | u64::from(xid.is_deliberate),
         ..Case::new(
             format!(
-                "{event} {} ago, at {:.19}Z{earlier}: {meaning}",
+                "{event}, {} ago, at {:.19}Z{earlier}: {meaning}",
                 age(now.since(*at)),
                 at.rfc3339()
             ),

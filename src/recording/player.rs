@@ -82,28 +82,19 @@ impl Player {
         Ok(player)
     }
 
-    fn span(&self) -> (Timestamp, Timestamp) {
-        let (first, last) = self.recording.span;
-        (first, self.survey.found().fault.as_ref().map_or(last, |&(at, _)| at))
-    }
-
     pub fn is_at_end(&self) -> bool {
-        self.position >= self.span().1
+        self.position >= self.recording.span.1
     }
 
     pub fn transport(&self) -> Transport {
         let found = self.survey.found();
-        let fault = found.fault.as_ref().map(|(_, account)| account.clone());
         Transport {
-            span: (
-                self.recording.span.0,
-                found.fault.as_ref().map_or(self.recording.span.1, |it| it.0),
-            ),
+            span: self.recording.span,
             speed: self.speed,
             ticks: found.ticks,
             surveyed: found.reached,
             known_from: self.story.history.span.map(|(first, _)| first).filter(|_| self.is_partial),
-            damage: fault.or_else(|| self.recording.damage.clone()),
+            damage: self.recording.damage.clone().or_else(|| found.fault.clone()),
         }
     }
 
@@ -134,7 +125,7 @@ impl Player {
     }
 
     pub fn play(&mut self, passed: Duration) {
-        let target = (self.position + passed.mul_f64(self.speed)).min(self.span().1);
+        let target = (self.position + passed.mul_f64(self.speed)).min(self.recording.span.1);
         self.advance(target, Some(Instant::now() + LONGEST_STINT));
     }
 
@@ -146,7 +137,7 @@ impl Player {
     }
 
     pub fn seek(&mut self, target: Timestamp) {
-        let (first, last) = self.span();
+        let (first, last) = self.recording.span;
         let target = target.clamp(first, last);
         let (chapter, stride) = (self.recording.chapter_at(target), self.survey.stride);
         let exact = self.survey.found().checkpoints.get(chapter / stride).cloned();
@@ -176,7 +167,7 @@ impl Player {
 
     /// Returns what there is to tell of where it has gone.
     pub fn steer(&mut self, steer: Steer) -> Option<Mark> {
-        let (first, last) = self.span();
+        let (first, last) = self.recording.span;
         let moved =
             |from: Timestamp, way: i8, by: Duration| if way < 0 { from - by } else { from + by };
         match steer {
@@ -203,7 +194,7 @@ impl Player {
             self.seek(self.story.history.sampled_at().unwrap_or(self.position));
             return;
         }
-        let last = self.span().1;
+        let last = self.recording.span.1;
         while let Some((at, is_sample)) = self.upcoming().map(|it| (it.at, it.is_sample())) {
             self.advance(at.max(self.position).min(last), None);
             if is_sample || at > last {

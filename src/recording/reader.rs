@@ -1,7 +1,7 @@
 //! Opens a recording: finds its chapters and any damage, and reads a chapter's records.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,8 +12,12 @@ use zstd::stream::read::Decoder;
 use super::{Header, VERSION, WINDOW_LOG};
 use crate::feed::changes::Base;
 use crate::feed::codec;
-use crate::model::{Bytes, Event, Happening, Record, Timestamp};
+use crate::model::{Event, Happening, Record, Timestamp, counted};
 use crate::story::Story;
+
+const FRAME_MARK: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const MOST_FAULTS: usize = 100;
+const NO_RECORDING: &str = "it is not a gpudog recording. `gpudog record FILE` makes one";
 
 pub struct Recording {
     pub path: PathBuf,
@@ -22,7 +26,7 @@ pub struct Recording {
     chapters: Vec<Chapter>,
     /// The times of its first sample and its last record.
     pub span: (Timestamp, Timestamp),
-    /// What is wrong with its tail, in words.
+    /// What is wrong with it, in words.
     pub damage: Option<String>,
 }
 
@@ -54,6 +58,7 @@ pub struct Steps<R> {
     lines: BufReader<Decoder<'static, R>>,
     base: Base,
     latest: Timestamp,
+    has_sampled: bool,
 }
 
 impl<R: BufRead> Steps<R> {
@@ -63,7 +68,10 @@ impl<R: BufRead> Steps<R> {
         decoder.window_log_max(WINDOW_LOG + 3)?;
         let mut lines = BufReader::with_capacity(1 << 16, decoder);
         let header: Header = codec::read(&mut lines)?.ok_or(ErrorKind::InvalidData)?;
-        Ok((Self { lines, base: Base::default(), latest: Timestamp(0) }, header.gpudog_recording))
+        Ok((
+            Self { lines, base: Base::default(), latest: Timestamp(0), has_sampled: false },
+            header.gpudog_recording,
+        ))
     }
 
     pub fn read(&mut self) -> io::Result<Option<Step>> {
@@ -73,9 +81,11 @@ impl<R: BufRead> Steps<R> {
             let at = match &record {
                 // An Xid from the kernel's log is dated before it was learnt of.
                 Record::Inventory(_) | Record::Event(Event { what: Happening::Xid(_), .. }) => None,
-                Record::Event(event) => Some(event.at),
+                // Before the first sample, the recorder may not have known the node's clock.
+                Record::Event(event) => Some(event.at).filter(|_| self.has_sampled),
                 Record::Sample(sample) => Some(sample.at),
             };
+            self.has_sampled |= matches!(record, Record::Sample(_));
             records.push(record);
             if let Some(at) = at {
                 self.latest = self.latest.max(at);
@@ -105,43 +115,54 @@ impl Recording {
             "{name} is not a plain file. Name one that `gpudog record` has made."
         );
         let file = File::open(path).with_context(unreadable)?;
-        let (chapters, fault) =
+        let (chapters, faults) =
             find_chapters(&file).with_context(|| format!("cannot open {name}"))?;
         let Some(first) = chapters.first().map(|chapter| chapter.first_sample) else {
-            match fault {
-                Some(fault) if fault.kind() != ErrorKind::UnexpectedEof => {
-                    bail!("{name} is damaged before its first sample ({fault}). Copy it again.")
+            match faults.first() {
+                Some((_, fault)) if fault.kind() != ErrorKind::UnexpectedEof => {
+                    bail!(
+                        "{name} is damaged, and no sample of it can be trusted ({fault}). Copy it again."
+                    )
                 }
                 _ => bail!("{name} holds no sample yet. Record for longer."),
             }
         };
         let mut recording =
             Self { path: path.to_owned(), file, chapters, span: (first, first), damage: None };
-        let mut last = recording.steps(recording.chapters.len() - 1)?;
-        let unparsed = loop {
-            match last.read() {
-                Ok(Some(step)) => recording.span.1 = step.at.max(first),
-                other => break other.err(),
-            }
-        };
-        recording.damage =
-            fault.or(unparsed).map(|fault| recording.account_of(&fault, recording.span.1));
+        recording.span.1 = recording.end_of(recording.chapters.len()).max(first);
+        recording.damage = faults.first().map(|(whole, fault)| {
+            let others = (faults.len() > 1)
+                .then(|| format!(" It has {} too.", counted(faults.len() - 1, "later fault")));
+            recording.account_of(fault, recording.end_of(*whole)) + &others.unwrap_or_default()
+        });
         Ok(recording)
+    }
+
+    /// The time that the first so many chapters reach.
+    fn end_of(&self, count: usize) -> Timestamp {
+        let last = count.checked_sub(1).and_then(|chapter| self.chapter(chapter).flatten().last());
+        last.map_or(Timestamp(0), |step| step.at)
     }
 
     /// What to tell of a fault that was met after this time.
     pub fn account_of(&self, fault: &io::Error, after: Timestamp) -> String {
         let (name, time) = (self.path.display(), after.date_and_time());
-        if fault.kind() == ErrorKind::UnexpectedEof {
-            return format!(
-                "{name} breaks off after {time} UTC: it is still being written, its recorder was \
-                 killed, or its disk was full. All before that is whole."
-            );
+        let place = if after < self.span.0 {
+            "at its start".to_owned()
+        } else {
+            format!("after {time} UTC")
+        };
+        match self.chapters.iter().find(|chapter| chapter.first_sample > after) {
+            Some(next) => format!(
+                "{name} is damaged {place} ({fault}), and goes on at {} UTC.",
+                next.first_sample.date_and_time()
+            ),
+            None if fault.kind() == ErrorKind::UnexpectedEof => format!(
+                "{name} breaks off {place}: it is still being written, its recorder was killed, or its \
+                 disk was full. All before that is whole."
+            ),
+            None => format!("{name} is damaged {place} ({fault}). Only what came before is shown."),
         }
-        let size = Bytes(self.file.metadata().map_or(0, |file| file.len()));
-        format!(
-            "{name} ({size}) is damaged after {time} UTC: {fault}. Only what came before is shown."
-        )
     }
 
     pub fn chapter_count(&self) -> usize {
@@ -173,38 +194,58 @@ impl Recording {
     }
 }
 
-/// Those up to the first fault, and that fault.
-fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Option<io::Error>)> {
-    let (mut input, mut chapters) = (BufReader::with_capacity(1 << 17, file), Vec::new());
-    while !input.fill_buf()?.is_empty() {
+/// Each fault comes with the number of chapters before it.
+type Faults = Vec<(usize, io::Error)>;
+
+fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Faults)> {
+    let (mut input, mut chapters, mut faults) =
+        (BufReader::with_capacity(1 << 17, file), Vec::new(), Faults::new());
+    let opening = input.fill_buf()?;
+    ensure!(
+        !opening.starts_with(b"{\"gpudog_recording\""),
+        "it has been unpacked. Use the file as gpudog wrote it"
+    );
+    ensure!(opening.iter().zip(FRAME_MARK).all(|(&found, mark)| found == mark), NO_RECORDING);
+    while !input.fill_buf()?.is_empty() && faults.len() < MOST_FAULTS {
         let start = input.stream_position()?;
-        let is_unpacked = input.buffer().starts_with(b"{\"gpudog_recording\"");
-        ensure!(!is_unpacked || start > 0, "it has been unpacked. Use the file as gpudog wrote it");
-        let mut steps = match Steps::open(&mut input) {
-            Ok((steps, VERSION)) => steps,
+        let (first_sample, fault) = match Steps::open(&mut input) {
+            Ok((mut steps, VERSION)) => match steps.first_sample() {
+                Ok(at) => (at, io::copy(&mut steps.lines, &mut io::sink()).err()),
+                Err(fault) => (None, Some(fault)),
+            },
             Ok((_, other)) => bail!(
                 "its format is version {other}, and this gpudog reads version {VERSION}. Use a newer gpudog"
             ),
-            Err(fault) if start > 0 || fault.kind() == ErrorKind::UnexpectedEof => {
-                return Ok((chapters, Some(fault)));
+            Err(fault) if start == 0 && fault.kind() == ErrorKind::InvalidData => {
+                bail!(NO_RECORDING)
             }
-            Err(_) => bail!("it is not a gpudog recording. `gpudog record FILE` makes one"),
+            Err(fault) => (None, Some(fault)),
         };
-        let first_sample = match steps.first_sample() {
-            Ok(at) => at,
-            Err(fault) => return Ok((chapters, Some(fault))),
-        };
-        let fault = io::copy(&mut steps.lines, &mut io::sink()).err();
-        drop(steps);
+        if fault.is_some() {
+            input.seek(SeekFrom::Start(start + 1))?;
+            skip_to_frame(&mut input)?;
+        }
         // A wrong sum does not tell where in the chapter the wrong bytes are.
         let is_suspect = fault.as_ref().is_some_and(|it| it.to_string().contains("checksum"));
-        let end = if fault.is_some() { file.metadata()?.len() } else { input.stream_position()? };
-        let first_sample = first_sample.filter(|_| !is_suspect);
-        chapters
-            .extend(first_sample.map(|first_sample| Chapter { bytes: start..end, first_sample }));
-        if fault.is_some() {
-            return Ok((chapters, fault));
+        let bytes = start..input.stream_position()?;
+        chapters.extend(
+            first_sample
+                .filter(|_| !is_suspect)
+                .map(|first_sample| Chapter { bytes, first_sample }),
+        );
+        faults.extend(fault.map(|fault| (chapters.len(), fault)));
+    }
+    Ok((chapters, faults))
+}
+
+/// Or to the end.
+fn skip_to_frame(input: &mut BufReader<&File>) -> io::Result<()> {
+    let mut latest = [0; 4];
+    for byte in input.by_ref().bytes() {
+        latest = [latest[1], latest[2], latest[3], byte?];
+        if latest == FRAME_MARK {
+            return input.seek_relative(-4);
         }
     }
-    Ok((chapters, None))
+    Ok(())
 }

@@ -67,14 +67,14 @@ impl Recent {
             format!("gpudog-{host:.64}-{:.15}.jsonl.zst", now.rfc3339().replace([':', '-'], ""));
         let mut writer =
             Writer::create(name.as_ref(), Policy { keeps_arguments, ..Policy::default() })?;
-        let mut first = None;
+        let mut span = None;
         let closed = self.blocks.iter().map(|block| zstd::decode_all(&**block));
         for text in closed.chain([Ok(self.open)]) {
             let text = text?;
             let mut lines = &text[..];
             while let Some(record) = codec::read(&mut lines)? {
                 if let Record::Sample(sample) = &record {
-                    first.get_or_insert(sample.at);
+                    span = Some((span.map_or(sample.at, |(first, _)| first), sample.at));
                 }
                 writer.write(record)?;
             }
@@ -82,7 +82,7 @@ impl Recent {
         writer.finish()?;
         Ok(format!(
             "Saved the last {}. To see it: gpudog replay {name}",
-            age(now.since(first.unwrap_or(now)))
+            age(span.map(|(first, last)| last.since(first)).unwrap_or_default())
         ))
     }
 }

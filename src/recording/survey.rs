@@ -26,8 +26,8 @@ pub struct Found {
     pub ticks: [Option<Tone>; TICKS],
     /// How far it has come. None once it is done.
     pub reached: Option<Timestamp>,
-    /// Where it met a line that makes no sense, with an account of that.
-    pub fault: Option<(Timestamp, String)>,
+    /// An account of the first line that made no sense.
+    pub fault: Option<String>,
 }
 
 impl Survey {
@@ -53,7 +53,7 @@ impl Survey {
         let (mut story, mut marker) = (self.found().checkpoints[0].clone(), Marker::default());
         let (first, last) = recording.span;
         let mut reached = first;
-        'chapters: for chapter in 0..recording.chapter_count() {
+        for chapter in 0..recording.chapter_count() {
             if chapter > 0 && chapter % self.stride == 0 {
                 self.found().checkpoints.push(story.clone());
             }
@@ -61,9 +61,10 @@ impl Survey {
                 let step = match step {
                     Ok(step) => step,
                     Err(fault) => {
-                        let account = (reached, recording.account_of(&fault, reached));
-                        self.found().fault = (reached < last).then_some(account);
-                        break 'chapters;
+                        self.found()
+                            .fault
+                            .get_or_insert_with(|| recording.account_of(&fault, reached));
+                        break;
                     }
                 };
                 reached = reached.max(step.at);

@@ -102,6 +102,7 @@ impl Writer {
                 self.end_chapter()?;
             }
         }
+        let opens_chapter = self.chapter.is_none();
         let mut lines = self.lines(&record)?;
         if let Some(rotation) = self.policy.rotation.filter(|_| self.has_sample) {
             let overflows = |size| size + lines.len() as u64 + FRAMING > rotation.cap.0;
@@ -109,6 +110,8 @@ impl Writer {
                 self.flush()?;
             }
             if overflows(self.size_bound) {
+                // Nothing has gone into such a one, and ending it would leave an empty frame.
+                self.chapter.take_if(|_| opens_chapter);
                 self.rotate(rotation.keep)?;
                 lines = self.lines(&record)?;
             }

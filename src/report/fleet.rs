@@ -123,7 +123,7 @@ impl Node {
             (Some(trouble), ..) => (Standing::Down, trouble),
             (None, None, _) => (Standing::Connecting, String::new()),
             _ if snapshot.silence().is_some() => {
-                (Standing::Slow, "Its samples have stopped coming.".to_owned())
+                (Standing::Slow, "Its samples are late, or have stopped.".to_owned())
             }
             (.., []) => (Standing::Ok, String::new()),
             (.., [worst, ..]) => (Standing::Found(worst.severity), worst.case.message.clone()),

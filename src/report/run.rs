@@ -82,7 +82,7 @@ fn launches(tally: &Tally) -> String {
     let kernels = tally.kernels.len() - usize::from(tally.graph_launches() > 0);
     let parts = [
         (tally.launches() > 0)
-            .then(|| format!("{} of {}", tally.launches(), counted(kernels, "kernel"))),
+            .then(|| format!("{}, of {}", tally.launches(), counted(kernels, "kernel"))),
         (tally.graph_launches() > 0).then(|| format!("{} of graphs", tally.graph_launches())),
         (tally.untimed > 0)
             .then(|| format!("{} could not be timed, and had no timeout", tally.untimed)),

@@ -106,6 +106,11 @@ impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> Errands<K, T> {
     /// Waits for the errands started since the last call, except stuck ones, whose answers come
     /// with a later call.
     pub fn gather(&mut self) -> Vec<(K, T)> {
+        self.gather_patiently(PATIENCE)
+    }
+
+    /// The longer patience is spent only once, however many are stuck.
+    pub fn gather_patiently(&mut self, mut patience: Duration) -> Vec<(K, T)> {
         let shared = Arc::clone(&self.shared);
         let mut desk = shared.desk();
         if !self.unsent.is_empty() {
@@ -117,8 +122,11 @@ impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> Errands<K, T> {
                 let (answered, is_busy) = (desk.answers.len(), |it: &mut Desk<K, T>| {
                     it.in_hand > 0 || !it.queue.is_empty()
                 });
-                let waited = shared.is_done.wait_timeout_while(desk, PATIENCE, is_busy);
+                let waited = shared.is_done.wait_timeout_while(desk, patience, is_busy);
                 desk = waited.unwrap_or_else(PoisonError::into_inner).0;
+                if desk.answers.len() == answered {
+                    patience = PATIENCE;
+                }
                 goes_on = is_busy(&mut desk)
                     && (desk.answers.len() > answered
                         || (!desk.queue.is_empty() && self.add_thread()));

@@ -76,3 +76,12 @@ pub fn thread_name(pid: Pid, tid: Pid) -> Text {
     let name = root::read_text(Root::real().process(pid).join(format!("task/{tid}/comm")));
     name.unwrap_or_default().trim_end_matches('\n').into()
 }
+
+/// As this process does under `nohup`.
+pub fn ignores_hang_up() -> bool {
+    let status =
+        root::read_text(Root::real().process(Pid::own()).join("status")).unwrap_or_default();
+    let ignored = super::stat::value_of(&status, "SigIgn:")
+        .and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    ignored.is_some_and(|mask| mask >> (libc::SIGHUP - 1) & 1 == 1)
+}

@@ -4,7 +4,7 @@ use super::root::Root;
 use super::stat::{Stat, Status};
 use super::threads::{Known, Tasks};
 use super::{cgroup, scheduler};
-use crate::model::{CpuQuota, Pid};
+use crate::model::{CpuQuota, CpuSet, Pid};
 
 /// What the last glance found, and need not be read again if it is of the same process.
 pub(super) struct Earlier {
@@ -19,11 +19,12 @@ pub(super) struct Glance {
     pub threads: Option<(Vec<Known>, Option<CpuQuota>)>,
 }
 
+/// It reads the threads only if it is told the online CPUs.
 pub(super) fn glance(
     root: &Root,
     pid: Pid,
     earlier: Option<Earlier>,
-    with_threads: bool,
+    threads_within: Option<CpuSet>,
 ) -> Option<Glance> {
     let folder = root.process(pid);
     let stat = Stat::read(&folder).ok()?;
@@ -32,9 +33,9 @@ pub(super) fn glance(
         Some(uid) => Status { uid, allowed_cpus: scheduler::affinity(pid).ok()? },
         None => Status::read(&folder).ok()?,
     };
-    let threads = with_threads.then(|| {
+    let threads = threads_within.map(|online| {
         let earlier = earlier.map(|it| it.threads).unwrap_or_default();
-        let threads = Tasks::of(root, pid).map(|tasks| tasks.read(&earlier));
+        let threads = Tasks::of(root, pid).map(|tasks| tasks.read(&earlier, &online));
         (threads.unwrap_or_default(), cgroup::cpu_quota(root, &folder))
     });
     Some(Glance { stat, status, threads })

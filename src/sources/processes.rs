@@ -19,7 +19,11 @@ use crate::model::{
 
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
 /// Inspections a sample that are only due, and not called for by a change.
-const INSPECTION_BUDGET: usize = 8;
+const INSPECTION_BUDGET: usize = 5;
+/// A process with thousands of threads, or a crowded node, is slow and not stuck.
+const GLANCE_PATIENCE: Duration = Duration::from_millis(600);
+/// So is one with a huge memory map, whose last inspection stands for this long.
+const INSPECTION_PATIENCE: Duration = Duration::from_secs(3);
 const THREAD_PERIOD: Duration = Duration::from_secs(5);
 /// Threads a sample that are only due, and not on show.
 const THREAD_BUDGET: u32 = 256;
@@ -44,6 +48,7 @@ pub(super) struct Processes {
     root: Root,
     in_host_namespace: bool,
     some_hidden: bool,
+    online: CpuSet,
     /// A pid given by the user means the process that had it first.
     first_holders: HashMap<Pid, ProcessId>,
     tracked: BTreeMap<ProcessId, Tracked>,
@@ -73,6 +78,7 @@ impl Processes {
             in_host_namespace: host::in_host_namespace(&root),
             some_hidden: host::hides_processes(&root),
             root,
+            online: CpuSet::default(),
             first_holders: HashMap::new(),
             tracked: BTreeMap::new(),
             glances: Errands::default(),
@@ -94,6 +100,7 @@ impl Processes {
         online: &CpuSet,
         now: Timestamp,
     ) -> Vec<ProcessSample> {
+        self.online.clone_from(online);
         self.scout.patrol(&self.root, online, interest.threads == Focus::Node, now);
         let listed: BTreeSet<Pid> =
             gpus.iter().flat_map(GpuSample::listed).map(|c| c.pid).collect();
@@ -202,26 +209,32 @@ impl Processes {
         interest: &Interest,
         now: Timestamp,
     ) -> HashMap<Pid, Option<Glance>> {
+        // Those that were stuck and have come back since are of no known moment.
+        self.glances.gather();
         let with_threads = self.threads_due(pids, interest, now);
         for &pid in pids {
             let (root, with_threads) = (self.root.clone(), with_threads.contains(&pid));
             let earlier =
                 self.tracked.range_mut(ids_of(pid)).next().map(|(_, it)| it.lend(with_threads));
-            self.glances.start(pid, move || glance(&root, pid, earlier, with_threads));
+            let online = with_threads.then(|| self.online.clone());
+            self.glances.start(pid, move || glance(&root, pid, earlier, online));
         }
-        self.glances.gather().into_iter().collect()
+        self.glances.gather_patiently(GLANCE_PATIENCE).into_iter().collect()
     }
 
     fn inspect(&mut self, now: Timestamp) {
         let mut due: Vec<_> = (self.tracked.iter())
-            .filter(|(_, tracked)| now.since(tracked.inspected_at) >= INSPECTION_PERIOD)
+            .filter(|&(&id, it)| {
+                now.since(it.inspected_at) >= INSPECTION_PERIOD && !self.inspections.is_out(id)
+            })
             .map(|(&id, tracked)| (tracked.inspected_at, id))
             .collect();
         due.sort_unstable();
         due.truncate(INSPECTION_BUDGET);
 
         for (&id, tracked) in &mut self.tracked {
-            if tracked.owed > 0 || due.iter().any(|&(_, due)| due == id) {
+            let is_due = tracked.owed > 0 || due.iter().any(|&(_, due)| due == id);
+            if is_due && !self.inspections.is_out(id) {
                 let (root, traces) = (self.root.clone(), tracked.begin_inspection(now));
                 self.inspections.start(id, move || inspection::inspect(&root, id.pid, traces));
             }
@@ -238,7 +251,8 @@ impl Processes {
             }
         }
         for (&id, tracked) in &mut self.tracked {
-            if self.inspections.is_out(id) {
+            let is_late = now.since(tracked.inspected_at) >= INSPECTION_PATIENCE;
+            if self.inspections.is_out(id) && (is_late || tracked.inspection.is_err()) {
                 tracked.inspection = inspection::inspect_stuck(&self.root, id.pid);
                 // Its answer will be old by the time it comes.
                 tracked.owed = 2;

@@ -49,14 +49,16 @@ impl Tasks {
     }
 
     /// A thread that ends while it is read is left out. `earlier` is the last such reading.
-    pub fn read(&self, earlier: &[Known]) -> Vec<Known> {
+    pub fn read(&self, earlier: &[Known], online: &CpuSet) -> Vec<Known> {
         let thread = |&tid: &Pid| {
             let (schedule, allowed_cpus) =
                 (self.parse(tid, "schedstat", schedule), self.allowed_cpus(tid)?);
             let before =
                 earlier.binary_search_by_key(&tid, |it| it.sample.tid).map(|at| &earlier[at]);
-            // One that was asleep and has had no turn since has nothing new in its `stat`.
+            // One that was asleep and has had no turn since has nothing new in its `stat`, unless it
+            // has woken and is starved, as a pinned one can be.
             if let Ok(Known { sample, schedule: old }) = before
+                && (allowed_cpus.count() > 2 || allowed_cpus == *online)
                 && (sample.state, schedule.is_some(), *old) == (RunState::Sleeping, true, schedule)
             {
                 return Some(Known {

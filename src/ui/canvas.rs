@@ -3,6 +3,7 @@
 use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Position, Rect};
+use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Borders, Widget};
 
@@ -51,8 +52,8 @@ pub struct Canvas<'a> {
     pub selected: Option<Row>,
     /// Whether there is room for boxes round the panels.
     pub roomy: bool,
-    /// Only the first graph says how far back they go.
-    pub has_told_span: bool,
+    /// How many intervals the graphs show. The first of them decides, and says so.
+    pub graph_span: Option<usize>,
     pub drawn: Drawn,
 }
 
@@ -98,7 +99,13 @@ impl Canvas<'_> {
     /// Marks a row as selected, with more than colour.
     pub fn highlight(&mut self, row: Rect) {
         self.put(Rect { width: row.width.min(1), ..row }, Span::styled("▸", self.theme.key));
-        self.buffer.set_style(row, self.theme.selected);
+        for position in row.intersection(self.buffer.area).positions() {
+            let cell = self.buffer[position].set_style(self.theme.selected);
+            // Reversed, a full bar would look empty.
+            if cell.symbol().starts_with(|glyph| ('▁'..='▓').contains(&glyph)) {
+                cell.modifier.remove(Modifier::REVERSED);
+            }
+        }
     }
 
     /// " Press l to launch", or nothing where that would not work.

@@ -74,8 +74,8 @@ fn a_mistake_names_the_file_the_line_and_the_choices() {
     for (text, line, choices) in [
         ("\nintervall = '1s'", 2, "expected one of `interval`"),
         ("interval = '2h'", 1, "from 1ms to 1h"),
+        ("ascii\u{a0}= true", 1, "That line is \"ascii\\u{a0}= true\""),
         ("interval = 5", 1, "write a time in quotes"),
-        ("\r\n\r\ntheme = 'drak'", 3, "choose from auto, dark, fjord"),
         ("[columns]\ngpus = ['GPU', 'heat']", 2, "\"heat\" is no column; choose from GPU, name"),
         ("[columns]\nthreads = []", 2, "at least one column"),
         ("[keys]\nexit = 'q'", 2, "\"exit\" is no action; choose from next-event"),
@@ -89,6 +89,17 @@ fn a_mistake_names_the_file_the_line_and_the_choices() {
             .says(&format!("config.toml, line {line}: "))
             .refuses(choices);
     }
+}
+
+#[test]
+fn a_missing_theme_stops_only_a_dashboard_that_would_use_it() {
+    let node = Node::real();
+    node.configure("\r\n\r\ntheme = 'drak'");
+    node.run("snapshot --demo")
+        .exits(0)
+        .says("config.toml, line 3: \"drak\" is no theme; choose from auto, dark");
+    Terminal::open(&node, "--demo", 160, 30).shows("line 3").shows("or pass --theme");
+    Terminal::open(&node, "--demo --theme dark", 160, 30).shows("Overview");
 }
 
 #[test]

@@ -251,14 +251,15 @@ fn rules_are_silenced_and_thresholds_set_however_the_file_was_saved() {
 }
 
 #[test]
-fn the_manual_has_every_rule_and_the_true_defaults() {
+fn the_manual_has_every_rule_and_an_example_that_works() {
     let manual = std::fs::read_to_string("docs/findings.md").unwrap();
     for rule in RuleName::all() {
         assert!(manual.contains(&format!("| `{rule}` |")), "{rule}");
     }
+    let manual = std::fs::read_to_string("docs/configuration.md").unwrap();
     let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let config: gpudog::config::Config = toml::from_str(example).unwrap();
-    assert_eq!(config.thresholds, gpudog::model::Thresholds::default());
+    assert_eq!(config.thresholds.context_room, 10);
 }
 
 #[test]

@@ -50,6 +50,7 @@ fn what_could_be_an_option_or_a_command_is_refused_with_its_line() {
     node.set("hosts", "\u{feff}# rack 1\r\n a # old\r\n\r\n");
     assert_eq!(column(&from_file().exits(0).json()["nodes"], "name"), json!(["a"]));
     node.run("--demo --host a snapshot").refuses("ssh HOST gpudog");
+    node.run("--force record x").refuses("write it after record");
 }
 
 #[test]

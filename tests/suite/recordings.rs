@@ -162,6 +162,12 @@ fn damage_is_reported_and_other_files_are_refused() {
     doctor(&wrong_sum).exits(0).says("is damaged after");
     assert_eq!(sample_times(&path), all[..300]);
 
+    doctor(&[&wrong_sum[..], &whole[..100], &whole[..]].concat())
+        .exits(0)
+        .says("is damaged after")
+        .says("1 later fault");
+    assert_eq!(sample_times(&path), [&all[..300], &all[..]].concat());
+
     let packed = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
     let text = String::from_utf8(zstd::decode_all(&whole[..]).unwrap()).unwrap();
     let mut lines: Vec<_> = text.lines().take(100).collect();
@@ -212,11 +218,14 @@ fn the_size_cap_rotates_files_that_each_open_alone() {
     let oldest = || sample_times(&format!("{path}.2")).first().copied();
     let first = wait_for(oldest, || "two rotations".into());
     wait_for(|| oldest().filter(|&it| it > first), || "a third".into());
-    signal(recorder.pid(), Signal::TERM);
-    recorder.exit_status();
+    signal(recorder.pid(), Signal::HUP);
+    assert_eq!(recorder.exit_status().code(), Some(0));
     let names = [".2", ".1", ""].map(|ending| format!("{path}{ending}"));
     assert!(names.iter().all(|name| fs::metadata(name).unwrap().len() <= 64 << 10));
     assert!(names.iter().flat_map(|name| sample_times(name)).is_sorted());
+    for name in &names {
+        assert_eq!(Recording::open(name.as_ref()).ok().and_then(|it| it.damage), None);
+    }
     assert!(!node.path("r.3").exists());
     assert_eq!(items(&node.json(&format!("snapshot --from {path}.1"), 0)["gpus"]).len(), 8);
 }
@@ -225,8 +234,10 @@ fn the_size_cap_rotates_files_that_each_open_alone() {
 fn signals_make_a_recorder_let_go_of_the_driver_and_take_it_again() {
     let node = Node::stand_in(1);
     let path = file(&node, "r");
+    let node = node.wrapped("nohup");
     let recorder = node.start(&format!("record {path} --interval 100ms"));
     wait_for_samples(&path, 3);
+    signal(recorder.pid(), Signal::HUP);
     let collector = descendants(recorder.pid());
     signal(recorder.pid(), Signal::USR1);
     wait_until_gone(&collector);

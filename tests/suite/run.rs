@@ -26,7 +26,7 @@ fn opencl_is_counted_timed_and_stopped() {
 fn clpeak_is_counted_exactly() {
     let (finished, report) =
         reported(&Node::without_gpu(), "--timeout 5s -- clpeak --kernel-latency", 0);
-    finished.prints("Kernel launch latency").says("20002 of 1 kernel");
+    finished.prints("Kernel launch latency").says("20002, of 1 kernel");
     assert_eq!([&report["launches"], &report["contexts_created"]], [&json!(20002), &json!(1)]);
 }
 

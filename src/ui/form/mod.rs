@@ -25,8 +25,9 @@ pub struct Field {
 pub enum Entry {
     /// Each option is a value and how it is shown.
     Choice { options: Vec<(String, String)>, chosen: usize },
-    /// The default stands until something is typed, so nothing has to be deleted first.
-    Typed { typed: String, default: &'static str },
+    /// The default stands until something is typed, so nothing has to be deleted first. So does
+    /// what was typed last time, or "5s" after "2s" would be read as 7 s.
+    Typed { typed: String, default: &'static str, is_old: bool },
 }
 
 impl Field {
@@ -39,7 +40,7 @@ impl Field {
         Self {
             label,
             hint,
-            entry: Entry::Typed { typed: String::new(), default },
+            entry: Entry::Typed { typed: String::new(), default, is_old: false },
             shown_if: |_| true,
         }
     }
@@ -63,7 +64,7 @@ impl Field {
     fn value(&self) -> &str {
         match &self.entry {
             Entry::Choice { options, chosen } => &options[*chosen].0,
-            Entry::Typed { typed, default } if typed.trim().is_empty() => default,
+            Entry::Typed { typed, default, .. } if typed.trim().is_empty() => default,
             Entry::Typed { typed, .. } => typed.trim(),
         }
     }
@@ -114,6 +115,11 @@ impl Form {
     /// What was typed last time stays. `device` is as `--device` would name it.
     pub fn open(&mut self, inventory: &Inventory, device: Option<&str>) {
         (self.focus, self.error) = (0, None);
+        for field in &mut self.fields {
+            if let Entry::Typed { is_old, .. } = &mut field.entry {
+                *is_old = true;
+            }
+        }
         let device = device.unwrap_or(self.value(DEVICE)).to_owned();
         self.list_devices(inventory, &device);
     }
@@ -156,7 +162,12 @@ impl Form {
             ) => {
                 *chosen = round(*chosen, options.len(), key != KeyCode::Left);
             }
-            (_, Entry::Typed { typed, .. }) => edit(typed, key, LONGEST_ENTRY),
+            (_, Entry::Typed { typed, is_old, .. }) => {
+                if std::mem::take(is_old) && matches!(key, KeyCode::Char(_)) {
+                    typed.clear();
+                }
+                edit(typed, key, LONGEST_ENTRY);
+            }
             _ => {}
         }
         (self.adjust)(self);

@@ -114,10 +114,11 @@ fn draw_form(canvas: &mut Canvas, area: Rect, form: &Form) {
         let cursor = if index == form.focus { "_" } else { "" };
         let value = match &field.entry {
             Entry::Choice { options, chosen } => Span::raw(format!("‹ {} ›", options[*chosen].1)),
-            Entry::Typed { typed, default } if typed.is_empty() => {
+            Entry::Typed { typed, default, .. } if typed.is_empty() => {
                 Span::raw(format!("  {}", if default.is_empty() { cursor } else { default }))
             }
-            Entry::Typed { typed, .. } => {
+            Entry::Typed { typed, is_old, .. } => {
+                let cursor = if *is_old { "" } else { cursor };
                 // The end is where the typing goes on.
                 let hidden =
                     typed.chars().count().saturating_sub(usize::from(width).saturating_sub(16));

@@ -13,12 +13,20 @@ use crate::ui::widgets::text::hanging;
 pub fn draw_findings(canvas: &mut Canvas, area: Rect) {
     let (findings, theme) = (&canvas.snapshot.findings, canvas.theme);
     let inner = padded(canvas.panel(area, "Findings", findings.len().to_string()));
-    let lines = findings.iter().flat_map(|finding| {
+    let mut lines = Vec::new();
+    for (finding, left) in findings.iter().zip((1..=findings.len()).rev()) {
         let mark =
             Span::styled(format!("{:3}", sign(finding.severity)), theme.severity(finding.severity));
-        hanging(mark, &finding.case.message, Style::new(), inner.width)
-    });
-    canvas.put_leading(inner, lines.collect(), "5");
+        let whole = hanging(mark, &finding.case.message, Style::new(), inner.width);
+        if !lines.is_empty()
+            && lines.len() + whole.len() + usize::from(left > 1) > inner.height.into()
+        {
+            lines.push(Line::styled(format!("{left} more: press 5"), theme.dim));
+            break;
+        }
+        lines.extend(whole);
+    }
+    canvas.put_leading(inner, lines, "5");
     canvas.on_click(area, Hit::Key(KeyCode::Char('5')));
 }
 

@@ -44,7 +44,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
         theme: &state.theme,
         selected: state.selected(snapshot),
         roomy: area.width >= ROOMY.0 && area.height >= ROOMY.1,
-        has_told_span: false,
+        graph_span: None,
         drawn: Drawn::default(),
     };
     let top = take_top(&mut area, 1);

@@ -7,9 +7,9 @@ use ratatui::text::{Line, Span};
 use super::{host, processes};
 use crate::history::{Process, Thread};
 use crate::metrics::{self, Metric};
-use crate::model::{Focus, RunState, age};
+use crate::model::{Focus, RunState, age, joined};
 use crate::report::cores::{self, Ink};
-use crate::ui::canvas::{Canvas, padded, take_top};
+use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
 use crate::ui::rows::Row;
 use crate::ui::widgets::table::{Column, Listing, Table, page_note, value_span};
 
@@ -68,8 +68,12 @@ fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
         );
     }
     let panel = if is_beside {
-        let panel = Rect { width, ..*area };
+        let mut panel = Rect { width, ..*area };
         (area.x, area.width) = (area.x + width, area.width - width);
+        let spare = height.saturating_sub(lines.len());
+        if spare >= frame + 3 {
+            host::draw_graph(canvas, take_bottom(&mut panel, spare));
+        }
         panel
     } else {
         take_top(area, lines.len().min(height) + frame)
@@ -151,11 +155,8 @@ pub fn subject<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Pro
 pub fn draw_of(canvas: &mut Canvas, area: Rect, process: &Process) {
     let total = process.threads.len();
     let shown = total.min(usize::from(area.height).saturating_sub(canvas.frame_height() + 1));
-    let note = format!(
-        "{} {}",
-        page_note(&(0..shown), total),
-        staleness(canvas, std::slice::from_ref(process))
-    );
+    let notes = [page_note(&(0..shown), total), staleness(canvas, std::slice::from_ref(process))];
+    let note = joined(notes.iter().filter(|note| !note.is_empty()), ", ");
     let inner =
         padded(canvas.panel(area, format!("Threads of {}", process.sample.label()), note.trim()));
     let lines = lines_of(canvas, process, shown, inner.width);

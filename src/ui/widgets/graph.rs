@@ -27,15 +27,15 @@ impl Graph {
         // Until there is enough to fill it, what there is gets stretched. That also spares the
         // terminal a tall column of new cells in every frame.
         let columns = 2 * usize::from(area.width.saturating_sub(2));
-        let (unit, shown) =
-            (self.unit, canvas.snapshot.host.cpu_series.span().clamp(1, columns.max(1)));
-        let mut scale = String::new();
-        if !std::mem::replace(&mut canvas.has_told_span, true) {
+        let fitting = canvas.snapshot.host.cpu_series.span().clamp(1, columns.max(1));
+        let (unit, shown, mut scale) =
+            (self.unit, canvas.graph_span.unwrap_or(fitting), String::new());
+        if canvas.graph_span.replace(shown).is_none() {
             let span = age(canvas.snapshot.inventory.interval * (shown as u32 - 1));
             if canvas.roomy {
                 scale = format!(", last {span}");
-            } else if self.title.len() + self.latest.len() + span.len() + 8 <= area.width.into() {
-                self.latest = format!("{}, {span}", self.latest);
+            } else if self.title.len() + self.latest.len() + span.len() + 13 <= area.width.into() {
+                self.latest = format!("{}; last {span}", self.latest);
             }
         }
         let values = series.last(shown);
