@@ -7,7 +7,7 @@ mod support;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use support::cost::{Steady, median};
+use support::cost::{Steady, spread};
 use support::node::Node;
 use support::programs::build;
 use support::terminal::Terminal;
@@ -26,9 +26,7 @@ fn answers_to_keys(terminal: &Terminal) -> String {
         let answered = terminal.arrival(|screen| screen.contains("filter: _") == opens);
         answered.duration_since(pressed).as_secs_f64() * 1e3
     };
-    let times: Vec<f64> = (0..KEYS).map(press).collect();
-    let worst = times.iter().copied().fold(0.0, f64::max);
-    format!("a key is answered in {:.1} ms, at worst {worst:.1}", median(times))
+    format!("ms to answer a key: {}", spread((0..KEYS).map(press).collect()))
 }
 
 fn measure(jobs: usize) {

@@ -9,6 +9,7 @@ mod support;
 use std::time::Instant;
 
 use serde_json::Value;
+use support::cost::{idle_gpu_name, spread};
 use support::node::Node;
 use support::programs::Holder;
 use support::{column, items, number};
@@ -17,11 +18,6 @@ const TRIALS: u32 = 12;
 const TIMEOUT_MS: f64 = 100.0;
 const CONTEXTS: u32 = 20;
 const ROUNDS: u32 = 3;
-
-fn spread(mut values: Vec<f64>) -> String {
-    values.sort_by(f64::total_cmp);
-    format!("median {:.2}, worst {:.2}", values[values.len() / 2], values[values.len() - 1])
-}
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
@@ -74,9 +70,7 @@ fn stress_overhead(node: &Node, api: &str) {
 
 fn main() {
     let node = Node::real();
-    let snapshot = node.snapshot();
-    assert_eq!(snapshot["gpus"][0]["contexts"], 0, "this benchmark needs an idle NVIDIA GPU");
-    println!("{}, driver {}", snapshot["gpus"][0]["name"], snapshot["driver"]["version"]);
+    idle_gpu_name(&node);
     // So that building the bare program is not timed.
     drop(Holder::start(&node, "cuda", 0));
     for api in ["cuda", "opencl"] {

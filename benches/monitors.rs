@@ -10,7 +10,7 @@ mod support;
 use std::time::{Duration, Instant};
 
 use support::Running;
-use support::cost::{Steady, median};
+use support::cost::{Steady, idle_gpu_name, median};
 use support::node::Node;
 use support::terminal::Terminal;
 
@@ -39,11 +39,8 @@ fn main() {
             .map(String::from)
             .into();
     }
-    let snapshot = node.snapshot();
-    assert_eq!(snapshot["gpus"][0]["contexts"], 0, "this benchmark needs an idle NVIDIA GPU");
-    let name = snapshot["gpus"][0]["name"].as_str().unwrap();
-    let model = name.split(' ').find(|word| word.contains(char::is_numeric)).unwrap_or(name);
-    println!("{name}, driver {}", snapshot["driver"]["version"]);
+    let name = idle_gpu_name(&node);
+    let model = name.split(' ').find(|word| word.contains(char::is_numeric)).unwrap_or(&name);
     let mut job = Running::start(node.program("python3").arg("tests/programs/steady_job.py"));
     job.lines().next_line();
 

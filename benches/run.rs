@@ -7,7 +7,7 @@ mod support;
 use std::io::{BufRead, BufReader, Write};
 use std::time::Instant;
 
-use support::cost::median;
+use support::cost::{idle_gpu_name, median, spread};
 use support::node::Node;
 use support::watched::Launcher;
 use support::{Running, number};
@@ -67,8 +67,7 @@ fn noticing(api: &str, launcher: &Launcher) {
         launched.elapsed().as_secs_f64() * 1e3 - TIMEOUT_MS
     };
     let late: Vec<f64> = (0..TRIALS).map(late).collect();
-    let worst = late.iter().copied().fold(0.0, f64::max);
-    println!("{api}: ms from timeout to message: median {:.1}, worst {worst:.1}", median(late));
+    println!("{api}: ms from timeout to message: {}", spread(late));
     job.exit_status();
 }
 
@@ -80,9 +79,7 @@ fn accuracy(api: &str, launcher: &Launcher) {
 
 fn main() {
     let node = Node::real();
-    let snapshot = node.snapshot();
-    assert_eq!(snapshot["gpus"][0]["contexts"], 0, "this benchmark needs an idle NVIDIA GPU");
-    println!("{}, driver {}", snapshot["gpus"][0]["name"], snapshot["driver"]["version"]);
+    idle_gpu_name(&node);
     overhead(&node);
     for (api, launcher) in
         [("cuda", Launcher::cuda(Node::real())), ("opencl", Launcher::opencl(Node::real()))]

@@ -53,11 +53,6 @@ fn main() {
         }
         start.elapsed()
     };
-    let mut times: Vec<Duration> = (0..PINNINGS).map(freeing).collect();
-    times.sort();
-    println!(
-        "pinned until freed: median {:.0?}, worst {:.0?}",
-        times[times.len() / 2],
-        times[times.len() - 1]
-    );
+    let times = (0..PINNINGS).map(freeing).map(|time| time.as_secs_f64() * 1e3);
+    println!("ms from pinned until freed: {}", support::cost::spread(times.collect()));
 }

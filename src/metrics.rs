@@ -165,6 +165,9 @@ pub const THREAD: &[Metric<Thread>] = &[
     metric("state", Words(8), 1, |thread| Ok(Value::text(thread.sample.state.word()))),
     metric("CPU", Number(4), 0, |thread| thread.cpu_percent().map(Value::Percent)),
     metric("waits", Number(5), 0, |thread| thread.wait_percent().map(Value::Percent)),
+    metric("wants", Number(5), 4, |thread| {
+        thread.cpu_percent().map(|_| Value::Percent(thread.demand()))
+    }),
     metric("last on", Number(7), 1, |thread| Ok(Value::Count(thread.sample.last_cpu.into()))),
     metric("allowed CPUs", Rest, 0, |thread| Ok(Value::text(&thread.sample.allowed_cpus))),
 ];

@@ -4,13 +4,11 @@ use super::target::{Devices, Finder};
 use crate::model::{
     Action, Argument, BuiltIn, ComputeMode, GpuSample, GpuState, HIGHEST_CAP, Happening, JobId,
     Kernel, Language, LaunchNews, LaunchSpec, MOST_CHURN, MOST_TRIALS, MOST_WORKERS, Outcome,
-    ProcessSample, Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, counted,
-    joined, nominal,
+    ProcessSample, Repeat, Selector, StressNews, StressSpec, Target, Text, UserKernel, listed,
+    nominal,
 };
 use crate::runner::Observation;
 use crate::runner::stress::Plan;
-
-const MOST_NAMED: usize = 3;
 
 #[derive(Clone)]
 pub enum Approved {
@@ -153,12 +151,7 @@ impl<'a> Review<'a> {
         if let Err(reason) = &gpu.clients {
             concerns.push(format!("Who else uses {label} is unknown: {}.", reason.explanation()));
         } else if !others.is_empty() {
-            let more = match others.len().saturating_sub(MOST_NAMED) {
-                0 => String::new(),
-                more => format!(" and {}", counted(more, "other")),
-            };
-            let named = joined(others.iter().take(MOST_NAMED), ", ");
-            concerns.push(format!("{label} is in use by {named}{more}."));
+            concerns.push(format!("{label} is in use by {}.", listed(others.into_iter())));
         }
         match gpu.compute_mode {
             Ok(ComputeMode::Exclusive) => concerns

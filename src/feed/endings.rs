@@ -11,22 +11,17 @@ use std::path::{Path, PathBuf};
 
 use super::codec;
 use crate::model::{EndedKernel, LONGEST_TIME, Pid, WORTH_SHOWING};
-use crate::sources::provocations::runtime_folder;
+use crate::sources::commons::{self, MOST_USERS, open};
 
 pub(super) const PREFIX: &str = "gpudog-endings-";
 /// Past this the file starts again. It is in memory, and has room for about a thousand.
 const LARGEST: u64 = 256 << 10;
-const MOST_USERS: usize = 256;
-
-fn open(path: &Path, options: &mut std::fs::OpenOptions) -> io::Result<File> {
-    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
-}
 
 /// Without the note a kernel is just not counted, so no failure matters.
 pub fn note(kernel: &EndedKernel) {
     let user = rustix::process::geteuid().as_raw();
     let append = || {
-        let path = runtime_folder().join(format!("{PREFIX}{user}"));
+        let path = commons::folder().join(format!("{PREFIX}{user}"));
         let mut file = open(&path, File::options().append(true).create(true).mode(0o600))?;
         let found = file.metadata()?;
         // Another user may have taken the name, or linked it to some other file of ours.

@@ -20,8 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::codec;
 use super::endings::{self, Endings};
 use crate::model::{Holdings, JobId, LONGEST_TIME, LiveKernel, Outcome, Pid, Timestamp};
-use crate::sources::provocations::runtime_folder;
-use crate::sources::{Errands, clock};
+use crate::sources::{Errands, clock, commons};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_MESSAGE: u64 = 1 << 20;
@@ -50,7 +49,7 @@ pub trait Owner {
 }
 
 fn socket(collector: Pid) -> PathBuf {
-    runtime_folder().join(format!("gpudog-{collector}.sock"))
+    commons::folder().join(format!("gpudog-{collector}.sock"))
 }
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
@@ -165,7 +164,7 @@ fn holdings_of(peer: Pid) -> io::Result<Holdings> {
 }
 
 fn names() -> Vec<String> {
-    let entries = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
+    let entries = fs::read_dir(commons::folder()).into_iter().flatten().flatten();
     entries
         .flat_map(|entry| entry.file_name().into_string())
         .filter(|name| name.starts_with("gpudog-"))
@@ -177,7 +176,7 @@ impl Peers {
     pub fn holdings_and_endings(&mut self) -> Holdings {
         let names = names();
         let files = names.iter().filter(|name| name.starts_with(endings::PREFIX));
-        let ended = self.endings.read(files.map(|name| runtime_folder().join(name)).collect());
+        let ended = self.endings.read(files.map(|name| commons::folder().join(name)).collect());
         Holdings { ended, ..self.ask_all(&names) }
     }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use crate::model::{
     Absent, CpuSet, Driver, Event, GpuId, Happening, Hop, Inventory, JobId, LiveKernel, Pid,
-    Record, Sample, Thresholds, Timestamp, counted,
+    Record, Sample, Thresholds, Timestamp, listed,
 };
 pub use endings::Endings;
 pub use gpu::Gpu;
@@ -300,14 +300,5 @@ impl History {
 
 /// "sim (pid 7), sim (pid 9) and 3 others".
 pub fn named(processes: &[&Process]) -> String {
-    const MOST_NAMED: usize = 3;
-    let mut labels: Vec<String> =
-        processes.iter().take(MOST_NAMED).map(|it| it.sample.label()).collect();
-    labels.extend(
-        (processes.len() > MOST_NAMED).then(|| counted(processes.len() - MOST_NAMED, "other")),
-    );
-    match labels.split_last() {
-        Some((last, first @ [_, ..])) => format!("{} and {last}", first.join(", ")),
-        _ => labels.concat(),
-    }
+    listed(processes.iter().map(|it| it.sample.label()))
 }

@@ -46,6 +46,11 @@ impl fmt::Display for GpuId {
     }
 }
 
+/// In the one spelling by which NVML's, OpenCL's and the log's devices are joined.
+pub fn pci_address(domain: u32, bus: u32, device: u32) -> Text {
+    format!("{domain:04x}:{bus:02x}:{device:02x}.0").into()
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuInfo {
     pub id: GpuId,

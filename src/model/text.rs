@@ -85,3 +85,15 @@ pub fn clipped(text: &str, most: usize) -> String {
     }
     text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
 }
+
+/// "a, b and c", or "a, b, c and 4 others".
+pub fn listed(labels: impl ExactSizeIterator<Item = String>) -> String {
+    const MOST_NAMED: usize = 3;
+    let more = labels.len().saturating_sub(MOST_NAMED);
+    let labels: Vec<_> =
+        labels.take(MOST_NAMED).chain((more > 0).then(|| counted(more, "other"))).collect();
+    match labels.split_last() {
+        Some((last, first @ [_, ..])) => format!("{} and {last}", first.join(", ")),
+        _ => labels.concat(),
+    }
+}

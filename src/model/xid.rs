@@ -121,5 +121,5 @@ fn pci_address(word: &str) -> Option<Text> {
     let numbers: Option<Vec<u32>> =
         address.split(':').map(|hex| u32::from_str_radix(hex, 16).ok()).collect();
     let [domain, bus, device] = numbers?[..] else { return None };
-    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.0").into())
+    Some(super::pci_address(domain, bus, device))
 }

@@ -98,27 +98,37 @@ fn entry(finding: &Finding, snapshot: &Snapshot) -> String {
     )
 }
 
+/// "1 critical, 2 warnings".
+fn census<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
+    let severities: Vec<_> = findings.map(|it| it.severity).collect();
+    let counts = [Severity::Critical, Severity::Warning, Severity::Info].into_iter().filter_map(
+        |severity| match (severities.iter().filter(|&&it| it == severity).count(), severity) {
+            (0, _) => None,
+            (count, Severity::Warning) => Some(counted(count, severity.word())),
+            (count, _) => Some(format!("{count} {}", severity.word())),
+        },
+    );
+    Some(joined(counts, ", ")).filter(|it| !it.is_empty()).unwrap_or("nothing found".to_owned())
+}
+
 pub fn text(
     snapshot: &Snapshot,
     has_failed: bool,
     verified: &[String],
     onsets: Option<&[Onset]>,
 ) -> String {
-    let count = |severity| snapshot.findings.iter().filter(|it| it.severity == severity).count();
-    let counts =
-        [Severity::Critical, Severity::Warning, Severity::Info].map(|it| (count(it), it.word()));
-    let counts = joined(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, word)| format!("{count} {word}")),
-        ", ",
-    );
+    let counts = census(snapshot.findings.iter());
+    let when = if onsets.is_some() { " at the time below" } else { "" };
     let verdict = format!(
-        "{}: {} on a node with {}.",
+        "{}{when}: {counts} on a node with {}.{}",
         if has_failed { "FAILED" } else { "PASSED" },
-        if counts.is_empty() { "nothing found" } else { &counts },
         counted(snapshot.inventory.gpus.len(), "NVIDIA GPU"),
+        onsets
+            .map(|all| format!(
+                " In the recording up to then: {}.",
+                census(all.iter().map(|(_, it)| it))
+            ))
+            .unwrap_or_default(),
     );
     let verified = (!verified.is_empty())
         .then(|| format!("A verified kernel ran on {}.", verified.join(", ")));
@@ -139,8 +149,8 @@ pub fn text(
     sections(
         [format!("{verdict}\n{}", heading(snapshot))]
             .into_iter()
-            .chain(entries)
             .chain(onsets)
+            .chain(entries)
             .chain(verified)
             .chain(unchecked),
     )

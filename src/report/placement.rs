@@ -1,11 +1,14 @@
 //! Threads, moves and devices, as plain text.
 
+use std::collections::BTreeSet;
+
 use super::table::{aligned, findings, heading, of_metrics, sections};
 use super::{cores, without_gpus};
 use crate::findings::Snapshot;
 use crate::history::{Gpu, Thread};
 use crate::metrics::{self, cell};
-use crate::model::{Move, Moved, Reading, counted, joined};
+use crate::model::{Move, Moved, Pid, Reading, counted, joined};
+use crate::placement::collisions;
 use crate::placement::numbering::{self, Numbers};
 
 /// More cores than this take a character each.
@@ -23,7 +26,17 @@ pub fn threads(snapshot: &Snapshot, threads: &[&Thread]) -> String {
         of_metrics(metrics::THREAD, threads.iter().copied())
     };
     let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus());
-    sections([heading(snapshot), findings(about_cpus), joined(map, "\n"), table])
+    let is_told = |pid: &Pid| about_cpus.clone().any(|it| it.case.pids.contains(pid));
+    let crowded = collisions(snapshot).into_iter().flat_map(|it| it.threads).map(|it| it.pid);
+    let untold: BTreeSet<Pid> = crowded.filter(|pid| !is_told(pid)).collect();
+    let hint = (!untold.is_empty()).then(|| {
+        let pids = joined(&untold, " ");
+        format!("Threads crowd a CPU, though no finding says that another would be free. `gpudog unpin {pids}` lets them try.")
+    });
+    // The answer comes last, where a long table leaves it on the screen.
+    sections(
+        [heading(snapshot), table, joined(map, "\n"), findings(about_cpus)].into_iter().chain(hint),
+    )
 }
 
 /// Before and after, a row for each thread.

@@ -103,10 +103,11 @@ pub fn kernels(tally: &Tally) -> String {
         let mark = if times.is_sampled() { "~" } else { "" };
         let estimate =
             |time: Option<_>| time.map_or("-".into(), |it| format!("{mark}{}", measured(it)));
+        let known = (times.long.0 > 0).then(|| format!("{}+", measured(times.long.1)));
         vec![
             times.launches.to_string(),
             times.longest.map_or("-".into(), measured),
-            estimate(times.total()),
+            known.filter(|_| times.total().is_none()).unwrap_or_else(|| estimate(times.total())),
             estimate(times.mean()),
             clipped(&name.brief(NAME_WIDTH), NAME_WIDTH),
         ]
@@ -123,7 +124,7 @@ pub fn kernels(tally: &Tally) -> String {
         shown
             .iter()
             .any(|(_, it)| it.total().is_none())
-            .then(|| "- short launches were not timed".into()),
+            .then(|| "+ and -: some launches were short or never ended, and were not timed".into()),
     ];
     format!("\n{}\n{}", aligned(&columns, rows), joined(notes.into_iter().flatten(), "   "))
 }

@@ -2,6 +2,7 @@
 
 mod cgroup;
 pub mod clock;
+pub mod commons;
 mod errands;
 pub mod family;
 mod glance;

@@ -4,35 +4,28 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use super::clock;
+use super::commons::{self, MOST_USERS};
 use crate::model::{GpuId, Timestamp, Xid};
 
 const PREFIX: &str = "gpudog-xids-";
 const MOST_NOTES: usize = 256;
-const MOST_USERS: usize = 256;
 /// From a note to its Xid: the making of a context may come between.
 const WINDOW: Duration = Duration::from_secs(10);
 /// The log's times are worked out from the uptime.
 const SLACK: Duration = Duration::from_secs(1);
 
-/// One folder for all users, so that root finds everyone's. A job's own /tmp would hide it.
-pub fn runtime_folder() -> PathBuf {
-    std::env::var_os("GPUDOG_RUNTIME_DIR").map_or("/dev/shm".into(), PathBuf::from)
-}
-
 fn read(path: &Path) -> io::Result<String> {
-    let file =
-        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    io::read_to_string(file.take(64 << 10))
+    io::read_to_string(commons::open(path, File::options().read(true))?.take(64 << 10))
 }
 
 /// Before the kernel runs. Without the note its Xid is just not marked, so no failure matters.
 pub fn note(gpu: &GpuId, process_name: &str) {
-    let path = runtime_folder().join(format!("{PREFIX}{}", rustix::process::geteuid().as_raw()));
+    let path = commons::folder().join(format!("{PREFIX}{}", rustix::process::geteuid().as_raw()));
     let earlier = read(&path).unwrap_or_default();
     let kept = earlier.lines().skip(earlier.lines().count().saturating_sub(MOST_NOTES - 1));
     let text: String = kept
@@ -52,7 +45,7 @@ pub(super) fn mark(xids: &mut [(Timestamp, Xid)]) {
     if !xids.iter().any(|(_, xid)| xid.can_be_provoked()) {
         return;
     }
-    let files = fs::read_dir(runtime_folder()).into_iter().flatten().flatten();
+    let files = fs::read_dir(commons::folder()).into_iter().flatten().flatten();
     let files =
         files.filter(|file| file.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
     let texts: Vec<String> = files.take(MOST_USERS).flat_map(|file| read(&file.path())).collect();

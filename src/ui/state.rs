@@ -144,7 +144,7 @@ impl State {
                 descending: true,
             },
             thread_sort: Sort {
-                metric: metrics::position(metrics::THREAD, "CPU"),
+                metric: metrics::position(metrics::THREAD, "wants"),
                 descending: true,
             },
             launch_form: form::launch::form(),

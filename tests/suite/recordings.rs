@@ -97,6 +97,10 @@ fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
     assert_eq!((&report["host"], graded(&report)), (&json!("node17"), Vec::new()));
     let hop = items(&report["began"]).iter().find(|it| it["rule"] == "gpu-hop").unwrap();
     mentions(&hop["message"], "sim (pid 700) moved from GPU 1 to GPU 0");
+    elsewhere
+        .run(&format!("doctor --from {path}"))
+        .prints("PASSED at the time below: nothing found")
+        .prints("up to then: 1 warning");
     let then = format!("--from {path} --at {}", hop["time"].as_str().unwrap());
     assert!(
         graded(&elsewhere.json(&format!("doctor {then} --fail-on warning"), 1))

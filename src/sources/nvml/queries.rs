@@ -11,7 +11,7 @@ use super::clients;
 use super::pulse::beat;
 use crate::model::{
     Absent, Bytes, ComputeMode, GpuId, GpuInfo, GpuMemory, GpuSample, GpuState, Reading, Text,
-    Throttle,
+    Throttle, pci_address,
 };
 use crate::sources::clock;
 
@@ -41,8 +41,8 @@ pub(super) fn handle(nvml: &Nvml, index: u32) -> Reading<Device<'_>> {
 }
 
 pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
-    let pci_address = reading(device.pci_info())
-        .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device).into());
+    let pci_address =
+        reading(device.pci_info()).map(|pci| pci_address(pci.domain, pci.bus, pci.device));
     GpuInfo {
         id: device.uuid().map_or_else(|_| GpuId::unidentified(index), |uuid| GpuId::new(&uuid)),
         index,

@@ -176,7 +176,8 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
         format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
     });
     if !process.sample.ours {
-        let otherwise = || format!("not watched, or by another user. {}", kernels::HOW_TO_WATCH);
+        let otherwise =
+            || format!("not watched, or watched by another user. {}", kernels::HOW_TO_WATCH);
         facts.add("kernels", watched.unwrap_or_else(otherwise));
     }
     facts.add("contexts", contexts(process.contexts));

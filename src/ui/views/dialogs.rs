@@ -13,8 +13,9 @@ use crate::ui::widgets::text::paragraph;
 
 const WIDTH: u16 = 72;
 const HELP_WIDTH: u16 = 80;
-const LEGEND: [(&str, &str); 6] = [
+const LEGEND: [(&str, &str); 7] = [
     ("waits", "how much of the time a thread was ready to run, and had no CPU"),
+    ("wants", "how much of a CPU it would use if it had one to itself"),
     ("!89°C", "the GPU is throttled for heat"),
     ("ctx", "contexts; ~3 is an estimate, and 3+ a lower bound"),
     ("room", "how many more contexts a process can create"),

@@ -165,7 +165,10 @@ impl Supervisor {
             let plan = "OpenCL can't stop a kernel alone, so the process is killed in";
             (Trap::Impossible, format!("{plan} {}, unless the kernel ends.", nominal(grace)))
         };
-        (self.say)(&format!("{heading}\n  {plan}"));
+        // On OpenCL each may end by itself within the grace time. A kill is always told.
+        if trap == Trap::Wanted || (self.tally.overdue_count as usize) < MOST_MESSAGES {
+            (self.say)(&format!("{heading}\n  {plan}"));
+        }
         Verdict::Stopping { until: case.elapsed + grace, case: Box::new(case), trap }
     }
 

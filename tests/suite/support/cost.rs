@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::descendants;
+use super::node::Node;
 use super::terminal::Terminal;
 
 pub fn family(pid: u32) -> Vec<u32> {
@@ -46,6 +47,20 @@ pub fn cpu_time(pid: u32) -> Duration {
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+pub fn spread(values: Vec<f64>) -> String {
+    let worst = values.iter().copied().fold(f64::MIN, f64::max);
+    format!("median {:.2}, worst {worst:.2}", median(values))
+}
+
+/// It also prints that, with the driver's version.
+pub fn idle_gpu_name(node: &Node) -> String {
+    let snapshot = node.snapshot();
+    assert_eq!(snapshot["gpus"][0]["contexts"], 0, "this benchmark needs an idle NVIDIA GPU");
+    let name = snapshot["gpus"][0]["name"].as_str().unwrap();
+    println!("{name}, driver {}", snapshot["driver"]["version"]);
+    name.to_owned()
 }
 
 /// Of a program in a terminal and all its children, while it is left alone.
