@@ -87,7 +87,7 @@ fn each_xid_is_graded_by_its_remedy_and_only_the_gpus_own_fail_the_node() {
         assert_eq!(graded(&report), [format!("xid {grade}")]);
         mentions(
             &report["findings"][0]["message"],
-            &format!("GPU 1 logged Xid {code} for sim (pid 700) 2 min"),
+            &format!("GPU 1 logged Xid {code} for sim (pid 700), 2 min"),
         );
         mentions(&report["findings"][0]["advice"], advice);
         assert_eq!(report["findings"][0]["pids"], json!([700]));
@@ -106,7 +106,7 @@ fn an_old_xid_is_not_current_and_a_programs_own_line_is_none() {
     assert_eq!(node.json("doctor", 0)["findings"], json!([]));
     let report = node.json("doctor --since 2d", 1);
     assert_eq!(graded(&report), ["xid critical node"]);
-    mentions(&report["findings"][0]["message"], "The GPU at 0000:77:00.0 logged Xid 79 25 h ago");
+    mentions(&report["findings"][0]["message"], "The GPU at 0000:77:00.0 logged Xid 79, 25 h ago");
     let day = node.snapshot()["xids"][0]["time"].as_str().unwrap()[..10].to_owned();
     Terminal::open(&node, "", 120, 24).press("6").shows_row(&[&day, "logged", "Xid", "79:"]);
 }
