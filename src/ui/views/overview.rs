@@ -52,8 +52,10 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let has_foot = spare >= 2 * frame + 8 && (process.is_some() || spare >= 24);
     let for_foot = if has_foot { (spare * 2 / 5).clamp(frame + 4, 18) } else { 0 };
     draw_foot(canvas, take_bottom(&mut area, for_foot), process);
-    let for_graphs = if spare < frame + 3 { 0 } else { spare - for_foot };
-    if !draw_graphs(canvas, take_top(&mut area, for_graphs)) && !fits_exactly {
+    let for_graphs = if spare < frame + 4 { 0 } else { spare - for_foot };
+    if for_graphs > 0 {
+        draw_graphs(canvas, take_top(&mut area, for_graphs));
+    } else if !fits_exactly {
         host::draw_line(canvas, take_top(&mut area, 1));
     }
     listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &roster[page]));
@@ -80,16 +82,12 @@ fn draw_foot(canvas: &mut Canvas, mut area: Rect, process: Option<&Process>) {
     }
 }
 
-/// Returns whether the host's were among them.
-fn draw_graphs(canvas: &mut Canvas, mut area: Rect) -> bool {
-    if area.is_empty() {
-        return false;
-    }
+/// The host gets a line where it gets no graph.
+fn draw_graphs(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
     let selected = canvas.selected.as_ref().and_then(|row| row.gpu(snapshot));
     let Some(gpu) = selected.or(snapshot.gpus.first()) else {
-        host::draw_graph(canvas, area);
-        return true;
+        return host::draw_graph(canvas, area);
     };
     let (count, height) = (usize::from(area.width) / NARROWEST_GRAPH, usize::from(area.height));
     let (places, of_gpu): (Vec<Rect>, _) = if count >= 3 && height >= TWO_ROWS_FROM {
@@ -108,5 +106,7 @@ fn draw_graphs(canvas: &mut Canvas, mut area: Rect) -> bool {
     {
         graph.of_series(canvas, place, series);
     }
-    places.next().map(|place| host::draw_graph(canvas, place)).is_some()
+    if let Some(place) = places.next() {
+        host::draw_graph(canvas, place);
+    }
 }
