@@ -64,7 +64,7 @@ fn views(node: &Node) {
         save(node, terminal.press(key), name);
     }
     let fleet = Terminal::open(node, "--demo --host node[01-12]", 140, 26);
-    save(node, fleet.shows("12 nodes").loses("connecting"), "fleet");
+    save(node, fleet.shows("12 nodes").loses("connecting").loses("slow"), "fleet");
     let replay =
         Terminal::open(node, "replay tests/recordings/version-1.jsonl.zst --at 10s", 140, 40);
     save(node, replay.shows("paused"), "replay");
@@ -86,10 +86,10 @@ fn themes(node: &Node) {
 
 /// Launch, overdue, abort and stress.
 fn animation(node: &Node) {
-    let terminal = Terminal::open(node, "--demo", 104, 32);
+    let terminal = Terminal::open(node, "--demo", 120, 36);
     terminal.shows("slurm");
     let script =
-        [("jjjjjj", 4), ("l", 5), (ENTER, 13), ("a", 6), ("3s24", 5), (ENTER, 16), ("a", 10)];
+        [("jjjjjj", 4), ("l", 5), (ENTER, 13), ("a", 6), ("s24", 5), ("\r3", 20), ("a", 10)];
     let mut screens = Vec::new();
     for (keys, frames) in script {
         terminal.press(keys);

@@ -156,7 +156,10 @@ fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
     sshd.here.set(".bashrc", "printf Loading");
     sshd.add_host("slow", "cat >/dev/null", "");
     let terminal = Terminal::open(&sshd.here, &format!("{arguments} --host slow"), 140, 30);
-    terminal.shows("12 nodes: 9 down, 1 connecting, 2 ok");
+    terminal.shows_row(&["slow", "connecting"]).shows(" 2 ok");
+    for name in ["garbled", "locked", "unknown", "behind"] {
+        terminal.shows_row(&[name, "down"]);
+    }
     let screen = terminal.text();
     assert!(!screen.contains("assword:") && !screen.contains("yes/no"), "{screen}");
     terminal.shows("silent for");

@@ -2,16 +2,18 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::task::Poll;
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
 use ratatui::buffer::Buffer;
-use tokio::time::Instant;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::dashboard::Dashboard;
-use super::show::{Interruption, Show, WHILE_STILL};
+use super::show::{Interruption, Show};
 use super::{Common, Exit, output};
 use crate::feed::Origin;
 use crate::feed::ssh::Remote;
@@ -23,6 +25,10 @@ use crate::report::json;
 use crate::story::Story;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
+/// Nodes that are not on show are heard in rounds, which costs less than waking for each.
+const ROUND: Duration = Duration::from_millis(250);
+/// Of one node's records, so that a flood from it can't shut out the others.
+const MOST_A_ROUND: usize = 100;
 /// However many nodes have news in between.
 const FRAME: Duration = Duration::from_secs(1);
 /// With no terminal: time to log in, and for a hung driver to be known as one.
@@ -79,8 +85,7 @@ pub struct Fleet<'a> {
     members: &'a mut [Dashboard],
     /// The one whose dashboard is open.
     visited: Option<usize>,
-    /// The first to be heard next time, so that a flood from one can't shut out the others.
-    first: usize,
+    next_round: Instant,
     state: State,
     drawn: Drawn,
     /// The fleet's own view is of no node.
@@ -95,7 +100,7 @@ impl<'a> Fleet<'a> {
         Self {
             members,
             visited: None,
-            first: 0,
+            next_round: Instant::now(),
             state,
             drawn: Drawn::default(),
             blank: Story::default(),
@@ -115,23 +120,24 @@ impl Show for Fleet<'_> {
     }
 
     async fn hear(&mut self) -> Duration {
-        let mut waits: Vec<_> =
-            self.members.iter_mut().map(|it| Box::pin(it.hear())).enumerate().collect();
-        let count = waits.len();
-        waits.rotate_left(self.first % count);
-        let (index, delay) = std::future::poll_fn(|context| {
-            let mut polled = waits
-                .iter_mut()
-                .map(|(index, wait)| wait.as_mut().poll(context).map(|it| (*index, it)));
-            polled.find(Poll::is_ready).unwrap_or(Poll::Pending)
-        })
-        .await;
-        self.first = index + 1;
-        match self.visited {
-            Some(visited) if visited == index => delay,
-            Some(_) => WHILE_STILL,
-            None => FRAME,
+        if let Some(index) = self.visited
+            && let Ok(delay) = timeout_at(self.next_round, self.members[index].hear()).await
+            && Instant::now() < self.next_round
+        {
+            return delay;
         }
+        sleep_until(self.next_round).await;
+        self.next_round = Instant::now() + ROUND;
+        // Nothing here waits, so tokio need not make it take turns.
+        let mut context = Context::from_waker(Waker::noop());
+        for member in &mut *self.members {
+            let has_news = || pin!(unconstrained(member.hear())).poll(&mut context).is_ready();
+            std::iter::repeat_with(has_news)
+                .take(MOST_A_ROUND)
+                .take_while(|&more| more)
+                .for_each(drop);
+        }
+        if self.visited.is_some() { ROUND } else { FRAME }
     }
 
     fn obey(&mut self, input: Input) -> ControlFlow<Interruption> {

@@ -20,7 +20,7 @@ const PERIOD: Duration = Duration::from_secs(5);
 /// CPU time comes in steps of 10 ms, so the first two rounds must be at least this far apart.
 const FIRST_PERIOD: Duration = Duration::from_millis(150);
 /// Of one round: threads whose CPUs are asked for, and files read of those that are confined.
-const THREAD_BUDGET: u32 = 4096;
+const THREAD_BUDGET: u32 = 2048;
 const FILE_BUDGET: usize = 1024;
 const MAP_BUDGET: usize = 64;
 const MOST_FOUND: usize = 256;

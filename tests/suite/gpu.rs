@@ -48,7 +48,8 @@ fn pytorch_shows_one_context_and_watching_takes_none() {
         .shows_row(&[&job.pid().to_string(), "0", "1", "GiB", "python3"])
         .shows("cuda-EvtHandlr");
 
-    let snapshot = node.snapshot();
+    // Other tests log Xids.
+    let snapshot = node.json("snapshot --silence xid", 0);
     let python = process(&snapshot, job.pid());
     assert_eq!([&python["contexts"], &python["contexts_accuracy"]], [&json!(1), &json!("exact")]);
     assert!(number(&python["gpus"][0]["memory_bytes"]) > GIB as f64);

@@ -70,6 +70,24 @@ fn inputs(step: &Step) -> Vec<Input> {
     }
 }
 
+#[test]
+fn no_graph_takes_a_row_that_a_process_needs() {
+    let (interval, now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
+    let settings =
+        Settings { interval, display_watchdog: interval, pids: Vec::new(), threads: Focus::All };
+    let mut story = Story::default();
+    Demo::new(&settings, None, now).advance(now).into_iter().for_each(|it| story.take_in(it));
+    let (state, snapshot) = (State::new(Rc::default(), 0), story.at(now));
+    for (columns, rows) in
+        [80, 104, 120, 200].into_iter().flat_map(|it| (24..=60).map(move |rows| (it, rows)))
+    {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, columns, rows));
+        ui::draw(&mut buffer, &state, &snapshot);
+        let screen: String = buffer.content.iter().map(ratatui::buffer::Cell::symbol).collect();
+        assert!(screen.contains("Xorg"), "the last process is missing at {columns} by {rows}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(96))]
 

@@ -19,7 +19,8 @@ use crate::runner::Observation;
 use jobs::Job;
 use stage::Stage;
 
-/// Samples from before the start, so that the graphs are full at once.
+/// Samples from before the start, so that the graphs are full at once. A fleet, which has many
+/// nodes to make them for, has fewer.
 const PAST_SAMPLES: u32 = 400;
 const COLLECTOR: Pid = Pid(9000);
 
@@ -49,7 +50,8 @@ impl Demo {
             opencl: Some(Ok(Vec::new())),
             ..settings.blank_inventory()
         };
-        let first = now - (settings.interval * PAST_SAMPLES).min(Duration::from_hours(1));
+        let past = if host.is_some() { PAST_SAMPLES / 4 } else { PAST_SAMPLES };
+        let first = now - (settings.interval * past).min(Duration::from_hours(1));
         // Each of a fleet is at another point of the script.
         let head_start =
             Duration::from_secs(host.unwrap_or("").bytes().map(u64::from).sum::<u64>() * 67 % 490);

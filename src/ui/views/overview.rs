@@ -11,6 +11,7 @@ use crate::ui::rows::{self, Member, Row};
 /// Rows that the processes keep, so that one more does not move everything.
 const LEAST_PROCESSES: usize = 3;
 const NARROWEST_GRAPH: usize = 26;
+const FOUR_GRAPHS_FROM: u16 = 120;
 /// From this many rows, the graphs stand in two rows.
 const TWO_ROWS_FROM: usize = 18;
 /// What the threads' table needs, and what each panel beside it should have.
@@ -93,12 +94,11 @@ fn draw_graphs(canvas: &mut Canvas, mut area: Rect) {
     let (places, of_gpu): (Vec<Rect>, _) = if count >= 3 && height >= TWO_ROWS_FROM {
         let upper = side_by_side(take_top(&mut area, height * 3 / 5), 3);
         (upper.chain(side_by_side(area, 3)).collect(), 5)
+    } else if area.width >= FOUR_GRAPHS_FROM {
+        (side_by_side(area, 4).collect(), 3)
     } else {
-        (
-            side_by_side(area, (count - usize::from(count == 4 && area.width < 120)).clamp(1, 4))
-                .collect(),
-            3,
-        )
+        host::draw_line(canvas, take_bottom(&mut area, 1));
+        (side_by_side(area, count.clamp(1, 3)).collect(), 3)
     };
     let mut places = places.into_iter();
     for ((graph, series), place) in

@@ -61,11 +61,10 @@ impl Graph {
         let inner = canvas.panel(area, self.title, self.latest);
         let plot = if canvas.roomy { inner } else { padded(inner) };
         let values = values(2 * usize::from(plot.width));
-        let greatest = values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
-        let top = self.top.unwrap_or(if greatest >= 1.0 {
-            (greatest * 1.25).ceil()
-        } else {
-            greatest * 1.25
+        let top = self.top.unwrap_or(match values.iter().flatten().copied().fold(0.0, f64::max) {
+            0.0 => 1.0,
+            whole @ 1.0.. => (whole * 1.25).ceil(),
+            fraction => fraction * 1.25,
         });
         let dots_high = 4.0 * f64::from(plot.height);
         let height = |value: f64| ((value / top * dots_high).round() as usize).max(1);
