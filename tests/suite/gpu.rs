@@ -46,6 +46,7 @@ fn pytorch_shows_one_context_and_watching_takes_none() {
     let terminal = dashboard(&node);
     terminal
         .shows_row(&[&job.pid().to_string(), "0", "1", "GiB", "python3"])
+        .press("4")
         .shows("cuda-EvtHandlr");
 
     // Other tests log Xids.

@@ -53,7 +53,12 @@ pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
     }
 }
 
-pub(super) fn sample(device: Reading<&Device>, id: &GpuId) -> GpuSample {
+/// `display_active` is asked for unless it is given.
+pub(super) fn sample(
+    device: Reading<&Device>,
+    id: &GpuId,
+    display_active: Option<bool>,
+) -> GpuSample {
     let without = |reason| {
         let state = if reason == Absent::Lost { GpuState::Lost } else { GpuState::Ok };
         GpuSample::absent(id.clone(), state, clock::now(), reason)
@@ -87,7 +92,7 @@ pub(super) fn sample(device: Reading<&Device>, id: &GpuId) -> GpuSample {
             _ => ComputeMode::Exclusive,
         }),
         // Not "display mode", which is on for an H100 that has no output at all.
-        display_active: reading(device.is_display_active()),
+        display_active: display_active.map_or_else(|| reading(device.is_display_active()), Ok),
         clients: clients::list(device, utilisation_percent, memory),
         memory_traffic_percent: rates.map(|(_, memory)| memory),
         instances: Vec::new(),

@@ -16,6 +16,8 @@ use crate::sources::clock;
 const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(2);
 /// A failing GPU can log Xids faster than they are worth reading.
 const MOST_XIDS_A_SAMPLE: usize = 64;
+/// That one query costs as much as all the others of a sample together.
+const DISPLAY_PERIOD: Duration = Duration::from_secs(5);
 const HEALTH_PERIOD: Duration = Duration::from_secs(15);
 
 struct Answer {
@@ -132,6 +134,7 @@ fn serve(nvml: &Nvml, index: u32, questions: &Receiver<bool>, answers: &Sender<A
     let mut info = GpuInfo::unidentified(index, Absent::Pending);
     let mut subscribed = None;
     let (mut has_mig, mut health_due) = (None, None);
+    let mut display: Option<(Instant, bool)> = None;
     for in_detail in questions {
         let device = queries::handle(nvml, index);
         if info.id.uuid().is_none() {
@@ -140,7 +143,12 @@ fn serve(nvml: &Nvml, index: u32, questions: &Receiver<bool>, answers: &Sender<A
                 Err(reason) => GpuInfo::unidentified(index, *reason),
             };
         }
-        let mut sample = queries::sample(device.as_ref().map_err(|reason| *reason), &info.id);
+        display.take_if(|(read_at, _)| read_at.elapsed() >= DISPLAY_PERIOD);
+        let known = display.map(|(_, is_active)| is_active);
+        let mut sample =
+            queries::sample(device.as_ref().map_err(|reason| *reason), &info.id, known);
+        display =
+            display.or(sample.display_active.ok().map(|is_active| (Instant::now(), is_active)));
         if let Some(device) = device.as_ref().ok().filter(|_| sample.state == GpuState::Ok) {
             // Not in the first answer, which should be quick.
             let is_due = health_due.is_some_and(|due| in_detail || Instant::now() >= due);
