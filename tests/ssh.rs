@@ -148,7 +148,7 @@ fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
         match error {
             Some(error) => mentions(&found["error"], error),
             None => {
-                assert_eq!(column(&found["snapshot"]["gpus"], "uuid")[0], Node::uuid(0), "{found}")
+                assert_eq!(column(&found["snapshot"]["gpus"], "uuid")[0], Node::uuid(0), "{found}");
             }
         }
     }
