@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +73,14 @@ pub fn counted(count: impl fmt::Display, noun: &str) -> String {
         (_, false) => "s",
     };
     format!("{count} {noun}{ending}")
+}
+
+/// "exited with 3", "was ended by signal 9 (SIGKILL)".
+pub fn ending(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("exited with {code}"),
+        None => format!("was ended by {status}").replacen("signal: ", "signal ", 1),
+    }
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {

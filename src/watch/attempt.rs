@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::model::{Fault, GpuId, Trial, TrialStatus};
+use crate::model::{Fault, GpuId, Trial, TrialStatus, ending};
 
 #[derive(Clone, Debug, Default)]
 pub struct Attempt {
@@ -21,13 +21,8 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// "exited with 3".
     pub fn ending(&self) -> String {
-        match self.status.map(|status| (status.code(), status)) {
-            Some((Some(code), _)) => format!("exited with {code}"),
-            Some((None, status)) => format!("was ended by {status}"),
-            None => "was killed, and did not end".to_owned(),
-        }
+        self.status.map_or("was killed, and did not end".to_owned(), ending)
     }
 
     /// A kernel's failure counts even if the program hides it.

@@ -1,7 +1,6 @@
 //! A worker as its parent sees it.
 
 use std::io::{self, BufReader, Read};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
@@ -9,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{Order, ROLE, Reply};
 use crate::feed::codec;
-use crate::model::{Fault, GpuId, Pid, Text, joined};
+use crate::model::{Fault, GpuId, Pid, Text, ending, joined};
 use crate::runner::{RunError, offspring};
 
 /// How often a wait for a reply looks up to see whether it should go on.
@@ -143,11 +142,8 @@ impl Worker {
     }
 
     fn cause_of_death(&mut self) -> Fault {
-        let how = match self.wait_until(Instant::now() + LAST_WORDS) {
-            Some(status) if status.signal().is_some() => format!("was ended by {status}"),
-            Some(status) => format!("ended with {status}"),
-            None => "stopped answering".to_owned(),
-        };
+        let status = self.wait_until(Instant::now() + LAST_WORDS);
+        let how = status.map_or("stopped answering".to_owned(), ending);
         let printed = self.printed();
         let said = printed.iter().rfind(|line| !line.is_empty() && !line.starts_with("note: "));
         Fault::Crash(said.map_or(how.clone(), |line| format!("{how}, saying: {line}")).into())

@@ -11,7 +11,7 @@ use crate::model::{Bytes, GpuId, LaunchSpec, OpenClDevice, Target, Text, Trial};
 pub(super) use handle::{Heard, Worker};
 pub use serve::serve;
 
-/// The hidden subcommand.
+/// The first argument of its process.
 pub const ROLE: &str = "worker";
 
 #[derive(Debug, Serialize, Deserialize)]
