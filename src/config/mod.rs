@@ -48,15 +48,15 @@ impl Default for Config {
 }
 
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|&it| it <= LONGEST_INTERVAL)
-        .ok_or("choose from 1ms to 1h".into())
+    as_interval(parse_duration(text)?)
 }
 
 fn interval<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
-    Some(typed_time(source)?)
-        .filter(|&it| it <= LONGEST_INTERVAL)
-        .ok_or(de::Error::custom("choose from 1ms to 1h"))
+    as_interval(typed_time(source)?).map_err(de::Error::custom)
+}
+
+fn as_interval(time: Duration) -> Result<Duration, String> {
+    if time <= LONGEST_INTERVAL { Ok(time) } else { Err("choose from 1ms to 1h".into()) }
 }
 
 /// Read only to learn the line of a mistake.

@@ -31,9 +31,9 @@ fn users() -> Vec<(String, PathBuf)> {
 
 pub fn parse_name(text: &str) -> Result<String, String> {
     let own = std::iter::once(AUTO).chain(THEMES.map(|(name, _)| name)).map(str::to_owned);
-    let names: Vec<String> = own.chain(users().into_iter().map(|(name, _)| name)).collect();
+    let names = own.chain(std::iter::once_with(users).flatten().map(|(name, _)| name));
     let wanted = text.trim().to_lowercase();
-    if names.contains(&wanted) {
+    if names.clone().any(|name| name == wanted) {
         return Ok(wanted);
     }
     Err(format!("{text:?} is no theme; choose from {}", joined(names, ", ")))
