@@ -30,7 +30,7 @@ fn case(
     ecc: Option<EccErrors>,
     repairs: Option<Repairs>,
 ) -> Option<Case> {
-    const RESET: &str = "End its processes and reset it, which puts the bad memory out of use.";
+    const RESET_IT: &str = "End its processes and reset it, which puts the bad memory out of use.";
     let pending =
         if repairs.is_some_and(|it| it.is_pending) { ", and a row remap is pending" } else { "" };
     let (severity, trouble, advice) = match (ecc, repairs) {
@@ -42,10 +42,10 @@ fn case(
         (Some(EccErrors { uncorrected: count @ 1.., .. }), _) => (
             Severity::Critical,
             format!("had {}{pending}", counted(count, "uncorrected ECC error")),
-            RESET,
+            RESET_IT,
         ),
         (_, Some(Repairs { is_pending: true, .. })) => {
-            (Severity::Warning, "a row remap pending".to_owned(), RESET)
+            (Severity::Warning, "a row remap pending".to_owned(), RESET_IT)
         }
         (Some(ecc), _) if ecc.corrected >= history.thresholds.corrected_ecc_errors.max(1) => (
             Severity::Warning,
@@ -57,7 +57,7 @@ fn case(
     let case = Case::on_gpu(gpu, format!("{} has {trouble}.", gpu.label()), advice);
     Some(Case {
         grade: Some((severity, Scope::Node)),
-        next: (advice == RESET).then_some(super::RESET),
+        next: (advice == RESET_IT).then_some(super::RESET),
         ..case
     })
 }

@@ -7,6 +7,10 @@ use crate::model::Timestamp;
 pub const RULE: Rule =
     Rule::new("far-from-gpu", Severity::Warning, Scope::Job, "gpudog devices", check).lingering();
 
+const MEMORY_STAYS: &str = "Memory that it already has stays where it is.";
+const ASK_SCHEDULER: &str =
+    "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.";
+
 fn check(history: &History, _: Timestamp) -> Check {
     let holders = super::holders(history)?;
     if history.inventory.topology.0.len() > 1
@@ -15,7 +19,8 @@ fn check(history: &History, _: Timestamp) -> Check {
         return Err("this machine does not say which NUMA node a GPU is on".into());
     }
     let cases = holders.filter_map(|(process, on)| {
-        let (node, near) = (history.inventory.gpu(&on.gpu)?.numa_node.ok()?, history.near_cpus(process)?);
+        let (node, near) =
+            (history.inventory.gpu(&on.gpu)?.numa_node.ok()?, history.near_cpus(process)?);
         let mut cpus = process.busy_cpus();
         if cpus.count() == 0 {
             cpus = process.sample.status().ok()?.allowed_cpus.clone();
@@ -24,14 +29,20 @@ fn check(history: &History, _: Timestamp) -> Check {
             return None;
         }
         let label = process.sample.label();
-        let message = format!("{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.", on.index);
+        let message = format!(
+            "{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.",
+            on.index
+        );
         let is_in_reach = process.reach(&history.host.online).intersection(&near).count() > 0;
-let advice = if is_in_reach {
-            format!("Run `gpudog pin {} --near-gpu`. Memory that it already has stays where it is.", process.pid())
+        let advice = if is_in_reach {
+            format!("Run `gpudog pin {} --near-gpu`. {MEMORY_STAYS}", process.pid())
         } else {
-            "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.".to_owned()
+            ASK_SCHEDULER.to_owned()
         };
-        Some(Case { cure: is_in_reach.then_some(super::Cure::PinNearGpu), ..Case::on_process(on, message, advice) })
+        Some(Case {
+            cure: is_in_reach.then_some(super::Cure::PinNearGpu),
+            ..Case::on_process(on, message, advice)
+        })
     });
     Ok(cases.collect())
 }

@@ -16,9 +16,9 @@ fn check(history: &History, _: Timestamp) -> Check {
     if expected > 0 && history.inventory.driver == Driver::Starting {
         return Err("the driver has not answered yet".into());
     }
-    let message = format!(
-        "This node should have {}, and the driver lists {listed}.",
-        counted(expected, "GPU")
-    );
-    Ok(Vec::from_iter((listed < expected).then(|| Case::new(message, ADVICE))))
+    Ok(Vec::from_iter((listed < expected).then(|| {
+        let expected = counted(expected, "GPU");
+        let message = format!("This node should have {expected}, and the driver lists {listed}.");
+        Case::new(message, ADVICE)
+    })))
 }
