@@ -2,6 +2,7 @@
 
 use super::form::{self, Mistake};
 use super::intents::Turn;
+use super::keys::Intent;
 use super::rows::Row;
 use super::state::{Dialog, FormKind};
 use crate::history::Tone;
@@ -102,12 +103,12 @@ impl Turn<'_> {
         let was_undo = undoable.pop_if(|last| last == asked).is_some();
         let made = moved.iter().filter(|it| it.refusal.is_none());
         let reversed: Vec<Move> = made.map(|it| it.step.clone().reversed()).collect();
-        let hint = if was_undo || reversed.is_empty() { "" } else { " U undoes it." };
-        if !hint.is_empty() {
+        let (tone, mut text) = crate::history::account_of_moves(moved);
+        if !was_undo && !reversed.is_empty() {
             undoable.drain(..undoable.len().saturating_sub(MOST_UNDONE - 1));
             undoable.push(reversed);
+            text = format!("{text} {} undoes it.", self.state.key(Intent::Undo));
         }
-        let (tone, text) = crate::history::account_of_moves(moved);
-        self.tell(tone, text + hint);
+        self.tell(tone, text);
     }
 }
