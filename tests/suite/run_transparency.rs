@@ -109,7 +109,9 @@ fn a_report_replaces_a_file_and_follows_the_programs_output() {
 #[test]
 fn the_terminal_and_job_control_work() {
     let node = Node::real().with_env("PS1", "shell>");
-    let mut shell = node.program("setsid");
+    // Tests that a script starts in the background inherit an ignored SIGINT.
+    let mut shell = node.program("env");
+    shell.args(["--default-signal=INT", "setsid"]);
     shell.args(["--ctty", "bash", "--norc", "--noprofile", "-i"]).env("HISTFILE", "/dev/null");
     node.set("job.sh", "n=0; trap 'n=$((n+1))' INT; [ -t 0 ] && echo on a terminal; until read l; do :; done; echo got $l after $n; exit 6");
     let terminal = Terminal::of(shell, 200, 40);
