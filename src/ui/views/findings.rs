@@ -1,5 +1,7 @@
 //! The Findings view: what is wrong, worst first, and what could not be checked.
 
+use std::ops::Range;
+
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
@@ -7,13 +9,16 @@ use crate::findings::Finding;
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::keys::Intent;
 use crate::ui::rows::Row;
-use crate::ui::widgets::table::mark;
+use crate::ui::widgets::table::{mark, page_note};
 use crate::ui::widgets::text::paragraph;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    let mut area = canvas.panel(area, "Findings", snapshot.findings.len().to_string());
-    let (width, cure_key) = (padded(area).width, canvas.state.key(Intent::Cure));
+    let (width, room) = (
+        area.width.saturating_sub(if canvas.roomy { 4 } else { 2 }),
+        usize::from(area.height).saturating_sub(canvas.frame_height()),
+    );
+    let cure_key = canvas.state.key(Intent::Cure);
     let is_read_only = canvas.state.read_only || !Intent::Cure.applies(&canvas.state.mode);
     let lines = |Finding { rule, severity, case, .. }: &Finding| {
         let severity = Span::styled(severity.word(), theme.severity(*severity));
@@ -37,11 +42,19 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     // Skip as few as keep the selected one whole on the screen.
     let selected =
         blocks.iter().position(|(id, _)| Some(id) == canvas.selected.as_ref()).unwrap_or(0);
-    let height =
-        |first: usize| blocks[first..=selected].iter().map(|(_, lines)| lines.len()).sum::<usize>();
-    let first =
-        (0..selected).find(|&first| height(first) <= area.height.into()).unwrap_or(selected);
-    canvas.drawn.page = usize::from(area.height) / 4;
+    let fits = |page: Range<usize>| {
+        // The last one needs no blank line after it.
+        blocks[page].iter().map(|(_, lines)| lines.len()).sum::<usize>() <= room + 1
+    };
+    let first = (0..selected).find(|&first| fits(first..selected + 1)).unwrap_or(selected);
+    let end = (first + 2..=blocks.len()).take_while(|&end| fits(first..end)).last();
+    let page = first..end.unwrap_or(first + 1).min(blocks.len());
+    let note = match page_note(&page, blocks.len()) {
+        all if all.is_empty() => blocks.len().to_string(),
+        some => some,
+    };
+    let mut area = canvas.panel(area, "Findings", note);
+    canvas.drawn.page = room / 4;
     for (id, lines) in blocks.into_iter().skip(first) {
         let mut block = take_top(&mut area, lines.len());
         canvas.put_all(padded(block), lines);

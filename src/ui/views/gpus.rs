@@ -68,11 +68,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
                 canvas.theme,
             ),
         };
-        Table {
-            columns: Column::of_metrics(metrics::GPU, None),
-            rows: ids[page].iter().map(row).collect(),
+        let mut columns = Column::of_metrics(metrics::GPU, None);
+        // On a node with no display it says "none" in every row, and should crowd out no reading.
+        if history.gpus.iter().all(|gpu| gpu.watchdog == Ok(None)) {
+            let rank = columns[metrics::position(metrics::GPU, "mode")].rank;
+            columns[metrics::position(metrics::GPU, "watchdog")].rank = rank;
         }
-        .with_only(&canvas.state.tastes.columns.gpus)
+        Table { columns, rows: ids[page].iter().map(row).collect() }
+            .with_only(&canvas.state.tastes.columns.gpus)
     });
 }
 
