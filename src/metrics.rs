@@ -49,11 +49,11 @@ impl fmt::Display for Value {
         match self {
             Self::Text(text) => f.write_str(text),
             Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent:.0}%"),
+            Self::Percent(percent) => write!(f, "{}%", percent.round_ties_even() as u64),
             Self::Bytes(bytes) => write!(f, "{bytes}"),
             Self::Memory(memory) => f.write_str(&memory.used.out_of(memory.total)),
             Self::Celsius(degrees) => write!(f, "{degrees}°C"),
-            Self::Watts(watts) => write!(f, "{watts:.0} W"),
+            Self::Watts(watts) => write!(f, "{} W", watts.round_ties_even() as u64),
             Self::Megahertz(rate) => write!(f, "{rate} MHz"),
             Self::Contexts(contexts) => write!(f, "{contexts}"),
         }
@@ -158,8 +158,8 @@ pub const PROCESS: &[Metric<Process>] = &[
 ];
 
 pub const THREAD: &[Metric<Thread>] = &[
-    metric("PID", Number(5), 2, |thread| Ok(Value::Count(thread.pid.0.into()))),
-    metric("process", Words(15), 3, |thread| Ok(Value::text(&thread.process_name))),
+    metric("PID", Number(5), 1, |thread| Ok(Value::Count(thread.pid.0.into()))),
+    metric("process", Words(15), 2, |thread| Ok(Value::text(&thread.process_name))),
     metric("TID", Number(5), 0, |thread| Ok(Value::Count(thread.sample.tid.0.into()))),
     metric("thread", Words(15), 0, |thread| Ok(Value::text(&thread.sample.name))),
     metric("state", Words(8), 1, |thread| Ok(Value::text(thread.sample.state.word()))),
@@ -168,7 +168,7 @@ pub const THREAD: &[Metric<Thread>] = &[
     metric("wants", Number(5), 4, |thread| {
         thread.cpu_percent().map(|_| Value::Percent(thread.demand()))
     }),
-    metric("last on", Number(7), 1, |thread| Ok(Value::Count(thread.sample.last_cpu.into()))),
+    metric("last on", Number(7), 3, |thread| Ok(Value::Count(thread.sample.last_cpu.into()))),
     metric("allowed CPUs", Rest, 0, |thread| Ok(Value::text(&thread.sample.allowed_cpus))),
 ];
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::time::{Instant, sleep_until};
 
-use crate::feed::{Feed, Origin, Settings};
+use crate::feed::{Arrival, Feed, Origin, Settings};
 use crate::findings::Snapshot;
 use crate::history::History;
 use crate::model::{
-    Action, Command, CommandId, Event, Happening, LaunchEnd, LaunchNews, Outcome, Record, Request,
-    StressNews, Text, Timestamp,
+    Action, Command, CommandId, Event, Happening, Inventory, LaunchEnd, LaunchNews, Outcome,
+    Record, Request, Sample, StressNews, Text, Timestamp,
 };
 use crate::recording::{Recent, Recorder};
 use crate::story::Story;
@@ -45,9 +45,11 @@ pub struct Session {
     restart_delay: Duration,
     sampling_since: Option<Instant>,
     story: Story,
+    /// What there is to show of the GPUs until the story has them.
+    pub sketch: Option<Story>,
     pub recorder: Option<Recorder>,
     pub recent: Option<Recent>,
-    unread: VecDeque<Record>,
+    unread: VecDeque<Arrival>,
     last_command: u64,
     unanswered: Vec<CommandId>,
     /// The feed's clock, as of a moment on ours.
@@ -76,6 +78,7 @@ impl Session {
             restart_delay: FIRST_RESTART,
             sampling_since: None,
             story,
+            sketch: None,
             recorder: None,
             recent: None,
             unread: VecDeque::new(),
@@ -100,7 +103,7 @@ impl Session {
     /// Takes in records up to the next sample or event, and returns the event. Safe to cancel.
     pub async fn next(&mut self) -> anyhow::Result<Option<Happening>> {
         loop {
-            let Some(record) = self.unread.pop_front() else {
+            let Some(arrival) = self.unread.pop_front() else {
                 match &mut self.link {
                     Link::Up(feed) => match (feed.next().await, &self.origin) {
                         (news, Origin::Remote(_)) => self.unread.extend(news?),
@@ -115,7 +118,11 @@ impl Session {
                 }
                 continue;
             };
-            let happening = match &record {
+            let happening = match &arrival.record {
+                Record::Event(Event { what: Happening::Sketch(both), .. }) => {
+                    self.take_sketch(both);
+                    return Ok(None);
+                }
                 Record::Event(event) => Some(event.what.clone()),
                 Record::Sample(sample) => {
                     // A sample that has queued is old, so it does not set the clock back, by more
@@ -123,20 +130,20 @@ impl Session {
                     let expected =
                         self.sampling_since.map(|_| self.now() - self.clock.1.elapsed() / 1000);
                     let now = expected.map_or(sample.at, |it| it.max(sample.at));
-                    (self.clock, self.failure) = ((now, Instant::now()), None);
+                    (self.clock, self.failure, self.sketch) = ((now, Instant::now()), None, None);
                     self.sampling_since.get_or_insert_with(Instant::now);
                     None
                 }
                 // Its sample follows at once, and a frame drawn between would delay that one's.
                 Record::Inventory(_) => {
-                    self.take_in(record);
+                    self.take_in(arrival);
                     continue;
                 }
             };
             if let Some(Happening::Outcome(id, _)) = happening {
                 self.unanswered.retain(|&waiting| waiting != id);
             }
-            self.take_in(record);
+            self.take_in(arrival);
             return Ok(happening);
         }
     }
@@ -146,10 +153,18 @@ impl Session {
         self.next().await.map_err(|error| self.mourn(&error)).unwrap_or_default()
     }
 
-    fn take_in(&mut self, record: Record) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.note(&record));
-        self.recent.iter_mut().for_each(|recent| recent.note(&record));
-        self.story.take_in(record);
+    fn take_sketch(&mut self, (inventory, sample): &(Inventory, Sample)) {
+        if self.history.gpus.is_empty() {
+            let sketch = self.sketch.insert(self.story.clone());
+            sketch.take_in(Record::Inventory(inventory.clone()));
+            sketch.take_in(Record::Sample(sample.clone()));
+        }
+    }
+
+    fn take_in(&mut self, arrival: Arrival) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.note(&arrival.record));
+        self.recent.iter_mut().for_each(|recent| recent.note(&arrival));
+        self.story.take_in(arrival.record);
     }
 
     /// Reads on until `is_ready`, or until a one-off command must answer with what it has.
@@ -206,7 +221,7 @@ impl Session {
     }
 
     pub fn say(&mut self, what: Happening) {
-        self.unread.push_back(Record::Event(Event { at: self.now(), what }));
+        self.unread.push_back(Record::Event(Event { at: self.now(), what }).into());
     }
 
     pub fn holds_driver(&self) -> bool {
@@ -239,7 +254,7 @@ impl Session {
                 if let Origin::Remote(_) = self.origin { "ssh" } else { "gpudog's collector" };
             let feed = Feed::open(&self.origin, &self.settings);
             let mut feed = feed.with_context(|| format!("cannot start {what}"))?;
-            feed.past().into_iter().for_each(|record| self.take_in(record));
+            feed.past().into_iter().for_each(|record| self.take_in(record.into()));
             (self.link, self.sampling_since) = (Link::Up(feed), None);
         }
         Ok(())
@@ -251,6 +266,7 @@ impl Session {
             self.restart_delay = FIRST_RESTART;
         }
         self.link = Link::Down { retry_at: Instant::now() + self.restart_delay };
+        self.sketch = None;
         self.restart_delay = (2 * self.restart_delay).min(LATEST_RESTART);
         let reason = Text::from(format!("{error:#}."));
         let jobs = &self.history.jobs;

@@ -82,8 +82,6 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             is_left: false,
         });
     }
-    // So that the driver opens while the screen is set up.
-    tokio::task::yield_now().await;
     let ended = match &mut dashboards[..] {
         [only] => show::run(only).await,
         all => show::run(&mut Fleet::new(all, new_state())).await,
@@ -91,17 +89,20 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     let closing: tokio::task::JoinSet<()> =
         dashboards.iter_mut().map(|it| it.session.close()).collect();
     closing.join_all().await;
-    for Dashboard { session, saving, recorded, .. } in dashboards {
-        if let Some(saving) = saving {
-            super::output::say(saving.await??);
-        }
-        recorded.and(session.recorder.map_or(Ok(()), Recorder::finish))?;
+    // One file's failure must not leave another unfinished.
+    let mut finished = Ok(());
+    for dashboard in dashboards {
+        finished = finished.and(dashboard.finish_files().await);
     }
-    ended.map(|()| Exit::Done)
+    finished.and(ended).map(|()| Exit::Done)
 }
 
 fn on_show<'a>(session: &'a Session, frozen: Option<&'a (Story, Timestamp)>) -> Snapshot<'a> {
-    frozen.map_or_else(|| session.snapshot(), |(story, at)| story.at(*at))
+    match (frozen, &session.sketch) {
+        (Some((story, at)), _) => story.at(*at),
+        (None, Some(sketch)) => sketch.at(sketch.history.sampled_at().unwrap_or_default()),
+        (None, None) => session.snapshot(),
+    }
 }
 
 impl Show for Dashboard {
@@ -166,6 +167,14 @@ impl Show for Dashboard {
 }
 
 impl Dashboard {
+    async fn finish_files(self) -> anyhow::Result<()> {
+        let recorded = self.recorded.and(self.session.recorder.map_or(Ok(()), Recorder::finish));
+        if let Some(saving) = self.saving {
+            super::output::say(saving.await??);
+        }
+        recorded
+    }
+
     fn input_for(&mut self, news: Option<Happening>) -> Option<Input> {
         match news? {
             Happening::Outcome(id, outcome) => {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::stop::Stop;
 use super::{Common, output};
 use crate::findings::Snapshot;
 use crate::model::{Action, Happening, JobId, LaunchNews, Outcome, StressNews, Text, joined};
@@ -76,8 +76,7 @@ pub type Progress = fn(&Snapshot, JobId) -> Option<(f64, String)>;
 pub async fn follow(session: &mut Session, id: JobId, progress: Progress) -> anyhow::Result<bool> {
     let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")?.progress_chars("=> ");
     let bar = ProgressBar::new(BAR_STEPS).with_style(style);
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stop = Stop::catch()?;
     let mut redraw = tokio::time::interval(REDRAW);
     let mut is_aborting = false;
     let ended = loop {
@@ -91,7 +90,7 @@ pub async fn follow(session: &mut Session, id: JobId, progress: Progress) -> any
                 Ok(_) => {}
                 Err(error) => break Err(error),
             },
-            () = async { tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () } } => {
+            () = stop.asked() => {
                 if std::mem::replace(&mut is_aborting, true) {
                     break Err(anyhow!(Interrupted));
                 }

@@ -2,8 +2,8 @@
 
 use anyhow::{anyhow, bail};
 use clap::{ArgGroup, Args};
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::stop::Stop;
 use super::{Common, Exit, job, output};
 use crate::actions::affinity::Keeper;
 use crate::history::History;
@@ -148,8 +148,7 @@ async fn keep(
     session: &Session,
     common: &Common,
 ) -> anyhow::Result<Exit> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stop = Stop::catch()?;
     output::say("Keeping them free until they end. Ctrl-C stops that.");
     let mut keeper = Keeper::default();
     while !kept.is_empty() {
@@ -162,8 +161,7 @@ async fn keep(
             })?;
         }
         tokio::select! {
-            _ = interrupt.recv() => break,
-            _ = terminate.recv() => break,
+            () = stop.asked() => break,
             () = tokio::time::sleep(Keeper::PERIOD) => kept.retain(|&(process, _)| family::is_alive(process)),
         }
     }

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::output;
+use super::stop::Stop;
 use crate::model::Happening;
 use crate::session::Session;
 use crate::sources::family::ignores_hang_up;
@@ -14,8 +15,7 @@ pub const SIGNALS: &str =
     "SIGUSR1 lets go of the driver, for a reset or an upgrade. SIGUSR2 takes it again.";
 
 pub struct Service {
-    terminate: Signal,
-    interrupt: Signal,
+    stop: Stop,
     /// None under `nohup`.
     hang_up: Option<Signal>,
     release: Signal,
@@ -25,8 +25,7 @@ pub struct Service {
 impl Service {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
+            stop: Stop::catch()?,
             hang_up: (!ignores_hang_up()).then(|| signal(SignalKind::hangup())).transpose()?,
             release: signal(SignalKind::user_defined1())?,
             retake: signal(SignalKind::user_defined2())?,
@@ -36,8 +35,7 @@ impl Service {
     /// Deals with one signal or piece of news. Safe to cancel.
     pub async fn attend(&mut self, session: &mut Session) -> ControlFlow<()> {
         tokio::select! {
-            _ = self.terminate.recv() => return ControlFlow::Break(()),
-            _ = self.interrupt.recv() => return ControlFlow::Break(()),
+            () = self.stop.asked() => return ControlFlow::Break(()),
             Some(()) = async { self.hang_up.as_mut()?.recv().await } => return ControlFlow::Break(()),
             _ = self.release.recv() => {
                 session.release_if_idle();

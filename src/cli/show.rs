@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use crossterm::event::Event;
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::buffer::Buffer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
 use super::Common;
+use super::stop::Stop;
 use super::terminal::{self, Screen};
 use crate::config::themes;
 use crate::report::glyphs;
@@ -72,12 +73,16 @@ pub trait Show {
     fn obey(&mut self, input: Input) -> ControlFlow<Interruption>;
 }
 
+fn asks_for_repaint(event: &Event) -> bool {
+    let control_l = KeyEvent::new(KeyCode::Char('l'), KeyModifiers::CONTROL);
+    matches!(event, Event::Resize(..)) || *event == Event::Key(control_l)
+}
+
 pub async fn run(show: &mut impl Show) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop = Stop::catch()?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut quit = signal(SignalKind::quit())?;
-    let mut stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+    let mut suspend = signal(SignalKind::from_raw(libc::SIGTSTP))?;
     let mut screen = Screen::enter().context("cannot use this terminal; try `gpudog snapshot`")?;
     let mut events = terminal::listen();
     let (mut drawn_at, mut next_frame) = (Instant::now(), Instant::now());
@@ -91,12 +96,15 @@ pub async fn run(show: &mut impl Show) -> anyhow::Result<()> {
         let go_on = ControlFlow::Continue(());
         let (flow, soonest) = tokio::select! {
             biased;
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
+            () = stop.asked() => return Ok(()),
             _ = hang_up.recv() => return Ok(()),
             _ = quit.recv() => return Ok(()),
-            _ = stop.recv() => (ControlFlow::Break(Interruption::Suspend), drawn_at),
+            _ = suspend.recv() => (ControlFlow::Break(Interruption::Suspend), drawn_at),
             event = events.recv() => match event.flatten() {
+                Some(event) if asks_for_repaint(&event) => {
+                    screen.start_afresh();
+                    (go_on, drawn_at)
+                }
                 Some(Event::Key(key)) => (show.obey(Input::Key(key)), drawn_at),
                 Some(Event::Mouse(mouse)) => (show.obey(Input::Mouse(mouse)), drawn_at),
                 Some(_) => (go_on, drawn_at),

@@ -3,12 +3,15 @@
 use std::io::{self, BufWriter, Stdout};
 
 use crossterm::event::{self, Event};
-use crossterm::style::Print;
+use crossterm::style::{self, Attribute, Print, SetAttribute};
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
-use crossterm::{cursor, execute, terminal};
-use ratatui::backend::CrosstermBackend;
+use crossterm::{cursor, execute, queue, terminal};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::mpsc::{Receiver, channel};
+
+use super::painter::Painter;
 
 /// Clicks and the wheel only. crossterm's own mode also reports every movement, and each of those
 /// would cost a frame and traffic over ssh.
@@ -16,10 +19,15 @@ const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
 /// Dropping it restores the terminal.
-pub struct Screen(std::mem::ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
+pub struct Screen {
+    output: BufWriter<Stdout>,
+    /// None until the terminal has been cleared for it.
+    painter: Option<Painter>,
+}
 
 fn restore() {
-    execute!(io::stdout(), Print(MOUSE_OFF), LeaveAlternateScreen, cursor::Show).ok();
+    let plain = SetAttribute(Attribute::Reset);
+    execute!(io::stdout(), plain, Print(MOUSE_OFF), LeaveAlternateScreen, cursor::Show).ok();
     terminal::disable_raw_mode().ok();
 }
 
@@ -31,24 +39,34 @@ impl Screen {
             restore();
             report(panic);
         }));
-        let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
-        // Its own drop panics when the terminal has gone.
-        let mut screen = Self(std::mem::ManuallyDrop::new(ratatui::Terminal::new(backend)?));
+        // NO_COLOR chooses the default theme, and does not overrule one that is named.
+        style::force_color_output(true);
+        let output = BufWriter::with_capacity(1 << 16, io::stdout());
+        let mut screen = Self { output, painter: None };
         screen.take_over()?;
         Ok(screen)
     }
 
     fn take_over(&mut self) -> io::Result<()> {
         terminal::enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All), Print(MOUSE_ON))?;
-        // With both buffers blank, the next frame is sent whole.
-        self.0.swap_buffers();
-        self.0.swap_buffers();
-        Ok(())
+        self.start_afresh();
+        execute!(self.output, EnterAlternateScreen, cursor::Hide, Print(MOUSE_ON))
     }
 
-    pub fn draw(&mut self, paint: impl FnOnce(&mut ratatui::buffer::Buffer)) -> io::Result<()> {
-        self.0.draw(|frame| paint(frame.buffer_mut())).map(drop)
+    /// The next frame is sent whole, at the size that the terminal then has.
+    pub fn start_afresh(&mut self) {
+        self.painter = None;
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        let painter = if let Some(painter) = &mut self.painter {
+            painter
+        } else {
+            let (columns, rows) = terminal::size()?;
+            queue!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
+            self.painter.insert(Painter::new(Rect::new(0, 0, columns, rows)))
+        };
+        painter.paint(&mut self.output, draw)
     }
 
     /// Returns when the shell resumes it.
@@ -70,6 +88,8 @@ impl Drop for Screen {
 pub fn listen() -> Receiver<Option<Event>> {
     let (events, receiver) = channel(256);
     let hang_up = events.clone();
+    // From here on crossterm notices a change of size, even before its thread runs.
+    event::poll(std::time::Duration::ZERO).ok();
     std::thread::spawn(move || {
         while let Ok(event) = event::read() {
             events.blocking_send(Some(event)).ok();

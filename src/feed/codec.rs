@@ -46,15 +46,15 @@ pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<
     decode(&line)
 }
 
-/// Safe to cancel: what has been read of a line waits in `line` for the next call.
+/// Returns the message with its line. Safe to cancel: what has been read of a line waits in `line`
+/// for the next call.
 pub async fn read_async<T: DeserializeOwned>(
     input: &mut (impl AsyncBufRead + Unpin),
     line: &mut Vec<u8>,
-) -> io::Result<Option<T>> {
+) -> io::Result<Option<(T, Vec<u8>)>> {
     input.take(LONGEST_LINE - line.len() as u64).read_until(b'\n', line).await?;
-    let message = decode(line);
-    line.clear();
-    message
+    let line = std::mem::take(line);
+    Ok(decode(&line)?.map(|message| (message, line)))
 }
 
 fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<Option<T>> {

@@ -11,12 +11,12 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Settings;
-use super::changes::Base;
+use super::changes::{Base, Line};
 use super::codec::{self, Greeting};
 use super::collector::{self, Opening};
 use super::ssh::Remote;
-use crate::model::{Record, Request, age};
+use super::{Arrival, Settings};
+use crate::model::{Request, age, ending};
 use crate::runner::offspring;
 
 /// A collector that is stuck in the driver is left behind after this.
@@ -96,7 +96,7 @@ impl Live {
         self.lines.send(line).ok();
     }
 
-    pub async fn next(&mut self) -> io::Result<Record> {
+    pub async fn next(&mut self) -> io::Result<Arrival> {
         while !self.greeted {
             match (self.read::<Greeting>().await, &mut self.link) {
                 (Err(error), Some(link)) if is_garble(&error) => {
@@ -105,11 +105,14 @@ impl Live {
                         return Err(io::Error::other("what answers there is not gpudog"));
                     }
                 }
-                (greeting, _) => self.greeted = greeting?.check().map(|()| true)?,
+                (greeting, _) => self.greeted = greeting?.0.check().map(|()| true)?,
             }
         }
-        let record = self.read().await.and_then(|line| self.base.decode(line));
-        record.map_err(|error| {
+        let arrival = self.read().await.and_then(|(line, text)| {
+            let text = (!matches!(line, Line::Changes(_))).then_some(text);
+            Ok(Arrival { record: self.base.decode(line)?, text })
+        });
+        arrival.map_err(|error| {
             if !is_garble(&error) {
                 return error;
             }
@@ -117,7 +120,7 @@ impl Live {
         })
     }
 
-    async fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    async fn read<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<u8>)> {
         let reading = codec::read_async(&mut self.records, &mut self.partial_line);
         let message = match &mut self.link {
             None => reading.await?,
@@ -144,7 +147,7 @@ impl Live {
         let status = timeout_at(deadline, self.child.wait()).await.ok().and_then(Result::ok);
         let Some(link) = &self.link else {
             return status
-                .map_or("it closed its pipe".to_owned(), |it| format!("it ended with {it}"));
+                .map_or("it closed its pipe".to_owned(), |it| format!("it {}", ending(it)));
         };
         while Arc::strong_count(&link.complaint) > 1 && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(5)).await;

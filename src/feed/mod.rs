@@ -57,6 +57,18 @@ impl Settings {
     }
 }
 
+pub struct Arrival {
+    pub record: Record,
+    /// Its line, if it came as one, which saves encoding it again.
+    pub text: Option<Vec<u8>>,
+}
+
+impl From<Record> for Arrival {
+    fn from(record: Record) -> Self {
+        Self { record, text: None }
+    }
+}
+
 pub enum Feed {
     Live(Box<live::Live>),
     Demo(Box<demo::Demo>),
@@ -83,12 +95,12 @@ impl Feed {
     }
 
     /// Safe to cancel. An error ends the feed.
-    pub async fn next(&mut self) -> io::Result<Vec<Record>> {
+    pub async fn next(&mut self) -> io::Result<Vec<Arrival>> {
         match self {
             Self::Live(live) => Ok(vec![live.next().await?]),
             Self::Demo(demo) => {
                 tokio::time::sleep(demo.next_due().since(clock::now())).await;
-                Ok(demo.advance(clock::now()))
+                Ok(demo.advance(clock::now()).into_iter().map(Arrival::from).collect())
             }
         }
     }

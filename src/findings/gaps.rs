@@ -38,8 +38,11 @@ pub(super) fn of(history: &History) -> Vec<(&'static Rule, String)> {
         gpu.sample.utilisation_percent.is_err() && !gpu.sample.listed().is_empty()
     });
     note(&ON_HOLDERS, "the processes", &|gpu| has_failed(&gpu.sample.clients));
-    if history.processes.iter().any(|process| process.sample.status.is_err()) {
-        let reason = "some of the GPUs' processes are hidden from gpudog";
+    if let Some(why) = history.processes.iter().find_map(|it| it.sample.status().err()) {
+        let reason = match why {
+            Absent::Pending => "the GPUs' processes have not been read yet",
+            _ => "some of the GPUs' processes are hidden from gpudog",
+        };
         gaps.extend(ON_HOLDERS.map(|rule| (rule, reason.to_owned())));
     }
     gaps

@@ -19,21 +19,25 @@ pub const WAITS: Rule = Rule { check: check_waits, ..RULE };
 /// A process that ends is a zombie for a moment, and a debugger stops one for moments.
 const LASTING: Duration = Duration::from_secs(2);
 
+const FOR_STOPPED: &str = "If its owner or scheduler did not mean that, let it go on.";
+const FOR_ZOMBIE: &str = "One of its threads has not ended. If SIGKILL does not help, the driver \
+    holds it: reset the GPU.";
+
 fn check(history: &History, _: Timestamp) -> Check {
     let cases = super::holders(history)?.filter_map(|(process, on)| {
         let label = process.sample.label();
         super::has_lasted(history, process.state_since, LASTING).then_some(())?;
         match process.sample.status().ok()?.state {
             RunState::Stopped => {
-                let message = format!("{label} is stopped, and keeps its memory on GPU {}.", on.index);
-                let case = Case::on_process(on, message, "If its owner or scheduler did not mean that, let it go on.");
+                let message =
+                    format!("{label} is stopped, and keeps its memory on GPU {}.", on.index);
+                let case = Case::on_process(on, message, FOR_STOPPED);
                 Some(Case { next: Some("kill -CONT PID"), cure: Some(Cure::Continue), ..case })
             }
             // A main thread that has ended shows as one too, while the others work.
             RunState::Zombie if process.cpu_percent() == Ok(0.0) => {
                 let message = format!("{label} is a zombie, and still holds GPU {}.", on.index);
-                let advice = "One of its threads has not ended. If SIGKILL does not help, the driver holds it: reset the GPU.";
-                Some(Case::on_process(on, message, advice))
+                Some(Case::on_process(on, message, FOR_ZOMBIE))
             }
             _ => None,
         }
@@ -43,7 +47,7 @@ fn check(history: &History, _: Timestamp) -> Check {
 
 fn check_waits(history: &History, now: Timestamp) -> Check {
     let Ok(holders) = super::holders(history) else { return Ok(Vec::new()) };
-    let mut blocked = holders.filter(|(it, _)| it.blocked_threads().next().is_some()).peekable();
+    let mut blocked = holders.filter(|(it, _)| it.threads.blocked().next().is_some()).peekable();
     if blocked.peek().is_some() {
         super::needs_history(history, history.thresholds.blocked_for)?;
     }
@@ -52,10 +56,11 @@ fn check_waits(history: &History, now: Timestamp) -> Check {
 
 fn long_wait(history: &History, process: &Process, on: &Presence, now: Timestamp) -> Option<Case> {
     let (since, thread) = process
-        .blocked_threads()
+        .threads
+        .blocked()
         .filter_map(|it| Some((it.blocked_since?, it)))
         .min_by_key(|&(since, _)| since)?;
-    (process.threads_read_at?.since(since) >= history.thresholds.blocked_for).then_some(())?;
+    (process.threads.read_at?.since(since) >= history.thresholds.blocked_for).then_some(())?;
     let is_drivers = |function: &str| {
         ["nv", "_nv", "os_", "uvm", "rm_"].iter().any(|it| function.starts_with(it))
     };

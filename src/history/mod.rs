@@ -10,6 +10,7 @@ mod series;
 mod signs;
 pub mod statistics;
 mod thread;
+mod threads;
 mod travels;
 pub mod trials;
 mod xids;
@@ -30,6 +31,7 @@ pub use process::{Climb, Presence, Process};
 pub use series::Series;
 pub use signs::{Rise, Signs};
 pub use thread::Thread;
+pub use threads::Threads;
 pub use xids::{LoggedXid, Xids, account_of_xid};
 
 #[derive(Clone, Default)]
@@ -108,7 +110,7 @@ impl History {
     }
 
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
-        self.processes.iter().flat_map(|process| &process.threads)
+        self.processes.iter().flat_map(|process| process.threads.iter())
     }
 
     /// Those near any GPU that it computes on. None unless that is known of them all.

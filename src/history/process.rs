@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::series::{Rate, Series};
-use super::{Thread, Tick};
+use super::{Thread, Threads, Tick};
 use crate::model::{
     Absent, Api, Bytes, Client, ClientKind, ContextCount, CpuQuota, CpuSet, GpuId, GpuMemory,
     Headroom, Inventory, Itinerary, LiveKernel, MpsRole, Owner, Pid, ProcessSample, Reading, Room,
-    RunState, Sample, Text, ThreadSample, Timestamp, Topology, Usage, WatchedProcess, median,
+    RunState, Sample, Text, Timestamp, Topology, Usage, WatchedProcess, median,
 };
 
 const MOST_RUNGS: usize = 64;
@@ -26,11 +26,7 @@ pub struct Process {
     pub climb: Climb,
     /// What each limit leaves it, and what its next context is expected to take.
     pub limits: Reading<(Vec<Room>, Usage)>,
-    pub threads: Vec<Thread>,
-    /// Places among them, so that no rule has to go through thousands that sleep.
-    busy: Vec<usize>,
-    blocked: Vec<usize>,
-    pub threads_read_at: Option<Timestamp>,
+    pub threads: Threads,
     /// What `gpudog run` tells of it.
     pub watch: Option<WatchedProcess>,
     /// The name of the one that has run longest, if it is watched and one runs.
@@ -108,7 +104,7 @@ impl Climb {
 impl Process {
     pub(super) fn after(
         before: Option<Self>,
-        mut reading: ProcessSample,
+        reading: ProcessSample,
         sample: &Sample,
         inventory: &Inventory,
         tick: Tick,
@@ -126,7 +122,7 @@ impl Process {
                 contexts,
             })
         });
-        let (gpus, threads) = (gpus.collect(), reading.threads.take());
+        let gpus = gpus.collect();
 
         let (memory, state) =
             (before.as_ref().map(Self::gpu_memory), before.as_ref().map(Self::state));
@@ -139,10 +135,7 @@ impl Process {
                 context_series: Series::default(),
                 climb: Climb::default(),
                 limits: Err(Absent::Pending),
-                threads: Vec::new(),
-                busy: Vec::new(),
-                blocked: Vec::new(),
-                threads_read_at: None,
+                threads: Threads::default(),
                 watch: None,
                 kernel: None,
                 itinerary: Itinerary::default(),
@@ -168,10 +161,7 @@ impl Process {
         }
         process.watch = sample.peers.watched.iter().find(|it| it.pid == process.pid()).cloned();
         process.limits = process.find_limits(sample);
-        if let Some(threads) = threads {
-            process.update_threads(threads, tick);
-            process.is_main_pinned = process.outgrows_main_core(&inventory.topology);
-        }
+        process.update_threads(&inventory.topology, tick);
         process
     }
 
@@ -181,22 +171,20 @@ impl Process {
             own.min_by_key(|kernel| kernel.running_since).map(|kernel| kernel.name.clone());
     }
 
-    fn update_threads(&mut self, threads: Vec<ThreadSample>, tick: Tick) {
-        // Both lists are in the order of their numbers.
-        let earlier = |tid| {
-            let place = self.threads.binary_search_by_key(&tid, |it| it.sample.tid);
-            place.ok().map(|place| &self.threads[place])
-        };
-        let name = self.sample.status().map(|status| status.name.clone()).unwrap_or_default();
-        let thread = |sample: ThreadSample| {
-            Thread::after(earlier(sample.tid), self.pid(), name.clone(), sample, tick)
-        };
-        self.threads = threads.into_iter().map(thread).collect();
-        let places = |test: fn(&Thread) -> bool| {
-            (0..self.threads.len()).filter(|&place| test(&self.threads[place])).collect()
-        };
-        (self.busy, self.blocked) =
-            (places(Thread::is_busy), places(|it| it.blocked_since.is_some()));
+    fn update_threads(&mut self, topology: &Topology, tick: Tick) {
+        match (self.sample.threads.take(), self.sample.active_threads.take()) {
+            (Some(all), _) => {
+                let name = self.sample.status().map(|it| it.name.clone()).unwrap_or_default();
+                self.threads.update_all(self.pid(), &name, all, tick);
+                self.update_throttling(tick);
+            }
+            (None, Some(active)) => self.threads.update_active(&active, tick),
+            (None, None) => return,
+        }
+        self.is_main_pinned = self.outgrows_main_core(topology);
+    }
+
+    fn update_throttling(&mut self, tick: Tick) {
         self.throttling = self.sample.quota.take().map(|quota| {
             // Its periods stand still while it is idle, which is not being throttled.
             let before = self
@@ -211,7 +199,6 @@ impl Process {
             );
             (quota, rate)
         });
-        self.threads_read_at = Some(tick.at);
     }
 
     fn outgrows_main_core(&self, topology: &Topology) -> bool {
@@ -333,19 +320,11 @@ impl Process {
 
     /// What its busy threads may use.
     pub fn busy_cpus(&self) -> CpuSet {
-        let sets = self.busy_threads().map(|thread| &thread.sample.allowed_cpus);
+        let sets = self.threads.busy().map(|thread| &thread.sample.allowed_cpus);
         sets.fold(
             CpuSet::default(),
             |all, cpus| if cpus.is_subset(&all) { all } else { all.union(cpus) },
         )
-    }
-
-    pub fn busy_threads(&self) -> impl Iterator<Item = &Thread> {
-        self.busy.iter().map(|&place| &self.threads[place])
-    }
-
-    pub fn blocked_threads(&self) -> impl Iterator<Item = &Thread> {
-        self.blocked.iter().map(|&place| &self.threads[place])
     }
 
     /// The CPUs of its busiest thread where that is confined more than the main thread, which is

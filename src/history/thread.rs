@@ -61,6 +61,11 @@ impl Thread {
         }
     }
 
+    /// Whether it neither ran nor waited between its last readings.
+    pub(super) fn is_still(&self) -> bool {
+        self.cpu.percent == Ok(0.0) && self.wait.is_none_or(|rate| rate.percent == Ok(0.0))
+    }
+
     pub fn is_busy(&self) -> bool {
         self.demand() >= BUSY
     }

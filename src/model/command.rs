@@ -28,7 +28,7 @@ pub enum Focus {
     Of(Pid),
     /// The health and traffic of the GPUs.
     Gpus,
-    /// All threads.
+    /// All threads, idle or not.
     All,
     /// All threads, and look harder for processes that no GPU lists.
     Node,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandId, JobId, LaunchSpec, LiveKernel, Outcome, Pid, StressPhase, StressResult, StressSpec,
-    StressStep, Target, Text, Timestamp, Trial, Xid,
+    CommandId, Inventory, JobId, LaunchSpec, LiveKernel, Outcome, Pid, Sample, StressPhase,
+    StressResult, StressSpec, StressStep, Target, Text, Timestamp, Trial, Xid,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub enum Happening {
     PeerKernels(Vec<LiveKernel>),
     /// One from the kernel's log has the time at which it was logged.
     Xid(Xid),
+    /// The GPUs' first readings, while their processes are still being read. It is only for show,
+    /// and is no part of a history or a recording.
+    Sketch(Box<(Inventory, Sample)>),
     /// Trouble in gpudog itself, or a warning about what it is doing.
     Notice(Text),
 }

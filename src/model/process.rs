@@ -1,10 +1,14 @@
 //! Processes and threads, as raw readings.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Owner, Reading, Room, Text, Traces};
+
+/// How often the idle ones among threads on show are read, unless a node has too many for that.
+pub const IDLE_THREAD_PERIOD: Duration = Duration::from_secs(10);
 
 /// A process or thread number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,10 +43,13 @@ pub struct ProcessSample {
     pub incidental: bool,
     pub status: Reading<ProcessStatus>,
     pub inspection: Reading<Inspection>,
-    /// Present in the samples for which the threads were read.
+    /// Present in the samples for which all its threads were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadSample>>,
-    /// Read with the threads.
+    /// In their place, where the other threads are known to have used no CPU time since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_threads: Option<Vec<ThreadSample>>,
+    /// Read with all the threads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<CpuQuota>,
 }
@@ -57,6 +64,7 @@ impl ProcessSample {
             status: Err(reason),
             inspection: Err(reason),
             threads: None,
+            active_threads: None,
         }
     }
 

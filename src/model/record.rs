@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absent, Bytes, Card, Census, ClientKind, Driver, Event, GpuId, GpuInfo, GpuSample, Holdings,
-    OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
+    Absent, Bytes, Card, Census, ClientKind, CpuSet, Driver, Event, GpuId, GpuInfo, GpuSample,
+    Holdings, OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +107,12 @@ pub struct HostSample {
     /// The online CPUs.
     pub cpus: Vec<CpuTimes>,
     pub memory: Reading<HostMemory>,
+}
+
+impl HostSample {
+    pub fn online(&self) -> CpuSet {
+        self.cpus.iter().map(|times| times.cpu).collect()
+    }
 }
 
 /// In clock ticks since boot.

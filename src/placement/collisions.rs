@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::history::{History, Process, Thread};
+use crate::history::{History, Thread};
 use crate::model::CpuSet;
 
 /// Of a CPU, in percent: what they must lack together.
@@ -16,7 +16,7 @@ pub struct Collision<'a> {
 /// The narrowest first. A thread is in one at most.
 pub fn collisions(history: &History) -> Vec<Collision<'_>> {
     let mut confined = BTreeMap::<(u32, &CpuSet), Vec<&Thread>>::new();
-    for thread in history.processes.iter().flat_map(Process::busy_threads) {
+    for thread in history.processes.iter().flat_map(|process| process.threads.busy()) {
         let cpus = &thread.sample.allowed_cpus;
         if !history.host.online.is_subset(cpus) {
             confined.entry((cpus.count(), cpus)).or_default().push(thread);

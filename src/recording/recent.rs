@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 
 use super::{Policy, Writer};
-use crate::feed::codec;
+use crate::feed::{Arrival, codec};
 use crate::model::{Bytes, Inventory, Record, Timestamp, age};
 
 /// A block is closed once it has this much text, and enough samples to be like one another.
@@ -32,13 +32,15 @@ impl Recent {
         Self { room, blocks: VecDeque::new(), open: Vec::new(), open_samples: 0, inventory: None }
     }
 
-    pub fn note(&mut self, record: &Record) {
-        self.add(record).expect("records hold only valid text, and memory takes every write");
+    pub fn note(&mut self, arrival: &Arrival) {
+        self.add(arrival).expect("records hold only valid text, and memory takes every write");
     }
 
-    fn add(&mut self, record: &Record) -> io::Result<()> {
-        serde_json::to_writer(&mut self.open, record)?;
-        self.open.push(b'\n');
+    fn add(&mut self, Arrival { record, text }: &Arrival) -> io::Result<()> {
+        match text {
+            Some(line) => self.open.extend_from_slice(line),
+            None => codec::write(&mut self.open, record)?,
+        }
         match record {
             Record::Inventory(inventory) => self.inventory = Some(inventory.clone()),
             Record::Sample(_) => self.open_samples += 1,

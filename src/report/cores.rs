@@ -9,6 +9,7 @@ use crate::model::{CpuSet, NumaNode, Pid, counted, joined};
 
 const CORES_PER_GROUP: usize = 8;
 const METER: usize = 6;
+const TILE_GAP: usize = 3;
 
 #[derive(Clone, Copy)]
 pub enum Ink {
@@ -36,7 +37,7 @@ pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
     let mut pinned = BTreeMap::<_, Vec<_>>::new();
     for process in &history.processes {
         let given = process.given(online);
-        for thread in &process.threads {
+        for thread in process.threads.iter() {
             let cpus = &thread.sample.allowed_cpus;
             if !online.is_subset(cpus)
                 && (cpus.count() <= widest_core || !given.is_subset(cpus) || thread.is_busy())
@@ -49,18 +50,17 @@ pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
     let map = Map { history, digits, pinned };
     let is_roomy = topology.cores().count() + topology.0.len() <= height
         && (digits + METER + 8) * widest_core as usize + 12 <= width;
-    let mut rows = Vec::new();
-    for node in &topology.0 {
-        rows.push(map.heading(node));
-        if is_roomy {
-            rows.extend(node.cores.iter().map(|core| map.core_row(core)));
-        } else {
-            let groups = (width.saturating_sub(digits.max(3)) / (CORES_PER_GROUP + 1)).max(1);
-            rows.extend(
-                node.cores.chunks(groups * CORES_PER_GROUP).flat_map(|cores| map.block(cores)),
-            );
-        }
-    }
+    let mut rows = if is_roomy {
+        let cores = |node: &NumaNode| node.cores.iter().map(|it| map.core_row(it)).collect();
+        topology.0.iter().flat_map(|node| [vec![map.heading(node)], cores(node)].concat()).collect()
+    } else {
+        let groups = (width.saturating_sub(digits.max(3)) / (CORES_PER_GROUP + 1)).max(1);
+        let tile = |node: &NumaNode| {
+            let blocks = node.cores.chunks(groups * CORES_PER_GROUP).flat_map(|it| map.block(it));
+            std::iter::once(map.heading(node)).chain(blocks).collect()
+        };
+        abreast(&topology.0.iter().map(tile).collect::<Vec<_>>(), width)
+    };
     let is_shown =
         |cpus: &CpuSet| is_roomy && topology.cores().any(|(_, core)| cpus.is_subset(core));
     let mut others: Vec<_> = map.pinned.iter().filter(|(cpus, _)| !is_shown(cpus)).collect();
@@ -70,6 +70,26 @@ pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
             .into_iter()
             .map(|(cpus, threads)| vec![(format!("on {cpus}: "), Ink::Dim), who(cpus, threads)]),
     );
+    rows
+}
+
+/// As many tiles side by side as fit into `width`.
+fn abreast(tiles: &[Vec<Row>], width: usize) -> Vec<Row> {
+    let length = |row: &Row| row.iter().map(|(text, _)| text.chars().count()).sum::<usize>();
+    let pitch = tiles.iter().flatten().map(length).max().unwrap_or(0) + TILE_GAP;
+    let mut rows = Vec::new();
+    for tiles in tiles.chunks(((width + TILE_GAP) / pitch).max(1)) {
+        for line in 0..tiles.iter().map(Vec::len).max().unwrap_or(0) {
+            let mut row = Row::new();
+            for (place, part) in
+                tiles.iter().enumerate().filter_map(|(place, it)| Some((place, it.get(line)?)))
+            {
+                row.push((" ".repeat(place * pitch - length(&row)), Ink::Plain));
+                row.extend_from_slice(part);
+            }
+            rows.push(row);
+        }
+    }
     rows
 }
 

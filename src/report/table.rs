@@ -79,7 +79,7 @@ pub fn snapshot(
         parts.push(of_metrics(metrics::PROCESS, processes.iter().copied()));
         parts.extend(groups.map(sums));
         if with_threads {
-            let threads = processes.iter().copied().flat_map(|process| &process.threads);
+            let threads = processes.iter().copied().flat_map(|it| it.threads.iter());
             parts.push(of_metrics(metrics::THREAD, threads));
         }
     } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {

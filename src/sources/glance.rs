@@ -1,30 +1,42 @@
 //! What is read of a process at every sample. It blocks while that process is stuck in `exec`.
 
 use super::root::Root;
+use super::roster::Roster;
 use super::stat::{Stat, Status};
-use super::threads::{Known, Tasks};
 use super::{cgroup, scheduler};
-use crate::model::{CpuQuota, CpuSet, Pid};
+use crate::model::{CpuQuota, CpuSet, Pid, ThreadSample};
 
 /// What the last glance found, and need not be read again if it is of the same process.
 pub(super) struct Earlier {
     pub started: u64,
     pub uid: Option<u32>,
-    pub threads: Vec<Known>,
+    pub roster: Roster,
+}
+
+/// How many of a process's threads to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Active,
+    All,
+}
+
+pub(super) enum Threads {
+    Active(Vec<ThreadSample>),
+    All(Vec<ThreadSample>, Option<CpuQuota>),
 }
 
 pub(super) struct Glance {
     pub stat: Stat,
     pub status: Status,
-    pub threads: Option<(Vec<Known>, Option<CpuQuota>)>,
+    pub threads: Option<(Roster, Threads)>,
 }
 
-/// It reads the threads only if it is told the online CPUs.
+/// `threads` says which of them to read, if any, with the online CPUs.
 pub(super) fn glance(
     root: &Root,
     pid: Pid,
     earlier: Option<Earlier>,
-    threads_within: Option<CpuSet>,
+    threads: Option<(Depth, CpuSet)>,
 ) -> Option<Glance> {
     let folder = root.process(pid);
     let stat = Stat::read(&folder).ok()?;
@@ -33,10 +45,17 @@ pub(super) fn glance(
         Some(uid) => Status { uid, allowed_cpus: scheduler::affinity(pid).ok()? },
         None => Status::read(&folder).ok()?,
     };
-    let threads = threads_within.map(|online| {
-        let earlier = earlier.map(|it| it.threads).unwrap_or_default();
-        let threads = Tasks::of(root, pid).map(|tasks| tasks.read(&earlier, &online));
-        (threads.unwrap_or_default(), cgroup::cpu_quota(root, &folder))
+    let threads = threads.map(|(depth, online)| {
+        let mut roster = earlier.map(|it| it.roster).unwrap_or_default();
+        let active = (depth == Depth::Active)
+            .then(|| roster.read_active(root, pid, stat.thread_count, &online));
+        let threads = match active.flatten() {
+            Some(active) => Threads::Active(active),
+            None => {
+                Threads::All(roster.read_all(root, pid, &online), cgroup::cpu_quota(root, &folder))
+            }
+        };
+        (roster, threads)
     });
     Some(Glance { stat, status, threads })
 }

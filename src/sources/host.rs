@@ -1,5 +1,7 @@
 //! The host's name, CPUs and memory, and how much of it this process can see.
 
+use std::sync::{LazyLock, Mutex};
+
 use sysinfo::{MemoryRefreshKind, System};
 
 use super::root::{self, Root};
@@ -8,7 +10,7 @@ use crate::model::{Absent, Bytes, CpuTimes, HostMemory, Reading, Text};
 /// The kernel gives its first pid namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-pub fn own_name() -> Text {
+pub fn host_name() -> Text {
     name(&Root::configured())
 }
 
@@ -41,7 +43,10 @@ fn cpu_times(line: &str) -> Option<CpuTimes> {
 }
 
 pub(super) fn memory() -> Reading<HostMemory> {
-    let mut system = System::new().map_err(|_| Absent::Failed)?;
+    // Making one reads /proc/stat, which is dear where there are many CPUs.
+    static SYSTEM: LazyLock<Option<Mutex<System>>> =
+        LazyLock::new(|| System::new().ok().map(Mutex::new));
+    let mut system = SYSTEM.as_ref().and_then(|it| it.lock().ok()).ok_or(Absent::Failed)?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     match system.total_memory() {
         0 => Err(Absent::Failed),

@@ -15,6 +15,7 @@ mod nvml;
 mod processes;
 pub mod provocations;
 mod root;
+mod roster;
 pub mod scheduler;
 mod scout;
 pub mod stat;
@@ -23,7 +24,7 @@ mod topology;
 mod tracked;
 
 pub use errands::Errands;
-pub use host::own_name as host_name;
+pub use host::host_name;
 pub use limits::{host_rooms, host_usage};
 pub use node::Node;
 pub use processes::{Interest, process_of, start_time};

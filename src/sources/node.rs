@@ -1,6 +1,6 @@
 //! All the sources together: one call gives one sample of the node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::kernel_log::KernelLog;
 use super::nvml::Gpus;
@@ -8,8 +8,8 @@ use super::processes::{Interest, Processes};
 use super::root::Root;
 use super::{clock, host, provocations, topology};
 use crate::model::{
-    CpuSet, Driver, Focus, Holdings, HostSample, Inventory, ProcessSample, Reading, Sample, Text,
-    Timestamp, Xid,
+    Absent, CpuSet, Driver, Focus, GpuSample, Holdings, HostSample, Inventory, Pid, ProcessSample,
+    Reading, Sample, Text, Timestamp, Xid,
 };
 
 pub struct Node {
@@ -27,16 +27,12 @@ pub struct Node {
 }
 
 impl Node {
-    /// Starts opening the driver, and fills in what is known of the host without it.
-    pub fn open(root: Root, inventory: &mut Inventory) -> Self {
-        let gpus = Gpus::open();
-        let processes = Processes::new(root.clone());
-        inventory.host = host::name(&root);
-        inventory.sees_all_processes = processes.sees_all();
+    /// Starts opening the driver.
+    pub fn open(root: Root) -> Self {
         Self {
+            gpus: Gpus::open(),
+            processes: Processes::new(root.clone()),
             root,
-            gpus,
-            processes,
             log: None,
             settled_on: None,
             online: CpuSet::default(),
@@ -44,23 +40,45 @@ impl Node {
         }
     }
 
-    /// Brings `inventory` up to date too. It returns within a moment, whatever hangs.
+    /// Reads what needs no driver while that opens, so that the first sample need not.
+    pub fn prepare(&mut self, inventory: &mut Inventory, focus: Focus) {
+        inventory.host = host::name(&self.root);
+        inventory.sees_all_processes = self.processes.sees_all();
+        let online = self.host().online();
+        self.locate(inventory, &online);
+        self.processes.scout.patrol(&self.root, &online, focus == Focus::Node, clock::now());
+    }
+
+    fn host(&self) -> HostSample {
+        HostSample { cpus: host::cpus(&self.root), memory: host::memory() }
+    }
+
+    /// Brings `inventory` up to date too. It returns within a moment, whatever hangs. Until the
+    /// driver has settled, `sketch` gets the GPUs' readings before any process has been read.
     pub fn sample(
         &mut self,
         interest: &Interest,
         inventory: &mut Inventory,
+        sketch: impl FnOnce(&Inventory, Sample),
     ) -> (Sample, Vec<(Timestamp, Xid)>) {
         let (gpus, events) = self.gpus.sample(interest.threads == Focus::Gpus);
         inventory.driver = self.gpus.driver().clone();
         inventory.gpus = self.gpus.infos();
         let at = clock::now();
-        let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
-        let online: CpuSet = host.cpus.iter().map(|times| times.cpu).collect();
+        let host = self.host();
+        let online = host.online();
         self.locate(inventory, &online);
-        let mut processes = self.processes.sample(&gpus, interest, &online, at);
-        drop_offline_cpus(&mut processes, &online);
-        let (peers, is_scouted) = (Holdings::default(), self.processes.scout.has_reported());
-        let sample = Sample { at, host, gpus, processes, peers, is_scouted };
+        let (processes, peers) = (Vec::new(), Holdings::default());
+        let mut sample = Sample { at, host, gpus, processes, peers, is_scouted: false };
+        let listed: BTreeSet<Pid> =
+            sample.gpus.iter().flat_map(GpuSample::listed).map(|client| client.pid).collect();
+        if self.settled_on.is_none() && !listed.is_empty() {
+            let unread = listed.iter().map(|&pid| ProcessSample::unseen(pid, Absent::Pending));
+            sketch(inventory, Sample { processes: unread.collect(), ..sample.clone() });
+        }
+        sample.processes = self.processes.sample(&listed, &sample.gpus, interest, &online, at);
+        sample.is_scouted = self.processes.scout.has_reported();
+        drop_offline_cpus(&mut sample.processes, &online);
         let mut xids = self.look_behind_the_driver(inventory, at);
         xids.extend(events.into_iter().map(|xid| (at, xid)));
         provocations::mark(&mut xids);
@@ -116,7 +134,8 @@ impl Node {
 fn drop_offline_cpus(processes: &mut [ProcessSample], online: &CpuSet) {
     for process in processes.iter_mut().filter(|_| online.count() > 0) {
         let main = process.status.iter_mut().map(|status| &mut status.allowed_cpus);
-        let threads = process.threads.iter_mut().flatten().map(|thread| &mut thread.allowed_cpus);
+        let threads = process.threads.iter_mut().chain(&mut process.active_threads).flatten();
+        let threads = threads.map(|thread| &mut thread.allowed_cpus);
         for allowed in main.chain(threads) {
             *allowed = allowed.intersection(online);
         }

@@ -6,15 +6,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::errands::Errands;
-use super::glance::{Glance, glance};
+use super::glance::{Depth, Glance, Threads, glance};
 use super::root::{self, Root};
 use super::scout::Scout;
 use super::stat::{Stat, value_of};
 use super::tracked::{Fingerprint, Tracked};
 use super::{host, inspection};
 use crate::model::{
-    Absent, CpuSet, Focus, GpuSample, Inspection, Pid, ProcessId, ProcessSample, Reading, Text,
-    Timestamp,
+    Absent, CpuSet, Focus, GpuSample, IDLE_THREAD_PERIOD, Inspection, Pid, ProcessId,
+    ProcessSample, Reading, Text, Timestamp,
 };
 
 const INSPECTION_PERIOD: Duration = Duration::from_secs(10);
@@ -24,8 +24,9 @@ const INSPECTION_BUDGET: usize = 5;
 const GLANCE_PATIENCE: Duration = Duration::from_millis(600);
 /// So is one with a huge memory map, whose last inspection stands for this long.
 const INSPECTION_PATIENCE: Duration = Duration::from_secs(3);
+/// For the threads of a process that is not on show.
 const THREAD_PERIOD: Duration = Duration::from_secs(5);
-/// Threads a sample that are only due, and not on show.
+/// Threads a sample that are read only because their time has come.
 const THREAD_BUDGET: u32 = 256;
 /// What a process that has not been read yet is taken to have.
 const USUAL_THREADS: u32 = 16;
@@ -95,6 +96,7 @@ impl Processes {
 
     pub fn sample(
         &mut self,
+        listed: &BTreeSet<Pid>,
         gpus: &[GpuSample],
         interest: &Interest,
         online: &CpuSet,
@@ -102,9 +104,7 @@ impl Processes {
     ) -> Vec<ProcessSample> {
         self.online.clone_from(online);
         self.scout.patrol(&self.root, online, interest.threads == Focus::Node, now);
-        let listed: BTreeSet<Pid> =
-            gpus.iter().flat_map(GpuSample::listed).map(|c| c.pid).collect();
-        let mut samples = self.track(&listed, gpus, interest, now);
+        let mut samples = self.track(listed, gpus, interest, now);
         self.inspect(now);
         for (&id, tracked) in &mut self.tracked {
             // In a container the driver's pids may be the host's, and mean other processes here.
@@ -112,15 +112,18 @@ impl Processes {
                 samples.push(ProcessSample::unseen(id.pid, Absent::OutsideNamespace));
                 continue;
             }
-            let threads = std::mem::take(&mut tracked.has_new_threads)
-                .then(|| tracked.threads.iter().map(|thread| thread.sample.clone()).collect());
+            let (threads, active_threads, quota) = match tracked.news.take() {
+                Some(Threads::All(all, quota)) => (Some(all), None, quota),
+                Some(Threads::Active(active)) => (None, Some(active), None),
+                None => (None, None, None),
+            };
             let is_wanted = [&interest.named, &interest.ours, &interest.watched]
                 .iter()
                 .any(|it| it.contains(&id.pid));
             samples.push(ProcessSample {
                 id,
                 incidental: !is_wanted && !listed.contains(&id.pid),
-                quota: tracked.quota.take(),
+                quota,
                 ours: id.pid == Pid::own() || interest.ours.contains(&id.pid),
                 status: if tracked.is_stuck {
                     Err(Absent::Stale)
@@ -129,6 +132,7 @@ impl Processes {
                 },
                 inspection: tracked.inspection.clone(),
                 threads,
+                active_threads,
             });
         }
         samples.sort_by_key(|process| process.id);
@@ -193,10 +197,8 @@ impl Processes {
                 None => Tracked::new(stat, status, fingerprint),
             };
             tracked.is_stuck = false;
-            if let Some((threads, quota)) = threads {
-                (tracked.threads, tracked.quota, tracked.has_new_threads) = (threads, quota, true);
-                tracked.threads_read_at = now;
-                tracked.thread_reads = tracked.thread_reads.saturating_add(1);
+            if let Some((roster, threads)) = threads {
+                tracked.take_back(roster, threads, now);
             }
             self.tracked.insert(id, tracked);
         }
@@ -211,13 +213,16 @@ impl Processes {
     ) -> HashMap<Pid, Option<Glance>> {
         // Those that were stuck and have come back since are of no known moment.
         self.glances.gather();
-        let with_threads = self.threads_due(pids, interest, now);
+        let depths = self.threads_due(pids, interest, now);
         for &pid in pids {
-            let (root, with_threads) = (self.root.clone(), with_threads.contains(&pid));
-            let earlier =
-                self.tracked.range_mut(ids_of(pid)).next().map(|(_, it)| it.lend(with_threads));
-            let online = with_threads.then(|| self.online.clone());
-            self.glances.start(pid, move || glance(&root, pid, earlier, online));
+            let root = self.root.clone();
+            let threads = depths.get(&pid).map(|&depth| (depth, self.online.clone()));
+            let earlier = self
+                .tracked
+                .range_mut(ids_of(pid))
+                .next()
+                .map(|(_, it)| it.lend(threads.is_some()));
+            self.glances.start(pid, move || glance(&root, pid, earlier, threads));
         }
         self.glances.gather_patiently(GLANCE_PATIENCE).into_iter().collect()
     }
@@ -260,30 +265,32 @@ impl Processes {
         }
     }
 
-    /// Those on show, then the longest unread while the budget lasts.
+    /// All of the longest unread while the budget lasts, and the active ones of the rest on show.
     fn threads_due(
         &self,
         pids: &BTreeSet<Pid>,
         interest: &Interest,
         now: Timestamp,
-    ) -> BTreeSet<Pid> {
+    ) -> BTreeMap<Pid, Depth> {
         let known = |&pid: &Pid| (pid, self.tracked.range(ids_of(pid)).next().map(|(_, it)| it));
         let mut by_age: Vec<_> = pids.iter().map(known).collect();
         by_age.sort_by_key(|(_, tracked)| tracked.map(|it| it.threads_read_at));
-        let mut spent = 0;
-        let chosen = by_age.into_iter().filter(|&(pid, tracked)| {
-            let is_shown = [Focus::All, Focus::Node, Focus::Of(pid)].contains(&interest.threads);
-            if is_shown || interest.have_moved {
-                return true;
+        let (mut spent, focus) = (0, interest.threads);
+        let depths = by_age.into_iter().filter_map(|(pid, tracked)| {
+            let is_shown = focus == Focus::Node || focus == Focus::Of(pid);
+            let is_new = tracked.is_none_or(|it| it.thread_reads < 2);
+            if focus == Focus::All || interest.have_moved || (is_shown && is_new) {
+                return Some((pid, Depth::All));
             }
-            let is_old = tracked.is_none_or(|it| {
-                it.thread_reads < 2 || now.since(it.threads_read_at) >= THREAD_PERIOD
-            });
-            let due = spent < THREAD_BUDGET && is_old;
-            spent += if due { tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count) } else { 0 };
-            due
+            let period = if is_shown { IDLE_THREAD_PERIOD } else { THREAD_PERIOD };
+            let is_old = tracked.is_some_and(|it| now.since(it.threads_read_at) >= period);
+            if (is_new || is_old) && (spent < THREAD_BUDGET || focus == Focus::Of(pid)) {
+                spent += tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count);
+                return Some((pid, Depth::All));
+            }
+            is_shown.then_some((pid, Depth::Active))
         });
-        chosen.map(|(pid, _)| pid).collect()
+        depths.collect()
     }
 }
 

@@ -29,11 +29,10 @@ pub fn affinity(tid: Pid) -> io::Result<CpuSet> {
 
 /// All the CPU time of a process, in nanoseconds. It never blocks, and anyone may ask.
 pub(super) fn cpu_clock(pid: Pid) -> Option<u64> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each only writes to the place that it is given.
-    let has_worked = unsafe {
-        libc::clock_getcpuclockid(pid.0.cast_signed(), &raw mut clock) == 0
-            && libc::clock_gettime(clock, &raw mut time) == 0
-    };
+    // Linux's name for that clock. `clock_getcpuclockid` would spend a second call on checking it.
+    let clock = !pid.0.cast_signed() << 3 | 2;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it only writes to the place that it is given.
+    let has_worked = unsafe { libc::clock_gettime(clock, &raw mut time) == 0 };
     has_worked.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }

@@ -24,6 +24,8 @@ const THREAD_BUDGET: u32 = 2048;
 const FILE_BUDGET: usize = 1024;
 const MAP_BUDGET: usize = 64;
 const MOST_FOUND: usize = 256;
+/// Most of a node's processes are the kernel's own threads. One round in so many looks at them.
+const ROUNDS_FOR_KERNEL: u32 = 12;
 
 #[derive(Default)]
 struct Seen {
@@ -66,7 +68,7 @@ impl Scout {
         let (mut earlier, mut busy, mut unmapped) =
             (std::mem::take(&mut self.seen), Vec::new(), Vec::new());
         self.read_stats(root);
-        // The kernel's own threads have no memory.
+        // The kernel's own threads have no memory, and neither has a process that has ended.
         for (&pid, (_, stat)) in self.stats.iter().filter(|(_, (_, it))| it.address_space.0 > 0) {
             let id = ProcessId { pid, started: Some(stat.started) };
             let before = earlier.remove(&id);
@@ -97,7 +99,12 @@ impl Scout {
     fn read_stats(&mut self, root: &Root) {
         let pids = root::numbered(root.path("proc")).unwrap_or_default();
         self.stats.retain(|pid, _| pids.binary_search(pid).is_ok());
+        // The pid of one can pass to a process between two rounds, if rarely.
+        let skips_kernel = !self.rounds.is_multiple_of(ROUNDS_FOR_KERNEL);
         for pid in pids {
+            if skips_kernel && self.stats.get(&pid).is_some_and(|(_, stat)| stat.is_kernel_thread) {
+                continue;
+            }
             let clock = root.is_real().then(|| scheduler::cpu_clock(pid)).flatten();
             if clock.is_none() || self.stats.get(&pid).is_none_or(|(old, _)| *old != clock) {
                 let folder = root.process(pid);

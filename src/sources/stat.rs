@@ -6,11 +6,14 @@ use std::path::Path;
 use super::root;
 use crate::model::{Bytes, CpuSet, Pid, RunState, Text};
 
+const PF_KTHREAD: u64 = 0x0020_0000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
     pub name: Text,
     pub state: RunState,
     pub parent: Pid,
+    pub is_kernel_thread: bool,
     pub cpu_ms: u64,
     pub thread_count: u32,
     pub started: u64,
@@ -40,6 +43,7 @@ impl Stat {
                 _ => RunState::Sleeping,
             },
             parent: Pid(field(4)? as u32),
+            is_kernel_thread: field(9)? & PF_KTHREAD != 0,
             cpu_ms: ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second(),
             thread_count: field(20)? as u32,
             started: field(22)?,

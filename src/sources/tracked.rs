@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::glance::Earlier;
+use super::glance::{Earlier, Threads};
+use super::roster::Roster;
 use super::stat::{Stat, Status};
-use super::threads::Known;
-use crate::model::{
-    Absent, Bytes, CpuQuota, Inspection, ProcessStatus, Reading, Text, Timestamp, Traces,
-};
+use crate::model::{Absent, Bytes, Inspection, ProcessStatus, Reading, Text, Timestamp, Traces};
 
 /// For the traces of contexts, where nothing that comes with a new context has changed.
 const TRACE_PERIOD: Duration = Duration::from_mins(2);
@@ -21,7 +19,6 @@ pub(super) struct Fingerprint {
     pub gpu_memory: Vec<Option<Reading<Bytes>>>,
 }
 
-#[expect(clippy::struct_excessive_bools, reason = "each is set and cleared by itself")]
 pub(super) struct Tracked {
     pub stat: Stat,
     pub status: Status,
@@ -36,9 +33,10 @@ pub(super) struct Tracked {
     pub are_names_due: bool,
     /// Set while the last glance at it has not come back.
     pub is_stuck: bool,
-    pub threads: Vec<Known>,
-    pub has_new_threads: bool,
-    pub quota: Option<CpuQuota>,
+    pub roster: Roster,
+    /// What has been read of its threads for the next sample.
+    pub news: Option<Threads>,
+    /// When they were all read.
     pub threads_read_at: Timestamp,
     /// The first two give rates, so the second comes soon.
     pub thread_reads: u8,
@@ -57,9 +55,8 @@ impl Tracked {
             is_owner_due: false,
             are_names_due: false,
             is_stuck: false,
-            threads: Vec::new(),
-            has_new_threads: false,
-            quota: None,
+            roster: Roster::default(),
+            news: None,
             threads_read_at: Timestamp(0),
             thread_reads: 0,
         }
@@ -67,9 +64,16 @@ impl Tracked {
 
     pub fn lend(&mut self, with_threads: bool) -> Earlier {
         let uid = (!std::mem::take(&mut self.is_owner_due)).then_some(self.status.uid);
-        let threads = with_threads.then(|| std::mem::take(&mut self.threads));
-        let threads = threads.filter(|_| !std::mem::take(&mut self.are_names_due));
-        Earlier { started: self.stat.started, uid, threads: threads.unwrap_or_default() }
+        let roster = with_threads.then(|| std::mem::take(&mut self.roster));
+        let roster = roster.filter(|_| !std::mem::take(&mut self.are_names_due));
+        Earlier { started: self.stat.started, uid, roster: roster.unwrap_or_default() }
+    }
+
+    pub fn take_back(&mut self, roster: Roster, threads: Threads, now: Timestamp) {
+        if matches!(threads, Threads::All(..)) {
+            (self.threads_read_at, self.thread_reads) = (now, self.thread_reads.saturating_add(1));
+        }
+        (self.roster, self.news) = (roster, Some(threads));
     }
 
     /// Returns its traces, if they need not be read again.

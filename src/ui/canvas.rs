@@ -5,7 +5,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Position, Rect};
 use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Borders, Widget};
+use ratatui::widgets::{Block, Borders};
 
 use super::keys::Intent;
 use super::rows::Row;
@@ -15,6 +15,7 @@ use super::widgets::text::fit;
 use crate::findings::Snapshot;
 use crate::model::Focus;
 use crate::recording::Steer;
+use crate::report::glyphs;
 
 /// What a click means.
 #[derive(Clone, Debug)]
@@ -52,8 +53,8 @@ pub struct Canvas<'a> {
     pub selected: Option<Row>,
     /// Whether there is room for boxes round the panels.
     pub roomy: bool,
-    /// How many intervals the graphs show. The first of them decides, and says so.
-    pub graph_span: Option<usize>,
+    /// How many intervals the graphs show. The first of them decides, and the first with room says so.
+    pub graph_span: Option<(usize, bool)>,
     pub drawn: Drawn,
 }
 
@@ -85,8 +86,27 @@ pub fn side_by_side(area: Rect, count: usize) -> impl Iterator<Item = Rect> {
 impl Canvas<'_> {
     /// On the first row of `area`, cut with an ellipsis if it is too long.
     pub fn put(&mut self, area: Rect, line: impl Into<Line<'static>>) {
-        if !area.is_empty() {
-            self.buffer.set_line(area.x, area.y, &fit(line.into(), area.width.into()), area.width);
+        let (area, line) = (area.intersection(self.buffer.area), line.into());
+        if area.is_empty() {
+            return;
+        }
+        // Most lines are all of such characters, and need neither splitting nor measuring.
+        let is_plain = |it: char| matches!(it, ' '..='~') || glyphs::ascii(it).is_some();
+        let length = line
+            .iter()
+            .flat_map(|span| span.content.chars())
+            .try_fold(0, |length, it| is_plain(it).then_some(length + 1));
+        if length.is_none_or(|length: usize| length > area.width.into()) {
+            self.buffer.set_line(area.x, area.y, &fit(line, area.width.into()), area.width);
+            return;
+        }
+        let first = self.buffer.index_of(area.x, area.y);
+        let mut cells = self.buffer.content[first..].iter_mut();
+        for span in &line {
+            let style = line.style.patch(span.style);
+            for (character, cell) in span.content.chars().zip(&mut cells) {
+                cell.set_char(character).set_style(style);
+            }
         }
     }
 
@@ -130,9 +150,7 @@ impl Canvas<'_> {
     }
 
     pub fn framed(&mut self, area: Rect, borders: Borders, title: &str, note: &str) -> Rect {
-        let block = Block::new().borders(borders).border_type(BorderType::Rounded);
-        let inner = block.inner(area);
-        block.border_style(self.theme.border).render(area, self.buffer);
+        self.outline(area, borders);
         let mut heading =
             vec![Span::styled(format!(" {title} "), self.theme.text.patch(self.theme.title))];
         if !note.is_empty() {
@@ -144,7 +162,26 @@ impl Canvas<'_> {
             Span::styled(span.content, plain.patch(span.style))
         });
         self.put(area.inner(Margin::new(1, 0)), heading.collect::<Line>());
-        inner
+        Block::new().borders(borders).inner(area)
+    }
+
+    /// `Block` would also pass over every cell inside, which is a tenth of a frame's time.
+    fn outline(&mut self, area: Rect, borders: Borders) {
+        let (area, style) = (area.intersection(self.buffer.area), self.theme.border);
+        let mut put = |x, y, glyph| _ = self.buffer[(x, y)].set_symbol(glyph).set_style(style);
+        let (Some(last), Some(first)) = (area.rows().next_back(), area.rows().next()) else {
+            return;
+        };
+        let (left, right) = (area.x, area.right().saturating_sub(1));
+        (left..area.right()).for_each(|x| put(x, first.y, "─"));
+        if borders == Borders::ALL && area.width > 0 {
+            (left..=right).for_each(|x| put(x, last.y, "─"));
+            for (x, top, bottom) in [(right, "╮", "╯"), (left, "╭", "╰")] {
+                (first.y..last.y).for_each(|y| put(x, y, "│"));
+                put(x, last.y, bottom);
+                put(x, first.y, top);
+            }
+        }
     }
 
     /// Shows lines from the state's scroll position on.

@@ -1,5 +1,6 @@
 //! The rows that each view lists, in order, and which of them is selected.
 
+use std::cell::LazyCell;
 use std::cmp::Ordering;
 
 use super::state::{Mode, Sort, State, View};
@@ -131,9 +132,9 @@ impl State {
 
     pub(super) fn threads<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Thread> {
         let shown = snapshot.history.processes.iter().flat_map(|process| {
-            let words = grouping::words_of(process);
+            let words = LazyCell::new(|| grouping::words_of(process));
             process.threads.iter().filter(move |thread| {
-                self.passes(|| format!("{words} {} {}", thread.sample.tid, thread.sample.name))
+                self.passes(|| format!("{} {} {}", *words, thread.sample.tid, thread.sample.name))
             })
         });
         sorted(shown, metrics::THREAD, self.thread_sort)

@@ -274,3 +274,11 @@ fn a_pause_just_after_a_launch_does_not_lose_it() {
     lines.until(|snapshot| snapshot["kernels"][0]["state"] == "overdue");
     terminal.shows("The driver stays open").press(" ").shows("OVERDUE");
 }
+
+#[test]
+fn control_l_wipes_what_another_program_has_written() {
+    let (node, _tree) = three_jobs();
+    let terminal = Terminal::open(&node, "", 110, 30);
+    terminal.shows("gamma").scribble("\x1b[1;1HBroadcast").shows("Broadcast");
+    terminal.press("\x0c").loses("Broadcast").shows(" gpudog").shows("gamma");
+}

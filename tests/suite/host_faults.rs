@@ -40,10 +40,7 @@ fn a_stuck_process_does_not_stall_the_others() {
     let (node, tree) = Tree::with_gpus(1);
     tree.add(&Process::new(700, "stuck", &[(0, 2)]));
     tree.add(&Process::new(800, "fine", &[(0, 3)]));
-    // Opening a pipe blocks, as reading a stuck process's map does.
-    tree.remove("proc/700/maps");
-    rustix::fs::mkfifoat(rustix::fs::CWD, tree.path("proc/700/maps"), rustix::fs::Mode::RWXU)
-        .unwrap();
+    tree.block("proc/700/maps");
     node.set("gpu0/compute", "700 1 800 1");
     let processes = &node.snapshot()["processes"];
     assert_eq!(column(processes, "contexts"), json!([2, 3]));
@@ -58,8 +55,7 @@ fn processes_that_are_stuck_in_exec_stall_nothing_either() {
         tree.add(&Process::new(pid, "sim", &[(0, 3)]));
     }
     for stat in ["proc/600/stat", "proc/700/stat"] {
-        tree.remove(stat);
-        rustix::fs::mkfifoat(rustix::fs::CWD, tree.path(stat), rustix::fs::Mode::RWXU).unwrap();
+        tree.block(stat);
     }
     node.set("gpu0/compute", "700 1 800 1");
     let snapshot = node.snapshot();

@@ -22,7 +22,7 @@ use super::codec::{self, Greeting};
 use super::{Settings, peers};
 use crate::model::{Happening, JobId, Pid, Record, Request};
 use crate::runner::{Observation, Station, offspring};
-use crate::sources::clock;
+use crate::sources::{Node, Root, clock};
 use jobs::Jobs;
 use listings::Listings;
 use outbox::Outbox;
@@ -52,13 +52,15 @@ pub fn serve() -> io::Result<()> {
     let mut output = offspring::settle_in()?;
     // First, so that a front end of another version can say so.
     codec::write(&mut output, &Greeting::CURRENT)?;
+    // The driver takes longest, so it does not wait for the settings.
+    let node = Node::open(Root::configured());
     let Some(Opening { settings, is_remote }) = codec::read(&mut io::stdin().lock())? else {
         return Ok(());
     };
     let (outbox, unsent) = Outbox::new();
     let collector = Collector {
         outbox,
-        sampler: Sampler::new(&settings),
+        sampler: Sampler::new(node, &settings),
         jobs: Jobs::default(),
         listings: Listings::default(),
     };

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use super::{Collector, lock};
 use crate::feed::Settings;
 use crate::feed::peers::Peers;
-use crate::model::{Driver, Focus, Happening, Inventory, LiveKernel, Pid, Record};
+use crate::model::{Driver, Focus, Happening, Inventory, LiveKernel, Pid, Record, Sample};
 use crate::runner::Observation;
-use crate::sources::{Interest, Node, Root, clock};
+use crate::sources::{Interest, Node, clock};
 
 /// The gap between the first samples, which give the first rates.
 const MOMENT: Duration = Duration::from_millis(200);
@@ -36,9 +36,9 @@ struct State {
 }
 
 impl Sampler {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(mut node: Node, settings: &Settings) -> Self {
         let mut inventory = settings.blank_inventory();
-        let node = Node::open(Root::configured(), &mut inventory);
+        node.prepare(&mut inventory, settings.threads);
         Self {
             interval: settings.interval,
             named: settings.pids.clone(),
@@ -139,7 +139,11 @@ impl Sampler {
             threads,
             have_moved: self.have_moved.swap(false, Ordering::Relaxed),
         };
-        let (mut sample, xids) = state.node.sample(&interest, &mut state.inventory);
+        let sketch = |inventory: &Inventory, sample: Sample| {
+            let (at, both) = (sample.at, Box::new((inventory.clone(), sample)));
+            collector.outbox.post_news(at, Happening::Sketch(both));
+        };
+        let (mut sample, xids) = state.node.sample(&interest, &mut state.inventory, sketch);
         sample.peers = peers;
         collector.listings.fill_in(&mut state.inventory);
 

@@ -148,6 +148,7 @@ impl Stage {
             id: ProcessId { pid: player.pid, started: Some(1) },
             ours: player.ours,
             incidental: false,
+            active_threads: None,
             quota: None,
             status: Ok(ProcessStatus {
                 name: name.into(),

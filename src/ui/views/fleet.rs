@@ -38,7 +38,7 @@ pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
 
     let nodes = state.nodes(all);
     let ids: Vec<Row> = nodes.iter().map(|node| Row::Node(node.index)).collect();
-    let empty = "Nothing matches the filter. Press Esc to clear it.";
+    let empty = super::processes::NO_MATCH;
     let listing = Listing {
         title: "Nodes",
         note: filter_note(canvas),

@@ -12,6 +12,8 @@ use crate::ui::keys::Intent;
 use crate::ui::rows::{Member, Row};
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
 
+pub const NO_MATCH: &str = "Nothing matches the filter. Press Esc to clear it.";
+
 pub fn filter_note(canvas: &Canvas) -> String {
     match canvas.state.filter.trim() {
         "" => String::new(),
@@ -22,7 +24,7 @@ pub fn filter_note(canvas: &Canvas) -> String {
 pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
     let snapshot = canvas.snapshot;
     let empty = if snapshot.notable_processes().next().is_some() {
-        "Nothing matches the filter. Press Esc to clear it."
+        NO_MATCH
     } else if !snapshot.is_settled {
         "Waiting for the driver."
     } else if snapshot.gpus.is_empty() {

@@ -1,17 +1,19 @@
 //! The Threads view, and one process's threads wherever they are shown.
 
+use std::time::Duration;
+
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::{host, processes};
-use crate::history::{Process, Thread};
+use crate::history::{Process, Thread, Threads};
 use crate::metrics::{self, Metric};
-use crate::model::{Focus, RunState, age, joined};
+use crate::model::{Focus, IDLE_THREAD_PERIOD, RunState, Timestamp, age};
 use crate::report::cores::{self, Ink};
 use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
 use crate::ui::rows::Row;
-use crate::ui::widgets::table::{Column, Listing, Table, page_note, value_span};
+use crate::ui::widgets::table::{Column, Listing, Table, notes, page_note, value_span};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
@@ -19,12 +21,11 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     draw_cores(canvas, &mut area);
     let threads = canvas.state.threads(snapshot);
     let ids: Vec<Row> = threads.iter().copied().map(Row::of_thread).collect();
-    let note =
-        format!("{} {}", processes::filter_note(canvas), staleness(canvas, &snapshot.processes));
+    let note = notes([processes::filter_note(canvas), staleness(canvas, &snapshot.processes)]);
     let empty = if snapshot.processes.is_empty() {
         "No process uses a GPU or OpenCL, or has busy threads pinned together. --pid PID shows any other."
     } else {
-        "Nothing matches the filter. Press Esc to clear it."
+        processes::NO_MATCH
     };
     let listing =
         Listing { title: "Threads", note, ids: &ids, empty: empty.to_owned(), terse: false };
@@ -82,12 +83,22 @@ fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
     canvas.put_all(padded(inner), lines);
 }
 
-/// Threads that were not on show are read only now and then, until the next sample.
+/// Threads that were not on show are read only now and then, until the next sample. Idle ones are
+/// even then.
 fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
-    let oldest = processes.iter().filter_map(|process| process.threads_read_at).min();
-    match oldest.zip(canvas.snapshot.sampled_at()) {
-        Some((read, latest)) if read < latest => {
-            format!("read {} ago", age(canvas.snapshot.now.since(read)))
+    let oldest = |time: fn(&Threads) -> Option<Timestamp>| {
+        processes.iter().filter_map(|process| time(&process.threads)).min()
+    };
+    let (snapshot, latest) = (canvas.snapshot, canvas.snapshot.sampled_at());
+    match (oldest(|it| it.read_at), oldest(|it| it.all_read_at)) {
+        (Some(read), _) if Some(read) < latest => {
+            format!("read {} ago", age(snapshot.now.since(read)))
+        }
+        // In whole periods, or the note would change in every frame.
+        (_, Some(read)) if !snapshot.inventory.demo => {
+            let lag = latest.map_or(Duration::ZERO, |it| it.since(read));
+            let periods = lag.div_duration_f64(IDLE_THREAD_PERIOD).ceil().max(1.0) as u32;
+            format!("idle ones read within {}", age(periods * IDLE_THREAD_PERIOD))
         }
         _ => String::new(),
     }
@@ -155,10 +166,9 @@ pub fn subject<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Pro
 pub fn draw_of(canvas: &mut Canvas, area: Rect, process: &Process) {
     let total = process.threads.len();
     let shown = total.min(usize::from(area.height).saturating_sub(canvas.frame_height() + 1));
-    let notes = [page_note(&(0..shown), total), staleness(canvas, std::slice::from_ref(process))];
-    let note = joined(notes.iter().filter(|note| !note.is_empty()), ", ");
-    let inner =
-        padded(canvas.panel(area, format!("Threads of {}", process.sample.label()), note.trim()));
+    let note =
+        notes([page_note(&(0..shown), total), staleness(canvas, std::slice::from_ref(process))]);
+    let inner = padded(canvas.panel(area, format!("Threads of {}", process.sample.label()), note));
     let lines = lines_of(canvas, process, shown, inner.width);
     canvas.put_all(inner, lines);
 }

@@ -8,8 +8,8 @@ use crate::model::age;
 use crate::ui::canvas::{Canvas, padded};
 use crate::ui::theme::Shades;
 
-/// The dots of a cell's left and right column, from the bottom up.
-const DOTS: [[u32; 4]; 2] = [[0x40, 0x04, 0x02, 0x01], [0x80, 0x20, 0x10, 0x08]];
+/// A cell's left and right column, with from none to four dots lit from the bottom up.
+const DOTS: [[u32; 5]; 2] = [[0, 0x40, 0x44, 0x46, 0x47], [0, 0x80, 0xa0, 0xb0, 0xb8]];
 
 pub struct Graph {
     pub title: String,
@@ -28,19 +28,20 @@ impl Graph {
         // terminal a tall column of new cells in every frame.
         let columns = 2 * usize::from(area.width.saturating_sub(2));
         let fitting = canvas.snapshot.host.cpu_series.span().clamp(1, columns.max(1));
-        let (unit, shown, mut scale) =
-            (self.unit, canvas.graph_span.unwrap_or(fitting), String::new());
-        if canvas.graph_span.replace(shown).is_none() {
-            let span = age(canvas.snapshot.inventory.interval * (shown as u32 - 1));
-            if canvas.roomy {
-                scale = format!(", last {span}");
-            } else if self.title.len() + self.latest.len() + span.len() + 13 <= area.width.into() {
-                self.latest = format!("{}; last {span}", self.latest);
-            }
+        let (shown, is_told) = canvas.graph_span.unwrap_or((fitting, false));
+        let (unit, mut scale) = (self.unit, String::new());
+        let span = age(canvas.snapshot.inventory.interval * (shown as u32 - 1));
+        let has_room = self.title.len() + self.latest.len() + span.len() + 13 <= area.width.into();
+        match (is_told, canvas.roomy) {
+            (false, true) => scale = format!(", last {span}"),
+            (false, false) if has_room => self.latest = format!("{}; last {span}", self.latest),
+            _ => {}
         }
+        canvas.graph_span = Some((shown, is_told || canvas.roomy || has_room));
         let values = series.last(shown);
+        // From the right, so that the newest is never left out.
         let top = self.of_values(canvas, area, |count| {
-            (0..count).map(|x| values[x * shown / count]).collect()
+            (0..count).rev().map(|back| values[shown - 1 - back * shown / count]).collect()
         });
         // Only a box has a lower edge to write on.
         let scale = Span::styled(format!(" 0-{top:.0}{unit}{scale} "), canvas.theme.dim);
@@ -69,19 +70,16 @@ impl Graph {
         let dots_high = 4.0 * f64::from(plot.height);
         let height = |value: f64| ((value / top * dots_high).round() as usize).max(1);
 
-        for (pair, x) in values.chunks(2).zip(plot.left()..plot.right()) {
-            for (row, y) in (plot.top()..plot.bottom()).rev().enumerate() {
-                let column = |(value, dots): (&Option<f64>, [u32; 4])| {
-                    let lit = value.map_or(0, height).saturating_sub(4 * row).min(4);
-                    dots[..lit].iter().sum::<u32>()
-                };
-                let pattern: u32 = pair.iter().zip(DOTS).map(column).sum();
-                let Some(glyph) = char::from_u32(0x2800 + pattern).filter(|_| pattern > 0) else {
-                    break;
-                };
-                canvas.buffer[(x, y)]
-                    .set_char(glyph)
-                    .set_style(self.shades.at((row as f64 + 0.7) / f64::from(plot.height)));
+        let heights: Vec<usize> = values.iter().map(|value| value.map_or(0, height)).collect();
+        let tallest = heights.iter().max().map_or(0, |dots| dots.div_ceil(4));
+        for (row, y) in (plot.top()..plot.bottom()).rev().enumerate().take(tallest) {
+            let style = self.shades.at((row as f64 + 0.7) / f64::from(plot.height));
+            let lit = |height: usize| height.saturating_sub(4 * row).min(4);
+            for (pair, x) in heights.chunks(2).zip(plot.left()..plot.right()) {
+                let pattern = DOTS[0][lit(pair[0])] | DOTS[1][lit(pair[1])];
+                if let Some(glyph) = char::from_u32(0x2800 + pattern).filter(|_| pattern > 0) {
+                    canvas.buffer[(x, y)].set_char(glyph).set_style(style);
+                }
             }
         }
         top

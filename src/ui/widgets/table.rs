@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::text::fit;
 use crate::metrics::{Metric, Shape, Value};
-use crate::model::{Absent, Reading};
+use crate::model::{Absent, Reading, joined};
 use crate::ui::canvas::{Canvas, Hit, padded, take_top};
 use crate::ui::rows::Row;
 use crate::ui::state::Sort;
@@ -39,7 +39,9 @@ impl Column {
                 None => "",
             };
             let heading = format!("{}{arrow}", metric.heading);
-            Self { heading, shape: metric.shape, rank: metric.rank, sorts: sort.map(|_| index) }
+            // Without it, the order of the rows would make no sense.
+            let rank = if arrow.is_empty() { metric.rank } else { 0 };
+            Self { heading, shape: metric.shape, rank, sorts: sort.map(|_| index) }
         };
         metrics.iter().enumerate().map(column).collect()
     }
@@ -182,6 +184,11 @@ pub fn page_note(page: &Range<usize>, total: usize) -> String {
     }
 }
 
+/// Those that say anything, for beside a title.
+pub fn notes(notes: [String; 2]) -> String {
+    joined(notes.into_iter().filter(|note| !note.is_empty()), ", ")
+}
+
 /// A titled table of which only the page on show is ever built.
 pub struct Listing<'a> {
     pub title: &'a str,
@@ -209,8 +216,8 @@ impl Listing<'_> {
         let is_bare = self.terse && !canvas.roomy && self.note.is_empty() && fits;
         let frame = if is_bare { 0 } else { canvas.frame_height() };
         let page = page(canvas, self.ids, usize::from(area.height).saturating_sub(frame + 1));
-        let note = format!("{} {}", page_note(&page, self.ids.len()), self.note);
-        let inner = if is_bare { area } else { canvas.panel(area, self.title, note.trim()) };
+        let note = notes([page_note(&page, self.ids.len()), self.note]);
+        let inner = if is_bare { area } else { canvas.panel(area, self.title, note) };
         if self.ids.is_empty() {
             let area = padded(inner);
             return canvas

@@ -93,6 +93,12 @@ impl Tree {
         symlink(format!("pid:[{number}]"), link).unwrap();
     }
 
+    /// Opening a pipe blocks, as reading a stuck process's files does.
+    pub fn block(&self, name: &str) {
+        self.remove(name);
+        rustix::fs::mkfifoat(rustix::fs::CWD, self.path(name), rustix::fs::Mode::RWXU).unwrap();
+    }
+
     pub fn remove(&self, name: &str) {
         let path = self.path(name);
         fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();

@@ -58,9 +58,10 @@ impl Terminal {
             while let Some(line) = weak_line.upgrade() {
                 if poll(&mut [PollFd::new(&*line, PollFlags::IN)], Some(&moment)) == Ok(1) {
                     let Ok(count) = (&*line).read(&mut bytes) else { return };
+                    let came = Instant::now();
                     let (mut screen, mut counted) =
                         (screen.lock().unwrap(), counted.lock().unwrap());
-                    *counted = (counted.0 + count as u64, Instant::now());
+                    *counted = (counted.0 + count as u64, came);
                     screen.process(&bytes[..count]);
                 }
             }
@@ -109,6 +110,12 @@ impl Terminal {
     pub fn resize(&self, columns: u16, rows: u16) {
         self.parser.lock().unwrap().screen_mut().set_size(rows, columns);
         tcsetwinsize(self.line(), size(columns, rows)).unwrap();
+    }
+
+    /// As another program would, with no word to gpudog.
+    pub fn scribble(&self, text: &str) -> &Self {
+        self.parser.lock().unwrap().process(text.as_bytes());
+        self
     }
 
     pub fn screen(&self) -> vt100::Screen {

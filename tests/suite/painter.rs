@@ -1,0 +1,69 @@
+//! Whatever frames follow one another, a terminal ends up showing the last.
+
+use gpudog::cli::painter::Painter;
+use proptest::prelude::*;
+use ratatui::buffer::{Buffer, CellWidth};
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Modifier, Style};
+
+use crate::parsers::seeded;
+
+const AREA: Rect = Rect::new(0, 0, 12, 3);
+const COLOURS: [(Color, vt100::Color); 3] = [
+    (Color::Reset, vt100::Color::Default),
+    (Color::Indexed(75), vt100::Color::Idx(75)),
+    (Color::Rgb(1, 2, 3), vt100::Color::Rgb(1, 2, 3)),
+];
+
+fn stroke() -> impl Strategy<Value = (u16, u16, &'static str, Style)> {
+    let texts = vec!["a", "abcdefghijkl", "  ", "⣿⣿─", "模型", "x模", "e\u{301}z"];
+    let effects = vec![Modifier::empty(), Modifier::BOLD, Modifier::BOLD | Modifier::REVERSED];
+    let style = (0..3usize, 0..3usize, prop::sample::select(effects))
+        .prop_map(|(fg, bg, it)| Style::new().fg(COLOURS[fg].0).bg(COLOURS[bg].0).add_modifier(it));
+    (0..AREA.width, 0..AREA.height, prop::sample::select(texts), style)
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn the_terminal_shows_each_frame(
+        strokes in prop::collection::vec(stroke(), 12),
+        frames in prop::collection::vec(any::<[bool; 12]>(), 6),
+    ) {
+        let (mut painter, mut terminal) = (Painter::new(AREA), vt100::Parser::new(AREA.height, AREA.width, 0));
+        for is_drawn in frames {
+            let (mut frame, mut bytes) = (Buffer::empty(AREA), Vec::new());
+            for (&(x, y, text, style), _) in strokes.iter().zip(is_drawn).filter(|&(_, it)| it) {
+                frame.set_string(x, y, text, style);
+            }
+            painter.paint(&mut bytes, |buffer| buffer.clone_from(&frame)).unwrap();
+            terminal.process(&bytes);
+            let mut places = AREA.positions();
+            while let Some(place) = places.next() {
+                let (meant, shown) = (&frame[place], terminal.screen().cell(place.y, place.x).unwrap());
+                prop_assert_eq!(shown.contents().trim(), meant.symbol().trim(), "at {}", place);
+                prop_assert!(COLOURS.contains(&(meant.fg, shown.fgcolor())), "at {place}");
+                prop_assert!(COLOURS.contains(&(meant.bg, shown.bgcolor())), "at {place}");
+                prop_assert_eq!(shown.bold(), meant.modifier.contains(Modifier::BOLD));
+                prop_assert_eq!(shown.inverse(), meant.modifier.contains(Modifier::REVERSED));
+                if meant.cell_width() == 2 {
+                    places.next();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn only_what_has_changed_is_sent() {
+    let mut painter = Painter::new(AREA);
+    let mut sent = |text: &str| {
+        let mut bytes = Vec::new();
+        painter.paint(&mut bytes, |it| it.set_string(0, 1, text, Color::Indexed(75))).unwrap();
+        String::from_utf8(bytes).unwrap()
+    };
+    assert_eq!(sent("93% 537 W"), "\x1b[2;1H\x1b[38;5;75m93% 537 W");
+    assert_eq!(sent("93% 537 W"), "");
+    assert_eq!(sent("94% 538 W"), "\x1b[2;2H4\x1b[4C8");
+}

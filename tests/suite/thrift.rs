@@ -1,0 +1,75 @@
+//! What is left unread to save time is either known not to have changed, or marked.
+
+use gpudog::model::{Pid, Record};
+use gpudog::recording::Recording;
+use gpudog::story::Story;
+
+use crate::support::node::Node;
+use crate::support::proc_tree::{Process, Tree};
+use crate::support::programs::build;
+use crate::support::terminal::Terminal;
+use crate::support::{Running, wait_for};
+
+/// For each sample in which only active threads were read: how many were, and the CPU time in
+/// milliseconds that the process had used and none of its threads was known to have.
+fn partial_readings(path: &std::path::Path, pid: Pid) -> Vec<(usize, u64)> {
+    let Ok(recording) = Recording::open(path) else { return Vec::new() };
+    let (mut story, mut readings) = (Story::default(), Vec::new());
+    for step in (0..recording.chapter_count()).flat_map(|it| recording.chapter(it)).flatten() {
+        let active = match step.records.last() {
+            Some(Record::Sample(sample)) => {
+                sample.process(pid).and_then(|it| Some(it.active_threads.as_ref()?.len()))
+            }
+            _ => None,
+        };
+        step.tell(&mut story);
+        if let Some((active, process)) = active.zip(story.history.process(pid)) {
+            let known: u64 = process.threads.iter().map(|it| it.sample.cpu_ms).sum();
+            readings.push((active, process.sample.status().unwrap().cpu_ms.saturating_sub(known)));
+        }
+    }
+    readings
+}
+
+#[test]
+fn an_idle_thread_is_left_unread_only_until_it_runs() {
+    let node = Node::stand_in(1);
+    let program = build("tests/programs/sleepers.c", "sleepers", &["-pthread"]);
+    let mut job = Running::start(&mut node.program(program));
+    job.lines().next_line();
+    let (pid, path) = (Pid(job.pid()), node.path("threads.zst"));
+    node.set("gpu0/compute", format!("{pid} 1"));
+    let terminal =
+        Terminal::open(&node, &format!("--interval 200ms --record {}", path.display()), 120, 30);
+    terminal.press("4").shows_row(&["woken", "sleeping", "0%"]).shows("idle ones read within 10 s");
+    let has = |count| partial_readings(&path, pid).iter().any(|it| it.0 == count).then_some(());
+    wait_for(|| has(0), || "a sample that reads none of the threads".into());
+
+    job.press_enter();
+    terminal.shows_row(&["woken", "running"]).shows_row(&["asleep", "sleeping", "0%"]);
+    wait_for(|| has(1), || "a sample that reads only the woken thread".into());
+    // Each of the four counters is rounded down to 10 ms, twice.
+    let readings = partial_readings(&path, pid);
+    assert!(readings.iter().all(|&(_, unexplained)| unexplained <= 80), "{readings:?}");
+}
+
+#[test]
+fn the_gpus_are_shown_before_their_processes_have_been_read() {
+    let (node, tree) = Tree::with_gpus(1);
+    let pids = 700..714;
+    for pid in pids.clone() {
+        tree.add(&Process::new(pid, "sim", &[(0, 1)]));
+        tree.block(&format!("proc/{pid}/status"));
+    }
+    node.set("gpu0/compute", pids.map(|pid| format!("{pid} 1 ")).collect::<Vec<_>>().concat());
+    node.set("gpu0/utilisation", "77");
+    let path = node.path("start.zst");
+    let mut terminal = Terminal::open(&node, &format!("--record {}", path.display()), 120, 40);
+    terminal.until("a sketch", |it| it.contains("77%") && it.contains("(not read yet)"));
+    terminal.loses("(not read yet)").shows_row(&["700", "stale"]).press("6").shows("None to show");
+    terminal.press("q");
+    assert_eq!(terminal.program.exit_status().code(), Some(0));
+    let text =
+        String::from_utf8(zstd::decode_all(&*std::fs::read(path).unwrap()).unwrap()).unwrap();
+    assert!(text.contains("stale") && !text.contains("sketch"));
+}
