@@ -45,7 +45,7 @@ pub struct Session {
     restart_delay: Duration,
     sampling_since: Option<Instant>,
     story: Story,
-    /// What there is to show of the GPUs until the story has them.
+    /// What there is to show of the GPUs until the story has their processes.
     pub sketch: Option<Story>,
     pub recorder: Option<Recorder>,
     pub recent: Option<Recent>,
@@ -154,9 +154,11 @@ impl Session {
     }
 
     fn take_sketch(&mut self, (inventory, sample): &(Inventory, Sample)) {
-        if self.history.gpus.is_empty() {
+        if self.history.processes.iter().all(|process| process.gpus.is_empty()) {
+            // Ours, as it has not been checked like a real inventory's.
+            let interval = self.settings.interval;
             let sketch = self.sketch.insert(self.story.clone());
-            sketch.take_in(Record::Inventory(inventory.clone()));
+            sketch.take_in(Record::Inventory(Inventory { interval, ..inventory.clone() }));
             sketch.take_in(Record::Sample(sample.clone()));
         }
     }
@@ -292,6 +294,7 @@ impl Session {
     /// Ends everything that it started, and lets go of the driver. The story stays.
     pub fn close(&mut self) -> impl Future<Output = ()> + use<> {
         let link = std::mem::replace(&mut self.link, Link::Released);
+        self.sketch = None;
         async {
             if let Link::Up(feed) = link {
                 feed.close().await;

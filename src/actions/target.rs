@@ -123,12 +123,14 @@ impl Finder<'_> {
     fn on_gpu(&self, id: &GpuId, api: Api) -> Target {
         let name = self.inventory.gpu(id).and_then(|gpu| gpu.short_name().ok());
         let (label, name) = (self.inventory.gpu_label(id).into(), name.unwrap_or("NVIDIA").into());
-        Target { api, place: Place::Gpu(id.clone()), label, name }
+        let pci_address = self.inventory.gpu(id).and_then(|gpu| gpu.pci_address.clone().ok());
+        Target { api, place: Place::Gpu(id.clone()), label, name, pci_address }
     }
 
     fn on_opencl(&self, device: &OpenClDevice, api: Api) -> Result<Target, String> {
         let OpenClDevice { address, is_cpu, .. } = *device;
-        match (&device.gpu, api) {
+        let listed = self.inventory.gpus.iter().find(|gpu| device.is(gpu));
+        match (listed.map(|gpu| &gpu.id).or(device.gpu.as_ref()), api) {
             (Some(id), _) => Ok(self.on_gpu(id, api)),
             (None, Api::Cuda) => {
                 Err(format!("{address} ({}) is no NVIDIA GPU, so it can't run CUDA.", device.name))
@@ -138,6 +140,7 @@ impl Finder<'_> {
                 place: Place::OpenCl { address, is_cpu },
                 label: address.to_string().into(),
                 name: device.name.clone(),
+                pci_address: None,
             }),
         }
     }

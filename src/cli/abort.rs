@@ -33,8 +33,10 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     job::command(&mut session, Action::Abort(id), true).await?;
     let asked = session.now();
     // The first sample may have come before the other gpudog's answer.
-    session.next().await?;
-    while session.history.live_kernels().any(|kernel| kernel.id == id) {
+    let known_at = session.history.sampled_at();
+    while session.history.sampled_at() == known_at
+        || session.history.live_kernels().any(|kernel| kernel.id == id)
+    {
         ensure!(
             session.now().since(asked) < PATIENCE,
             "kernel {id} was told to stop, and has not. Its GPU may need a reset."

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Stdout};
 use crossterm::event::{self, Event};
 use crossterm::style::{self, Attribute, Print, SetAttribute};
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
-use crossterm::{cursor, execute, queue, terminal};
+use crossterm::{cursor, execute, terminal};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -63,7 +63,8 @@ impl Screen {
             painter
         } else {
             let (columns, rows) = terminal::size()?;
-            queue!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
+            // At once, or after a panic it would wipe the message.
+            execute!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
             self.painter.insert(Painter::new(Rect::new(0, 0, columns, rows)))
         };
         painter.paint(&mut self.output, draw)

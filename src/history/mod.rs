@@ -27,7 +27,7 @@ pub use gpu::Gpu;
 pub use host::Host;
 pub use jobs::{Jobs, Launch, Stress};
 pub use log::{Entry, Log, Tone, account_of_moves};
-pub use process::{Climb, Presence, Process};
+pub use process::{Presence, Process};
 pub use series::Series;
 pub use signs::{Rise, Signs};
 pub use thread::Thread;

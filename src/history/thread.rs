@@ -66,6 +66,11 @@ impl Thread {
         self.cpu.percent == Ok(0.0) && self.wait.is_none_or(|rate| rate.percent == Ok(0.0))
     }
 
+    /// It has not run since, so its next rate is of the time from here on.
+    pub(super) fn sleep_on(&mut self, tick: Tick) {
+        self.cpu = Rate::of_cpu(Some(self.cpu), tick, self.sample.cpu_ms);
+    }
+
     pub fn is_busy(&self) -> bool {
         self.demand() >= BUSY
     }

@@ -45,7 +45,10 @@ impl Threads {
                 Ok(place) => active[place].clone(),
                 // A reading between intervals may have been too early for its rates to fall.
                 Err(_) if !thread.is_still() => thread.sample.clone(),
-                Err(_) => continue,
+                Err(_) => {
+                    thread.sleep_on(tick);
+                    continue;
+                }
             };
             let name = thread.process_name.clone();
             *thread = Thread::after(Some(thread), thread.pid, name, sample, tick);

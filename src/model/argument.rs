@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Bytes, joined};
 
 /// A buffer is held twice on the host while it is checked.
-pub const LARGEST_BUFFER: Bytes = Bytes::gib(2);
+const LARGEST_BUFFER: Bytes = Bytes::gib(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NumberType {

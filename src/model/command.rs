@@ -30,7 +30,7 @@ pub enum Focus {
     Gpus,
     /// All threads, idle or not.
     All,
-    /// All threads, and look harder for processes that no GPU lists.
+    /// Every process's threads, and look harder for processes that no GPU lists.
     Node,
 }
 

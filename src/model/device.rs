@@ -32,9 +32,16 @@ pub struct OpenClAddress {
     pub device: u32,
 }
 
+impl OpenClAddress {
+    /// "0.1".
+    pub fn numbers(self) -> String {
+        format!("{}.{}", self.platform, self.device)
+    }
+}
+
 impl fmt::Display for OpenClAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "opencl:{}.{}", self.platform, self.device)
+        write!(f, "opencl:{}", self.numbers())
     }
 }
 
@@ -53,11 +60,13 @@ pub struct OpenClDevice {
 
 impl OpenClDevice {
     pub fn is(&self, gpu: &GpuInfo) -> bool {
-        match (&self.gpu, &self.pci_address) {
-            (Some(id), _) => *id == gpu.id,
-            (None, address) => {
-                address.is_some() && address.as_ref() == gpu.pci_address.as_ref().ok()
-            }
+        self.is_gpu(&gpu.id, gpu.pci_address.as_ref().ok())
+    }
+
+    pub fn is_gpu(&self, id: &GpuId, pci_address: Option<&Text>) -> bool {
+        match &self.gpu {
+            Some(own) => own == id,
+            None => pci_address.is_some() && pci_address == self.pci_address.as_ref(),
         }
     }
 }
@@ -184,6 +193,8 @@ pub struct Target {
     /// "GPU 0" or "opencl:0.0".
     pub label: Text,
     pub name: Text,
+    /// A GPU's. It is all that an older driver's OpenCL knows it by.
+    pub pci_address: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -46,7 +46,7 @@ pub struct ProcessSample {
     /// Present in the samples for which all its threads were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadSample>>,
-    /// In their place, where the other threads are known to have used no CPU time since.
+    /// In their place, where the others have used under 10 ms of CPU time among them since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active_threads: Option<Vec<ThreadSample>>,
     /// Read with all the threads.

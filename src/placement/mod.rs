@@ -5,5 +5,5 @@ mod collisions;
 pub mod numbering;
 mod plan;
 
-pub use collisions::{Collision, collisions};
+pub use collisions::collisions;
 pub use plan::{Goal, Plan, Subject, plan};

@@ -7,7 +7,7 @@ use super::{cores, without_gpus};
 use crate::findings::Snapshot;
 use crate::history::{Gpu, Thread};
 use crate::metrics::{self, cell};
-use crate::model::{Move, Moved, Pid, Reading, counted, joined};
+use crate::model::{Move, Moved, OpenClAddress, Pid, Reading, counted, joined};
 use crate::placement::collisions;
 use crate::placement::numbering::{self, Numbers};
 
@@ -75,7 +75,7 @@ pub fn in_brief(snapshot: &Snapshot, moves: &[Move]) -> Vec<String> {
     lines.chain((rest > 0).then(|| format!("and {}", counted(rest, "other thread")))).collect()
 }
 
-/// "cuda:1", or why there is none.
+/// "1", "hidden", or why it is unknown.
 pub fn number(number: Reading<Option<impl ToString>>) -> String {
     cell(number.map(|number| number.map_or("hidden".to_owned(), |it| it.to_string())))
 }
@@ -90,7 +90,7 @@ pub fn devices(snapshot: &Snapshot) -> String {
             cell(info.short_name()),
             cell(info.minor),
             number(cuda),
-            number(opencl.map(|it| it.map(|it| format!("{}.{}", it.platform, it.device)))),
+            number(opencl.map(|it| it.map(OpenClAddress::numbers))),
             cell(info.pci_address.clone()),
             cell(info.numa_node),
             cell(info.near_cpus.clone()),

@@ -48,7 +48,7 @@ pub fn summary(run: &Run, width: usize) -> Facts {
             alike.map(|same| format!("{}, {}", same[0], counted(same.len(), "time"))),
         );
     }
-    if tally.processes > 0 || tally.blind_spots.is_empty() {
+    if tally.has_counts() {
         facts.add("launches", launches(tally));
     }
     if tally.overdue_count > 0 {

@@ -46,7 +46,7 @@ impl Node {
         inventory.sees_all_processes = self.processes.sees_all();
         let online = self.host().online();
         self.locate(inventory, &online);
-        self.processes.scout.patrol(&self.root, &online, focus == Focus::Node, clock::now());
+        self.processes.scout.patrol(&self.root, &online, focus == Focus::Node, [], clock::now());
     }
 
     fn host(&self) -> HostSample {

@@ -41,8 +41,8 @@ pub struct Interest {
     /// Under `gpudog run`.
     pub watched: Vec<Pid>,
     pub threads: Focus,
-    /// Whether all threads are to be read this once, because some have been moved.
-    pub have_moved: bool,
+    /// Whether all threads are to be read this once, as after some have been moved.
+    pub rereads_threads: bool,
 }
 
 pub(super) struct Processes {
@@ -103,7 +103,9 @@ impl Processes {
         now: Timestamp,
     ) -> Vec<ProcessSample> {
         self.online.clone_from(online);
-        self.scout.patrol(&self.root, online, interest.threads == Focus::Node, now);
+        let followed = self.tracked.iter().filter(|(_, it)| !it.is_stuck);
+        let followed = followed.map(|(id, tracked)| (id.pid, &tracked.stat));
+        self.scout.patrol(&self.root, online, interest.threads == Focus::Node, followed, now);
         let mut samples = self.track(listed, gpus, interest, now);
         self.inspect(now);
         for (&id, tracked) in &mut self.tracked {
@@ -279,7 +281,7 @@ impl Processes {
         let depths = by_age.into_iter().filter_map(|(pid, tracked)| {
             let is_shown = focus == Focus::Node || focus == Focus::Of(pid);
             let is_new = tracked.is_none_or(|it| it.thread_reads < 2);
-            if focus == Focus::All || interest.have_moved || (is_shown && is_new) {
+            if focus == Focus::All || interest.rereads_threads || (is_shown && is_new) {
                 return Some((pid, Depth::All));
             }
             let period = if is_shown { IDLE_THREAD_PERIOD } else { THREAD_PERIOD };

@@ -36,7 +36,7 @@ impl Roster {
             };
             self.threads = tasks.tids.iter().filter_map(thread).collect();
         }
-        self.balance = self.unaccounted(root, pid);
+        self.balance = unaccounted(root, pid, self.threads.iter());
         self.threads.iter().map(|known| known.sample.clone()).collect()
     }
 
@@ -50,20 +50,30 @@ impl Roster {
         online: &CpuSet,
     ) -> Option<Vec<ThreadSample>> {
         let balance = self.balance.filter(|_| self.threads.len() == thread_count as usize)?;
-        let (tasks, mut active) = (Tasks::unlisted(root, pid).ok()?, Vec::new());
-        for known in self.threads.iter_mut().filter(|known| !known.is_idle) {
-            *known = read(&tasks, known.sample.tid, Some(known), online)?;
-            active.push(known.sample.clone());
+        let tasks = Tasks::unlisted(root, pid).ok()?;
+        let active = self.threads.iter().filter(|known| !known.is_idle);
+        let fresh = active.map(|known| read(&tasks, known.sample.tid, Some(known), online));
+        let fresh: Vec<Known> = fresh.collect::<Option<_>>()?;
+        let idle = self.threads.iter().filter(|known| known.is_idle);
+        let drift = unaccounted(root, pid, idle.chain(&fresh))?.wrapping_sub(balance);
+        // Nothing is kept otherwise, or the full reading that follows would find these idle.
+        (drift.cast_signed().unsigned_abs() < TICK).then_some(())?;
+        let samples = fresh.iter().map(|known| known.sample.clone()).collect();
+        for (known, fresh) in self.threads.iter_mut().filter(|known| !known.is_idle).zip(fresh) {
+            *known = fresh;
         }
-        let drift = self.unaccounted(root, pid)?.wrapping_sub(balance).cast_signed();
-        (drift.unsigned_abs() < TICK).then_some(active)
+        Some(samples)
     }
+}
 
-    /// The process's CPU time that its threads' last readings do not hold, in nanoseconds.
-    fn unaccounted(&self, root: &Root, pid: Pid) -> Option<u64> {
-        let whole = root.is_real().then(|| scheduler::cpu_clock(pid))??;
-        self.threads.iter().try_fold(whole, |rest, it| Some(rest.wrapping_sub(it.schedule?[0])))
-    }
+/// The process's CPU time that these readings of its threads do not hold, in nanoseconds.
+fn unaccounted<'a>(
+    root: &Root,
+    pid: Pid,
+    mut threads: impl Iterator<Item = &'a Known>,
+) -> Option<u64> {
+    let whole = root.is_real().then(|| scheduler::cpu_clock(pid))??;
+    threads.try_fold(whole, |rest, it| Some(rest.wrapping_sub(it.schedule?[0])))
 }
 
 fn read(tasks: &Tasks, tid: Pid, before: Option<&Known>, online: &CpuSet) -> Option<Known> {

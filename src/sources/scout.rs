@@ -57,8 +57,16 @@ impl Scout {
         self.rounds >= 2
     }
 
-    /// When `is_thorough`, idle processes' maps are read too, once each.
-    pub fn patrol(&mut self, root: &Root, online: &CpuSet, is_thorough: bool, now: Timestamp) {
+    /// When `is_thorough`, idle processes' maps are read too, once each. The `followed` ones are
+    /// read at every sample anyway.
+    pub fn patrol<'a>(
+        &mut self,
+        root: &Root,
+        online: &CpuSet,
+        is_thorough: bool,
+        followed: impl IntoIterator<Item = (Pid, &'a Stat)>,
+        now: Timestamp,
+    ) {
         let is_hurried = !self.has_reported() || (is_thorough && !self.was_thorough);
         if now.since(self.last_round) < if is_hurried { FIRST_PERIOD } else { PERIOD } {
             return;
@@ -67,7 +75,8 @@ impl Scout {
             (now, is_thorough, self.rounds.saturating_add(1));
         let (mut earlier, mut busy, mut unmapped) =
             (std::mem::take(&mut self.seen), Vec::new(), Vec::new());
-        self.read_stats(root);
+        // A hurried round needs its two readings to be of two moments.
+        self.read_stats(root, &followed.into_iter().filter(|_| !is_hurried).collect());
         // The kernel's own threads have no memory, and neither has a process that has ended.
         for (&pid, (_, stat)) in self.stats.iter().filter(|(_, (_, it))| it.address_space.0 > 0) {
             let id = ProcessId { pid, started: Some(stat.started) };
@@ -96,13 +105,17 @@ impl Scout {
         self.found.extend(new.into_iter().take(room));
     }
 
-    fn read_stats(&mut self, root: &Root) {
+    fn read_stats(&mut self, root: &Root, followed: &BTreeMap<Pid, &Stat>) {
         let pids = root::numbered(root.path("proc")).unwrap_or_default();
         self.stats.retain(|pid, _| pids.binary_search(pid).is_ok());
         // The pid of one can pass to a process between two rounds, if rarely.
         let skips_kernel = !self.rounds.is_multiple_of(ROUNDS_FOR_KERNEL);
         for pid in pids {
             if skips_kernel && self.stats.get(&pid).is_some_and(|(_, stat)| stat.is_kernel_thread) {
+                continue;
+            }
+            if let Some(&stat) = followed.get(&pid) {
+                self.stats.insert(pid, (None, stat.clone()));
                 continue;
             }
             let clock = root.is_real().then(|| scheduler::cpu_clock(pid)).flatten();

@@ -10,7 +10,7 @@ use super::KernelName;
 use crate::model::{Api, Fault, GpuId, Hop, Pid, Text};
 
 /// Of each list of incidents, so that a run of weeks stays small.
-pub const MOST_LISTED: usize = 1000;
+const MOST_LISTED: usize = 1000;
 const MOST_NAMES: usize = 1 << 16;
 
 #[derive(Default)]
@@ -33,6 +33,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Where nothing could be seen, a count of zero would be a claim.
+    pub fn has_counts(&self) -> bool {
+        self.processes > 0 || self.blind_spots.is_empty()
+    }
+
     pub(super) fn add(&mut self, name: KernelName, times: KernelTimes) {
         let has_room = self.kernels.len() < MOST_NAMES || self.kernels.contains_key(&name);
         self.kernels

@@ -1,5 +1,12 @@
 //! Which device gets the work, and when gpudog asks first or refuses.
 
+use std::time::Duration;
+
+use gpudog::actions::{Devices, review};
+use gpudog::model::{
+    Action, BuiltIn, GpuId, Kernel, LaunchSpec, OpenClAddress, OpenClDevice, Outcome, Repeat,
+    Selector, Text,
+};
 use serde_json::json;
 
 use crate::support::column;
@@ -110,4 +117,48 @@ fn read_only_refuses_every_action() {
         terminal.press(key).shows("Refused").press("j").loses("Refused");
     }
     assert!(!node.path("cuda_was_initialised").exists());
+}
+
+/// NVIDIA's older OpenCL, which tells a device's PCI address and not its UUID.
+struct OldOpenCl(OpenClDevice);
+
+impl Devices for OldOpenCl {
+    fn cuda(&self) -> Result<Vec<GpuId>, Text> {
+        Ok(Vec::new())
+    }
+
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {
+        Ok(vec![self.0.clone()])
+    }
+
+    fn are_restricted(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_gpu_that_opencl_knows_only_by_its_address_is_guarded_too() {
+    let (seen, second) = (crate::demo::observation(), Duration::from_secs(1));
+    let address = OpenClAddress { platform: 0, device: 0 };
+    let devices = OldOpenCl(OpenClDevice {
+        address,
+        name: "H100".into(),
+        platform_name: "NVIDIA CUDA".into(),
+        is_cpu: false,
+        compute_units: 132,
+        gpu: None,
+        pci_address: seen.inventory.gpus[2].pci_address.clone().ok(),
+    });
+    let launch = Action::Launch(LaunchSpec {
+        kernel: Kernel::BuiltIn { which: BuiltIn::Spin, duration: second },
+        device: Some(Selector::OpenCl(address)),
+        api: None,
+        timeout: second,
+        stop_at_timeout: true,
+        repeat: Repeat::Times(1),
+        slice: None,
+    });
+    let concern = "GPU 2 is in use by sim (pid 7312).".into();
+    let outcome = review(launch, false, &seen, &devices).err();
+    assert_eq!(outcome, Some(Outcome::NeedsConsent(vec![concern])));
 }

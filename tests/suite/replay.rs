@@ -93,7 +93,7 @@ fn a_save_that_fails_at_the_end_leaves_the_recording_whole() {
     let node = Node::stand_in(1).wrapped("env -C /proc");
     let path = node.path("whole.zst");
     let mut terminal = Terminal::open(&node, &format!("--record {}", path.display()), 120, 30);
-    terminal.shows("Stand-in").press("wq");
+    terminal.shows("Stand-in").press("w").shows("Not saved: cannot create").press("wq");
     terminal.program.exit_status();
     assert_eq!(Recording::open(&path).unwrap().damage, None);
 }

@@ -1,7 +1,10 @@
 //! What is left unread to save time is either known not to have changed, or marked.
 
-use gpudog::model::{Pid, Record};
+use std::time::Duration;
+
+use gpudog::model::{Pid, Record, Sample};
 use gpudog::recording::Recording;
+use gpudog::runner::Observation;
 use gpudog::story::Story;
 
 use crate::support::node::Node;
@@ -72,4 +75,22 @@ fn the_gpus_are_shown_before_their_processes_have_been_read() {
     let text =
         String::from_utf8(zstd::decode_all(&*std::fs::read(path).unwrap()).unwrap()).unwrap();
     assert!(text.contains("stale") && !text.contains("sketch"));
+}
+
+#[test]
+fn a_thread_that_wakes_shows_its_rate_since_the_last_sample() {
+    let Observation { inventory, sample } = crate::demo::observation();
+    let mut story = Story::default();
+    story.take_in(Record::Inventory(inventory));
+    for second in 0..=10 {
+        let mut sample = Sample { at: sample.at + Duration::from_secs(second), ..sample.clone() };
+        let process = &mut sample.processes[0];
+        match second {
+            0 | 1 => {}
+            10 => process.threads.as_mut().unwrap()[0].cpu_ms += 900,
+            _ => (process.threads, process.active_threads) = (None, Some(Vec::new())),
+        }
+        story.take_in(Record::Sample(sample));
+    }
+    assert_eq!(story.history.processes[0].threads[0].cpu_percent(), Ok(90.0));
 }

@@ -35,11 +35,18 @@ impl Outbox {
         }
     }
 
-    pub fn post_sample(&self, sample: &Sample) {
-        if self.waiting_samples.load(Ordering::Relaxed) < MOST_WAITING_SAMPLES {
+    pub fn takes_samples(&self) -> bool {
+        self.waiting_samples.load(Ordering::Relaxed) < MOST_WAITING_SAMPLES
+    }
+
+    /// Returns false if it was dropped.
+    pub fn post_sample(&self, sample: &Sample) -> bool {
+        let is_taken = self.takes_samples();
+        if is_taken {
             self.waiting_samples.fetch_add(1, Ordering::Relaxed);
             self.post(Record::Sample(sample.clone()));
         }
+        is_taken
     }
 
     /// Returns when the front end has gone.

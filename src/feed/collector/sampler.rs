@@ -33,6 +33,8 @@ struct State {
     peers: Peers,
     inventory: Inventory,
     latest: Option<(Instant, Arc<Observation>)>,
+    /// Whether the front end has missed a sample, and with it news of threads.
+    has_dropped: bool,
 }
 
 impl Sampler {
@@ -45,7 +47,13 @@ impl Sampler {
             focus: Mutex::new(settings.threads),
             have_moved: AtomicBool::new(false),
             thread: OnceLock::new(),
-            state: Mutex::new(State { node, peers: Peers::default(), inventory, latest: None }),
+            state: Mutex::new(State {
+                node,
+                peers: Peers::default(),
+                inventory,
+                latest: None,
+                has_dropped: false,
+            }),
         }
     }
 
@@ -132,12 +140,13 @@ impl Sampler {
         let threads = *lock(&self.focus);
         let peers = state.peers.holdings_and_endings();
         let watched = peers.watched.iter().map(|process| process.pid).collect();
+        let must_catch_up = state.has_dropped && collector.outbox.takes_samples();
         let interest = Interest {
             named: self.named.clone(),
             ours: collector.jobs.holders(),
             watched,
             threads,
-            have_moved: self.have_moved.swap(false, Ordering::Relaxed),
+            rereads_threads: self.have_moved.swap(false, Ordering::Relaxed) || must_catch_up,
         };
         let sketch = |inventory: &Inventory, sample: Sample| {
             let (at, both) = (sample.at, Box::new((inventory.clone(), sample)));
@@ -153,7 +162,8 @@ impl Sampler {
         for (at, xid) in xids {
             collector.outbox.post_event(at, Happening::Xid(xid));
         }
-        collector.outbox.post_sample(&sample);
+        state.has_dropped =
+            !collector.outbox.post_sample(&sample) || (state.has_dropped && !must_catch_up);
         let seen = Arc::new(Observation { inventory: state.inventory.clone(), sample });
         state.latest = Some((Instant::now(), Arc::clone(&seen)));
         seen

@@ -111,6 +111,9 @@ impl Job {
                     trial = stopped(spec, TrialStatus::Aborted, now.since(start));
                 }
                 trial.conditions = Conditions::of(Some(gpu));
+                let longest = spec.slice.map_or(trial.elapsed, |slice| slice.min(trial.elapsed));
+                let launches = trial.elapsed.div_duration_f64(longest).ceil().max(1.0);
+                trial.slices = Some((launches as u32, longest));
                 (self.stage, self.due) = (Stage::Between, now + Duration::from_millis(20));
                 self.done += 1;
                 let xid = trial.fault.as_ref().map(|fault| {
@@ -175,7 +178,7 @@ impl Job {
             rooms,
             experiments: None,
             leaks: Leaks {
-                workers_killed: self.is_aborted,
+                workers_killed: self.is_aborted || spec.kill,
                 gpu_memory: Ok(Bytes(0)),
                 contexts: 0,
                 workers: 0,

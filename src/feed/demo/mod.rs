@@ -1,7 +1,7 @@
 //! A simulated node of eight GPUs, on which commands work and things go wrong.
 //!
-//! It makes raw readings, as the collector does, and passes commands through the same guards, so
-//! everything downstream is the real thing.
+//! It makes raw readings, as the collector does, and passes launches and stress runs through the
+//! same guards, so everything downstream is the real thing.
 
 mod jobs;
 mod scene;

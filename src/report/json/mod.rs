@@ -1,5 +1,7 @@
-//! The JSON documents. Their types are their own, so the model can change without breaking a
-//! script. docs/json.md describes every field.
+//! The JSON documents. docs/json.md describes every field.
+//!
+//! Their objects are their own, so the model's can change without breaking a script. The exceptions
+//! are `Owner` and the model's plain enums, whose names under serde are part of this format.
 
 pub mod findings;
 pub mod fleet;
@@ -30,27 +32,28 @@ struct Document<'a, Body> {
     body: Body,
 }
 
-impl<'a, Body> Document<'a, Body> {
+impl<'a, Body: Serialize> Document<'a, Body> {
+    fn new(host: &'a str, time: Timestamp, demo: bool, body: Body) -> Self {
+        Self { schema: SCHEMA, host, time: time.rfc3339(), demo, body }
+    }
+
     fn of(snapshot: &'a Snapshot, body: Body) -> Self {
         let inventory = &snapshot.history.inventory;
-        Self {
-            schema: SCHEMA,
-            host: &inventory.host,
-            time: snapshot.now.rfc3339(),
-            demo: inventory.demo,
-            body,
-        }
+        Self::new(&inventory.host, snapshot.now, inventory.demo, body)
+    }
+
+    fn line(&self) -> String {
+        serde_json::to_string(self).expect("every key is a string") + "\n"
     }
 }
 
 /// One line.
 pub fn document(snapshot: &Snapshot, body: impl Serialize) -> String {
-    stamped(&snapshot.inventory.host, snapshot.now, snapshot.inventory.demo, body)
+    Document::of(snapshot, body).line()
 }
 
 pub fn stamped(host: &str, time: Timestamp, demo: bool, body: impl Serialize) -> String {
-    let document = Document { schema: SCHEMA, host, time: time.rfc3339(), demo, body };
-    serde_json::to_string(&document).expect("every key is a string") + "\n"
+    Document::new(host, time, demo, body).line()
 }
 
 /// Why each of an object's null fields is null.

@@ -45,12 +45,7 @@ struct Series {
 
 pub fn body<'a>(run: &'a Run) -> Body<'a> {
     let tally = run.tally;
-    // Where nothing could be seen, a count of zero would be a claim.
-    let seen = if tally.processes > 0 || tally.blind_spots.is_empty() {
-        Ok(tally)
-    } else {
-        Err(Absent::Unsupported)
-    };
+    let seen = if tally.has_counts() { Ok(tally) } else { Err(Absent::Unsupported) };
     let hop = |(pid, hop): &'a (Pid, crate::model::Hop)| Hop {
         pid: *pid,
         from_gpu_uuid: &hop.from,

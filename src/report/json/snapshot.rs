@@ -113,7 +113,8 @@ struct Gpu<'a> {
     throttle_reasons: Option<Vec<&'static str>>,
     compute_mode: Option<ComputeMode>,
     display_active: Option<bool>,
-    display_watchdog_ms: Option<f64>,
+    #[expect(clippy::option_option, reason = "unknown and none are both null")]
+    display_watchdog_ms: Option<Option<f64>>,
     memory_traffic_percent: Option<u32>,
     health: Option<Health>,
     mig_instances: Vec<Instance>,
@@ -128,8 +129,8 @@ fn gpu(gpu: &history::Gpu, now: Timestamp) -> Gpu<'_> {
         state: sample.state,
         mig_instances: sample.instances.iter().map(instance).collect(),
         data_age_ms: milliseconds(now.since(sample.read_at)),
-        display_watchdog_ms: gpu.watchdog.ok().flatten().map(milliseconds),
     } readings {
+        display_watchdog_ms: gpu.watchdog.map(|limit| limit.map(milliseconds)),
         uuid: info.id.uuid().ok_or(info.name.clone().err().unwrap_or(Absent::Failed)),
         name: info.name.clone(),
         pci_address: info.pci_address.clone(),

@@ -37,7 +37,7 @@ pub trait Backend {
 pub fn open(target: &Target) -> Result<Box<dyn Backend>, RunError> {
     Ok(match (&target.place, target.api) {
         (Place::Gpu(id), Api::Cuda) => Box::new(cuda::Cuda::open(id)?),
-        (place, _) => Box::new(opencl::OpenCl::open(place)?),
+        _ => Box::new(opencl::OpenCl::open(target)?),
     })
 }
 

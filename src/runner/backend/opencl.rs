@@ -20,7 +20,7 @@ use opencl3::types::CL_BLOCKING;
 
 use super::opencl_parameters as parameters;
 use super::{Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Takes, Value};
-use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, Place};
+use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, Place, Target};
 use crate::runner::RunError;
 
 const BUILT_INS: &str = include_str!("../../../kernels/builtin.cl");
@@ -118,7 +118,7 @@ pub struct OpenCl {
 }
 
 impl OpenCl {
-    pub fn open(place: &Place) -> Result<Self, RunError> {
+    pub fn open(Target { place, pci_address, .. }: &Target) -> Result<Self, RunError> {
         let (wanted, hint) = match place {
             Place::Gpu(id) => (
                 id.to_string(),
@@ -127,17 +127,18 @@ impl OpenCl {
             Place::OpenCl { address, .. } => (address.to_string(), "`clinfo -l` shows its list."),
         };
         let found = handles()?.into_iter().find(|(_, device)| match place {
-            Place::Gpu(id) => device.gpu.as_ref() == Some(id),
+            Place::Gpu(id) => device.is_gpu(id, pci_address.as_ref()),
             Place::OpenCl { address, .. } => device.address == *address,
         });
         let Some((device, OpenClDevice { is_cpu, compute_units, gpu, .. })) = found else {
             return Err(RunError::unusable(format!("OpenCL does not list {wanted}. {hint}")));
         };
+        let has_clock = gpu.is_some() || matches!(place, Place::Gpu(_));
         let context = Context::from_device(&device).of("clCreateContext")?;
         let queue = CommandQueue::create_default(&context, 0).of("clCreateCommandQueue")?;
         Ok(Self {
             device,
-            hardware: Hardware { compute_units, is_cpu, has_clock: gpu.is_some() },
+            hardware: Hardware { compute_units, is_cpu, has_clock },
             session: Some((context, queue)),
             kernels: Vec::new(),
             buffers: Vec::new(),

@@ -63,7 +63,8 @@ fn idle_neighbour(job: &Job, plan: &Plan, full: &Target) -> Option<Target> {
     let own = full.gpu()?;
     let id = visible_gpus(plan).into_iter().find(|id| id != own && is_idle(id))?;
     let label = seen.inventory.gpu_label(&id).into();
-    Some(Target { place: Place::Gpu(id), label, ..full.clone() })
+    let pci_address = seen.inventory.gpu(&id)?.pci_address.clone().ok();
+    Some(Target { place: Place::Gpu(id), label, pci_address, ..full.clone() })
 }
 
 /// Once the run has let go: does hiding the GPUs that it did not use lower the ceiling?

@@ -10,8 +10,8 @@ use crate::findings::Snapshot;
 use crate::history::{Gpu, Process, Tone};
 use crate::metrics::{self, Value, cell};
 use crate::model::{
-    Accuracy, ContextCount, Focus, GpuState, OpenClDevice, OwnerKind, Reading, age, counted,
-    joined, nominal,
+    Absent, Accuracy, ContextCount, Focus, GpuState, OpenClDevice, OwnerKind, Reading, age,
+    counted, joined, nominal,
 };
 use crate::report::{self, Facts};
 use crate::ui::canvas::{Canvas, padded};
@@ -67,8 +67,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
 }
 
 /// There is room here for the whole reason.
+pub fn unknown(why: Absent) -> String {
+    format!("unknown: {}", why.explanation())
+}
+
 fn explained(reading: Reading<impl Display>) -> String {
-    reading.map_or_else(|why| format!("unknown: {}", why.explanation()), |value| value.to_string())
+    reading.map_or_else(unknown, |value| value.to_string())
 }
 
 fn contexts(count: Reading<ContextCount>) -> String {

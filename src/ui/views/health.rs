@@ -1,5 +1,6 @@
 //! The lines of a GPU's details that come from its slow readings, and its MIG instances.
 
+use super::details::unknown;
 use crate::history::{Gpu, Tone};
 use crate::metrics::{Value, cell};
 use crate::model::{Absent, Bytes, MigInstance, Reading, Repairs, joined};
@@ -17,13 +18,16 @@ fn rates(rates: Reading<[u64; 2]>) -> String {
 pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
     let health = match &gpu.health {
         Ok(health) => health,
-        Err(reason) => return facts.add("health", format!("unknown: {}", reason.explanation())),
+        Err(reason) => return facts.add("health", unknown(*reason)),
     };
     let repairs = match health.repairs {
-        Ok(Repairs { has_failed: true, .. }) => "; a row remap has FAILED",
-        Ok(Repairs { is_pending: true, .. }) => "; a row remap is pending",
-        _ => "",
+        Ok(Repairs { has_failed: true, .. }) => Some("a row remap has FAILED"),
+        Ok(Repairs { is_pending: true, .. }) => Some("a row remap is pending"),
+        _ => None,
     };
+    if let Some(text) = repairs {
+        facts.add_toned("repairs", Tone::Bad, text);
+    }
     let traffic = gpu.sample.traffic;
     let nvlink_rates =
         traffic.and_then(|it| it.nvlink_bytes).and(gpu.signs.nvlink_rates.ok_or(Absent::Pending));
@@ -32,10 +36,7 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
         (
             "ECC",
             health.ecc.map(|it| {
-                format!(
-                    "{} corrected and {} uncorrected errors{repairs}",
-                    it.corrected, it.uncorrected
-                )
+                format!("{} corrected and {} uncorrected errors", it.corrected, it.uncorrected)
             }),
         ),
         (
@@ -76,12 +77,9 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
     let mut unsupported = Vec::new();
     for (label, line) in lines {
         match line {
-            Ok(text) if label == "ECC" && !repairs.is_empty() => {
-                facts.add_toned(label, Tone::Bad, text);
-            }
             Ok(text) => facts.add(label, text),
             Err(Absent::Unsupported) => unsupported.push(label),
-            Err(reason) => facts.add(label, format!("unknown: {}", reason.explanation())),
+            Err(reason) => facts.add(label, unknown(reason)),
         }
     }
     facts.add_lines("unsupported", (!unsupported.is_empty()).then(|| unsupported.join(", ")));

@@ -24,6 +24,8 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let note = notes([processes::filter_note(canvas), staleness(canvas, &snapshot.processes)]);
     let empty = if snapshot.processes.is_empty() {
         "No process uses a GPU or OpenCL, or has busy threads pinned together. --pid PID shows any other."
+    } else if canvas.state.filter.trim().is_empty() {
+        "No thread has been read."
     } else {
         processes::NO_MATCH
     };

@@ -2,7 +2,7 @@
 
 use crate::history::{History, Process, Tone};
 use crate::metrics::cell;
-use crate::model::{GpuInfo, Inventory, OwnerKind, Stay, Text, joined};
+use crate::model::{GpuInfo, Inventory, OpenClAddress, OwnerKind, Stay, Text, joined};
 use crate::placement::numbering::{self, Numbers};
 use crate::report::Facts;
 use crate::report::placement::number;
@@ -12,7 +12,7 @@ pub fn add_numbers(facts: &mut Facts, gpu: &GpuInfo, inventory: &Inventory) {
     let others = [cuda.ok().flatten(), opencl.ok().flatten().map(|it| it.device), gpu.minor.ok()];
     let agree = others.into_iter().flatten().all(|number| number == gpu.index);
     let (tone, note) = if agree { (Tone::Plain, "") } else { (Tone::Warning, ": they disagree") };
-    let opencl = number(opencl.map(|it| it.map(|it| format!("{}.{}", it.platform, it.device))));
+    let opencl = number(opencl.map(|it| it.map(OpenClAddress::numbers)));
     let numbers = format!(
         "NVML {}, CUDA {}, OpenCL {opencl}, minor {}{note}",
         gpu.index,
@@ -37,7 +37,7 @@ pub fn add_travels(facts: &mut Facts, process: &Process, history: &History) {
         return;
     }
     match process.sample.inspection().and_then(|it| it.environment.clone()) {
-        Err(reason) => facts.add("environment", format!("unknown: {}", reason.explanation())),
+        Err(reason) => facts.add("environment", super::details::unknown(reason)),
         Ok(environment) => {
             let show = |name: &str, value: &Option<Text>| match value {
                 Some(value) => format!("{name}={value}"),

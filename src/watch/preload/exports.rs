@@ -13,8 +13,8 @@ use crate::sys::Handle;
 const NO_DRIVER: usize = 500;
 
 /// Each entry is the symbols of one shape, each with the CUDA version that brought it, and a body.
-/// The body calls the driver through its first parameter, and learns from its second whether the
-/// default stream is the thread's own. Arguments that are only passed on are whole registers.
+/// The body gets a `Call`, through which it calls the driver, and learns whether the default
+/// stream is the thread's own. Arguments that are only passed on are whole registers.
 macro_rules! hooks {
     ($($($symbol:ident $since:literal),+: $parameters:tt => $body:expr;)*) => {
         $($(hooks!(@one $symbol $since $parameters $body);)+)*

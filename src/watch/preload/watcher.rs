@@ -30,7 +30,8 @@ pub struct Sighting {
     pub fill: Fill,
     /// Something may have got ahead of it unseen, so it counts as running only when it is alone.
     pub is_doubtful: bool,
-    /// When it was launched, where that is known. It orders those that are sighted together.
+    /// Only orders those that are sighted together: on CUDA it is when its context last turned to its
+    /// stream, and on OpenCL a serial number.
     pub launched_at: u64,
 }
 

@@ -4,12 +4,13 @@ use core::ffi::c_char;
 use core::ptr;
 
 use crate::bookkeeper::Failure;
-use crate::ledger::Device;
+use crate::ledger::{DEVICE_NAME_LENGTH, Device};
 use crate::symbols::functions;
 use crate::sys::{self, Handle};
 
 pub const NOT_READY: i32 = 600;
 pub const INVALID_CONTEXT: i32 = 201;
+pub const STREAM_NON_BLOCKING: u32 = 1;
 const MULTIPROCESSOR_COUNT: i32 = 16;
 const CAPTURE_MODE_RELAXED: i32 = 2;
 const EVENT_DISABLE_TIMING: u32 = 2;
@@ -66,11 +67,11 @@ impl Driver {
 
     /// With its number of multiprocessors.
     pub fn describe(&self, ordinal: i32) -> Option<(Device, u32)> {
-        let mut name = [0; 108];
+        let mut name = [0; DEVICE_NAME_LENGTH];
         // SAFETY: each buffer is as long as its call expects.
         unsafe {
             let uuid = ask(|uuid| (self.cuDeviceGetUuid)(uuid, ordinal)).ok()?;
-            (self.cuDeviceGetName)(name.as_mut_ptr(), 108, ordinal);
+            (self.cuDeviceGetName)(name.as_mut_ptr(), DEVICE_NAME_LENGTH as i32, ordinal);
             let units = ask(|it| (self.cuDeviceGetAttribute)(it, MULTIPROCESSOR_COUNT, ordinal));
             Some((Device { is_opencl: 0, uuid, name }, units.ok()?.cast_unsigned()))
         }

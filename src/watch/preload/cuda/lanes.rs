@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::contexts::Context;
-use super::driver::ask;
+use super::driver::{STREAM_NON_BLOCKING, ask};
 use super::events::Binding;
 use super::lane::{Entered, Lane};
 use super::{Cuda, Stream};
@@ -16,7 +16,6 @@ use crate::sys::{self, Handle};
 
 /// Streams with work outstanding at one time. An idle stream gives up its lane to another.
 const MOST_LANES: usize = 512;
-const STREAM_NON_BLOCKING: u32 = 1;
 
 /// A stream's handle, and for a default stream what it is the default of.
 type Key = [usize; 2];

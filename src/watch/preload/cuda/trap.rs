@@ -6,7 +6,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::contexts::Context;
-use super::driver::{Driver, ask};
+use super::driver::{Driver, STREAM_NON_BLOCKING, ask};
 use super::{Cuda, active};
 use crate::ledger::{News, UNNAMED};
 use crate::sys::{self, Handle};
@@ -14,7 +14,6 @@ use crate::{Watch, attach};
 
 const PTX: &CStr =
     c".version 4.2\n.target sm_50\n.address_size 64\n.visible .entry gpudog_trap() { trap; }";
-const STREAM_NON_BLOCKING: u32 = 1;
 /// The driver takes it as its highest.
 const PRIORITY: i32 = -100;
 
