@@ -51,9 +51,10 @@ pub(super) fn glance(
             .then(|| roster.read_active(root, pid, stat.thread_count, &online));
         let threads = match active.flatten() {
             Some(active) => Threads::Active(active),
-            None => {
-                Threads::All(roster.read_all(root, pid, &online), cgroup::cpu_quota(root, &folder))
-            }
+            None => Threads::All(
+                roster.read_all(root, pid, stat.thread_count, &online),
+                cgroup::cpu_quota(root, &folder),
+            ),
         };
         (roster, threads)
     });

@@ -286,8 +286,10 @@ impl Processes {
             }
             let period = if is_shown { IDLE_THREAD_PERIOD } else { THREAD_PERIOD };
             let is_old = tracked.is_some_and(|it| now.since(it.threads_read_at) >= period);
-            if (is_new || is_old) && (spent < THREAD_BUDGET || focus == Focus::Of(pid)) {
-                spent += tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count);
+            let cost = tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count);
+            let is_affordable = spent == 0 || spent + cost <= THREAD_BUDGET;
+            if (is_new || is_old) && (is_affordable || focus == Focus::Of(pid)) {
+                spent += cost;
                 return Some((pid, Depth::All));
             }
             is_shown.then_some((pid, Depth::Active))

@@ -27,15 +27,29 @@ struct Known {
 
 impl Roster {
     /// A thread that ends while it is read is left out.
-    pub fn read_all(&mut self, root: &Root, pid: Pid, online: &CpuSet) -> Vec<ThreadSample> {
+    pub fn read_all(
+        &mut self,
+        root: &Root,
+        pid: Pid,
+        thread_count: u32,
+        online: &CpuSet,
+    ) -> Vec<ThreadSample> {
         let earlier = std::mem::take(&mut self.threads);
-        if let Ok(tasks) = Tasks::of(root, pid) {
+        // If there are as many as before, and all of those are still there, there are no others.
+        let same = || {
+            let tasks = Tasks::unlisted(root, pid).ok()?;
+            earlier.iter().map(|it| read(&tasks, it.sample.tid, Some(it), online)).collect()
+        };
+        let listed = || {
+            let tasks = Tasks::of(root, pid).ok()?;
             let thread = |&tid: &Pid| {
                 let place = earlier.binary_search_by_key(&tid, |it| it.sample.tid);
                 read(&tasks, tid, place.ok().map(|place| &earlier[place]), online)
             };
-            self.threads = tasks.tids.iter().filter_map(thread).collect();
-        }
+            Some(tasks.tids.iter().filter_map(thread).collect())
+        };
+        let may_be_same = root.is_real() && earlier.len() == thread_count as usize;
+        self.threads = may_be_same.then(same).flatten().or_else(listed).unwrap_or_default();
         self.balance = unaccounted(root, pid, self.threads.iter());
         self.threads.iter().map(|known| known.sample.clone()).collect()
     }
