@@ -1,5 +1,6 @@
 //! Follows the processes of interest, and decides which of their dear facts are due.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::ops::RangeInclusive;
@@ -27,7 +28,9 @@ const INSPECTION_PATIENCE: Duration = Duration::from_secs(3);
 /// For the threads of a process that is not on show.
 const THREAD_PERIOD: Duration = Duration::from_secs(5);
 /// Threads a sample that are read only because their time has come.
-const THREAD_BUDGET: u32 = 256;
+const THREAD_BUDGET: u32 = 128;
+/// Where that is too few, a process that the scout has found gets its turn this many times as often.
+const SUSPECT_WEIGHT: u32 = 8;
 /// What a process that has not been read yet is taken to have.
 const USUAL_THREADS: u32 = 16;
 
@@ -276,7 +279,11 @@ impl Processes {
     ) -> BTreeMap<Pid, Depth> {
         let known = |&pid: &Pid| (pid, self.tracked.range(ids_of(pid)).next().map(|(_, it)| it));
         let mut by_age: Vec<_> = pids.iter().map(known).collect();
-        by_age.sort_by_key(|(_, tracked)| tracked.map(|it| it.threads_read_at));
+        let suspects: BTreeSet<Pid> = self.scout.pids().collect();
+        by_age.sort_by_cached_key(|(pid, tracked)| {
+            let weight = if suspects.contains(pid) { SUSPECT_WEIGHT } else { 1 };
+            Reverse(tracked.map_or(Duration::MAX, |it| now.since(it.threads_read_at) * weight))
+        });
         let (mut spent, focus) = (0, interest.threads);
         let depths = by_age.into_iter().filter_map(|(pid, tracked)| {
             let is_shown = focus == Focus::Node || focus == Focus::Of(pid);
