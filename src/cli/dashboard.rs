@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use ratatui::buffer::Buffer;
 use tokio::sync::oneshot;
 
 use super::fleet::{Fleet, Nodes};
@@ -21,6 +20,7 @@ use crate::model::{Action, Bytes, CommandId, Focus, Happening, Timestamp};
 use crate::recording::{Recent, Recorder};
 use crate::session::Session;
 use crate::story::Story;
+use crate::ui::grid::Grid;
 use crate::ui::{self, Drawn, Effect, Input, State};
 
 /// For what `w` saves, on one node and on each of a fleet.
@@ -106,13 +106,13 @@ fn on_show<'a>(session: &'a Session, frozen: Option<&'a (Story, Timestamp)>) -> 
 }
 
 impl Show for Dashboard {
-    fn draw(&mut self, buffer: &mut Buffer) -> Duration {
+    fn draw(&mut self, grid: &mut Grid) -> Duration {
         let snapshot = on_show(&self.session, self.frozen.as_ref());
         self.state.follow(&snapshot.inventory);
         self.state.holds_driver = self.session.holds_driver();
         self.state.is_recording = self.session.recorder.is_some();
         self.state.feed_trouble = crate::report::fleet::feed_trouble(&self.session);
-        self.drawn = ui::draw(buffer, &self.state, &snapshot);
+        self.drawn = ui::draw(grid, &self.state, &snapshot);
         let is_moving = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
         self.session.set_focus(self.drawn.threads);
         if is_moving { WHILE_KERNELS_RUN } else { WHILE_STILL }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
-use ratatui::buffer::Buffer;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -23,6 +22,7 @@ use crate::model::{Focus, Text};
 use crate::report::fleet::{self, Node};
 use crate::report::json;
 use crate::story::Story;
+use crate::ui::grid::Grid;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
 /// Nodes that are not on show are heard in rounds, which costs less than waking for each.
@@ -109,13 +109,13 @@ impl<'a> Fleet<'a> {
 }
 
 impl Show for Fleet<'_> {
-    fn draw(&mut self, buffer: &mut Buffer) -> Duration {
+    fn draw(&mut self, grid: &mut Grid) -> Duration {
         if let Some(index) = self.visited {
-            return self.members[index].draw(buffer);
+            return self.members[index].draw(grid);
         }
         self.state.mode =
             Mode::Fleet(fleet::worst_first(self.members.iter().map(|it| &it.session)));
-        self.drawn = ui::draw(buffer, &self.state, &self.blank.at(crate::sources::clock::now()));
+        self.drawn = ui::draw(grid, &self.state, &self.blank.at(crate::sources::clock::now()));
         FRAME
     }
 

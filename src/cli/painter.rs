@@ -1,7 +1,6 @@
 //! Sends a frame as its difference from the last.
 //!
-//! ratatui's `Terminal` measures and compares every cell of two large buffers, which a second of
-//! sleep has driven out of the CPU's cache, and spells out every position and both colours.
+//! ratatui's backend would spell out every position and both colours, which is a third more bytes.
 
 use std::io::{self, Write};
 
@@ -9,23 +8,18 @@ use crossterm::cursor::{MoveRight, MoveTo};
 use crossterm::queue;
 use crossterm::style::{Attribute, SetAttribute, SetBackgroundColor, SetForegroundColor, SetStyle};
 use ratatui::backend::IntoCrossterm;
-use ratatui::buffer::{Buffer, Cell, CellWidth};
-use ratatui::layout::{Position, Rect};
-use ratatui::style::{Color, Modifier, Style};
+use ratatui::buffer::CellWidth;
+use ratatui::layout::Position;
+use ratatui::style::Style;
+
+use crate::ui::grid::{Cell, Glyph, Grid, Ink};
 
 pub struct Painter {
-    buffer: Buffer,
-    /// What the terminal shows. None for all but plain characters of one cell, since terminals
-    /// disagree about the others. Those are sent in every frame.
-    shown: Vec<Option<(char, Ink)>>,
+    grid: Grid,
+    /// What the terminal shows. None for all but plain characters, since terminals disagree about
+    /// the width of others. Those are sent in every frame.
+    shown: Vec<Option<Cell>>,
     pen: Pen,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Ink {
-    foreground: Color,
-    background: Color,
-    effects: Modifier,
 }
 
 /// The terminal's own state.
@@ -37,35 +31,43 @@ struct Pen {
 
 impl Painter {
     /// For a terminal that has just been reset and cleared.
-    pub fn new(area: Rect) -> Self {
-        let shown = vec![Some((' ', Ink::default())); area.area() as usize];
-        Self { buffer: Buffer::empty(area), shown, pen: Pen::default() }
+    pub fn new(columns: u16, rows: u16) -> Self {
+        let grid = Grid::new(columns, rows);
+        Self { shown: vec![Some(Cell::BLANK); grid.cells.len()], grid, pen: Pen::default() }
     }
 
     pub fn paint(
         &mut self,
         output: &mut impl Write,
-        draw: impl FnOnce(&mut Buffer),
+        draw: impl FnOnce(&mut Grid),
     ) -> io::Result<()> {
-        // Now, and not after the last frame, so that the drawing finds it in the cache.
-        self.buffer.reset();
-        draw(&mut self.buffer);
+        // Now, and not after the last frame, so that the drawing finds it in the CPU's cache.
+        self.grid.clear();
+        draw(&mut self.grid);
         // Another program may have written meanwhile, as `wall` does.
         self.pen.at = None;
-        let mut cells = self.buffer.content.iter().zip(&mut self.shown).enumerate();
-        while let Some((index, (cell, shown))) = cells.next() {
-            let ink = Ink { foreground: cell.fg, background: cell.bg, effects: cell.modifier };
-            let mut characters = cell.symbol().chars();
-            let look = characters.next().filter(|_| characters.next().is_none()).zip(Some(ink));
-            if look.is_some() && look == *shown {
-                continue;
-            }
-            let (width, at) = (cell.cell_width(), Position::from(self.buffer.pos_of(index)));
-            *shown = look.filter(|_| width == 1);
-            self.pen.write(output, at, cell, ink)?;
-            self.pen.at = shown.map(|_| Position { x: at.x + 1, ..at });
-            for (_, (_, covered)) in cells.by_ref().take(usize::from(width).saturating_sub(1)) {
-                *covered = None;
+        let width = usize::from(self.grid.area.width);
+        let mut cells = self.grid.cells.iter().zip(&mut self.shown).enumerate();
+        while let Some((index, (&cell, shown))) =
+            cells.find(|(_, (it, shown))| Some(**it) != **shown)
+        {
+            let at = Position { x: (index % width) as u16, y: (index / width) as u16 };
+            self.pen.prepare(output, at, cell.ink)?;
+            match cell.glyph {
+                Glyph::Plain(character) => {
+                    output.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?;
+                    (*shown, self.pen.at) = (Some(cell), Some(Position { x: at.x + 1, ..at }));
+                }
+                Glyph::Other(place) => {
+                    let symbol = &self.grid.others[usize::from(place)];
+                    output.write_all(symbol.as_bytes())?;
+                    (*shown, self.pen.at) = (None, None);
+                    for (_, (_, covered)) in
+                        cells.by_ref().take(usize::from(symbol.cell_width()) - 1)
+                    {
+                        *covered = None;
+                    }
+                }
             }
         }
         output.flush()
@@ -73,13 +75,7 @@ impl Painter {
 }
 
 impl Pen {
-    fn write(
-        &mut self,
-        output: &mut impl Write,
-        at: Position,
-        cell: &Cell,
-        ink: Ink,
-    ) -> io::Result<()> {
+    fn prepare(&mut self, output: &mut impl Write, at: Position, ink: Ink) -> io::Result<()> {
         match self.at {
             Some(now) if now == at => {}
             Some(now) if now.y == at.y && now.x < at.x => queue!(output, MoveRight(at.x - now.x))?,
@@ -97,6 +93,6 @@ impl Pen {
             queue!(output, SetBackgroundColor(ink.background.into_crossterm()))?;
         }
         self.ink = ink;
-        output.write_all(cell.symbol().as_bytes())
+        Ok(())
     }
 }

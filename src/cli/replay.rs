@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Args;
-use ratatui::buffer::Buffer;
 
 use super::show::{self, Interruption, Looks, Show, WHILE_KERNELS_RUN, WHILE_STILL};
 use super::{Common, Exit, output};
 use crate::model::Text;
 use crate::recording::{Moment, Player, Recording, Steer};
 use crate::story::Story;
+use crate::ui::grid::Grid;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
 #[derive(Args)]
@@ -64,7 +64,7 @@ impl Replay {
 }
 
 impl Show for Replay {
-    fn draw(&mut self, buffer: &mut Buffer) -> Duration {
+    fn draw(&mut self, grid: &mut Grid) -> Duration {
         self.catch_up();
         self.player.complete_story();
         let transport = self.player.transport();
@@ -72,7 +72,7 @@ impl Show for Replay {
         self.state.mode = Mode::Replay(Box::new(transport));
         let next_step = self.player.time_to_next_step().filter(|_| !self.state.paused);
         let snapshot = self.player.story.at(self.player.position);
-        self.drawn = ui::draw(buffer, &self.state, &snapshot);
+        self.drawn = ui::draw(grid, &self.state, &snapshot);
         match next_step {
             Some(_) if snapshot.live_kernels().next().is_some() => WHILE_KERNELS_RUN,
             Some(wait) => wait.clamp(WHILE_KERNELS_RUN / 2, Duration::from_secs(1)),

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
-use ratatui::buffer::Buffer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
@@ -16,6 +15,7 @@ use super::stop::Stop;
 use super::terminal::{self, Screen};
 use crate::config::themes;
 use crate::report::glyphs;
+use crate::ui::grid::Grid;
 use crate::ui::{Input, State, Tastes};
 
 /// A burst of records makes one frame.
@@ -64,7 +64,7 @@ pub enum Interruption {
 
 pub trait Show {
     /// Returns how long this frame may stand if nothing happens.
-    fn draw(&mut self, buffer: &mut Buffer) -> Duration;
+    fn draw(&mut self, grid: &mut Grid) -> Duration;
 
     /// Takes in the next news, and returns how long after the last frame it should be seen.
     /// Safe to cancel.
@@ -90,7 +90,7 @@ pub async fn run(show: &mut impl Show) -> anyhow::Result<()> {
         if Instant::now() >= next_frame {
             let mut life = WHILE_STILL;
             // A terminal that can't be written to has gone, and nobody is left to tell.
-            let Ok(()) = screen.draw(|buffer| life = show.draw(buffer)) else { return Ok(()) };
+            let Ok(()) = screen.draw(|grid| life = show.draw(grid)) else { return Ok(()) };
             (drawn_at, next_frame) = (Instant::now(), Instant::now() + life);
         }
         let go_on = ControlFlow::Continue(());

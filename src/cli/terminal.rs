@@ -6,12 +6,11 @@ use crossterm::event::{self, Event};
 use crossterm::style::{self, Attribute, Print, SetAttribute};
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, terminal};
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::mpsc::{Receiver, channel};
 
 use super::painter::Painter;
+use crate::ui::grid::Grid;
 
 /// Clicks and the wheel only. crossterm's own mode also reports every movement, and each of those
 /// would cost a frame and traffic over ssh.
@@ -58,14 +57,14 @@ impl Screen {
         self.painter = None;
     }
 
-    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Grid)) -> io::Result<()> {
         let painter = if let Some(painter) = &mut self.painter {
             painter
         } else {
             let (columns, rows) = terminal::size()?;
             // At once, or after a panic it would wipe the message.
             execute!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
-            self.painter.insert(Painter::new(Rect::new(0, 0, columns, rows)))
+            self.painter.insert(Painter::new(columns, rows))
         };
         painter.paint(&mut self.output, draw)
     }

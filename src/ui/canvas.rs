@@ -1,12 +1,11 @@
 //! What every view draws on, and what a frame leaves behind for the next input.
 
 use crossterm::event::KeyCode;
-use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Position, Rect};
 use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders};
 
+use super::grid::{Glyph, Grid};
 use super::keys::Intent;
 use super::rows::Row;
 use super::state::State;
@@ -15,7 +14,6 @@ use super::widgets::text::fit;
 use crate::findings::Snapshot;
 use crate::model::Focus;
 use crate::recording::Steer;
-use crate::report::glyphs;
 
 /// What a click means.
 #[derive(Clone, Debug)]
@@ -46,7 +44,7 @@ impl Drawn {
 }
 
 pub struct Canvas<'a> {
-    pub buffer: &'a mut Buffer,
+    pub grid: &'a mut Grid,
     pub state: &'a State,
     pub snapshot: &'a Snapshot<'a>,
     pub theme: &'a Theme,
@@ -86,28 +84,8 @@ pub fn side_by_side(area: Rect, count: usize) -> impl Iterator<Item = Rect> {
 impl Canvas<'_> {
     /// On the first row of `area`, cut with an ellipsis if it is too long.
     pub fn put(&mut self, area: Rect, line: impl Into<Line<'static>>) {
-        let (area, line) = (area.intersection(self.buffer.area), line.into());
-        if area.is_empty() {
-            return;
-        }
-        // Most lines are all of such characters, and need neither splitting nor measuring.
-        let is_plain = |it: char| matches!(it, ' '..='~') || glyphs::ascii(it).is_some();
-        let length = line
-            .iter()
-            .flat_map(|span| span.content.chars())
-            .try_fold(0, |length, it| is_plain(it).then_some(length + 1));
-        if length.is_none_or(|length: usize| length > area.width.into()) {
-            self.buffer.set_line(area.x, area.y, &fit(line, area.width.into()), area.width);
-            return;
-        }
-        let first = self.buffer.index_of(area.x, area.y);
-        let mut cells = self.buffer.content[first..].iter_mut();
-        for span in &line {
-            let style = line.style.patch(span.style);
-            for (character, cell) in span.content.chars().zip(&mut cells) {
-                cell.set_char(character).set_style(style);
-            }
-        }
+        let line = fit(line.into(), area.width.into());
+        line.iter().fold(area, |rest, span| self.grid.write(rest, span, line.style));
     }
 
     pub fn put_all(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'static>>) {
@@ -119,11 +97,11 @@ impl Canvas<'_> {
     /// Marks a row as selected, with more than colour.
     pub fn highlight(&mut self, row: Rect) {
         self.put(Rect { width: row.width.min(1), ..row }, Span::styled("▸", self.theme.key));
-        for position in row.intersection(self.buffer.area).positions() {
-            let cell = self.buffer[position].set_style(self.theme.selected);
+        for cell in self.grid.row(row) {
+            cell.ink.apply(self.theme.selected);
             // Reversed, a full bar would look empty.
-            if cell.symbol().starts_with(|glyph| ('▁'..='▓').contains(&glyph)) {
-                cell.modifier.remove(Modifier::REVERSED);
+            if matches!(cell.glyph, Glyph::Plain('▁'..='▓')) {
+                cell.ink.effects.remove(Modifier::REVERSED);
             }
         }
     }
@@ -145,12 +123,11 @@ impl Canvas<'_> {
 
     /// Draws a box, or on a small screen a rule, and returns what is inside.
     pub fn panel(&mut self, area: Rect, title: impl Into<String>, note: impl Into<String>) -> Rect {
-        let borders = if self.roomy { Borders::ALL } else { Borders::TOP };
-        self.framed(area, borders, &title.into(), &note.into())
+        self.framed(area, self.roomy, &title.into(), &note.into())
     }
 
-    pub fn framed(&mut self, area: Rect, borders: Borders, title: &str, note: &str) -> Rect {
-        self.outline(area, borders);
+    pub fn framed(&mut self, area: Rect, is_box: bool, title: &str, note: &str) -> Rect {
+        let inner = self.outline(area, is_box);
         let mut heading =
             vec![Span::styled(format!(" {title} "), self.theme.text.patch(self.theme.title))];
         if !note.is_empty() {
@@ -162,26 +139,29 @@ impl Canvas<'_> {
             Span::styled(span.content, plain.patch(span.style))
         });
         self.put(area.inner(Margin::new(1, 0)), heading.collect::<Line>());
-        Block::new().borders(borders).inner(area)
+        inner
     }
 
-    /// `Block` would also pass over every cell inside, which is a tenth of a frame's time.
-    fn outline(&mut self, area: Rect, borders: Borders) {
-        let (area, style) = (area.intersection(self.buffer.area), self.theme.border);
-        let mut put = |x, y, glyph| _ = self.buffer[(x, y)].set_symbol(glyph).set_style(style);
-        let (Some(last), Some(first)) = (area.rows().next_back(), area.rows().next()) else {
-            return;
-        };
-        let (left, right) = (area.x, area.right().saturating_sub(1));
-        (left..area.right()).for_each(|x| put(x, first.y, "─"));
-        if borders == Borders::ALL && area.width > 0 {
-            (left..=right).for_each(|x| put(x, last.y, "─"));
-            for (x, top, bottom) in [(right, "╮", "╯"), (left, "╭", "╰")] {
-                (first.y..last.y).for_each(|y| put(x, y, "│"));
-                put(x, last.y, bottom);
-                put(x, first.y, top);
+    fn outline(&mut self, mut area: Rect, is_box: bool) -> Rect {
+        let (whole, top) = (area, take_top(&mut area, 1));
+        self.grid.fill(top, '─', self.theme.border);
+        if !is_box {
+            return area;
+        }
+        let bottom = take_bottom(&mut area, 1);
+        self.grid.fill(bottom, '─', self.theme.border);
+        let sides =
+            [(whole.columns().next_back(), ['╮', '╯']), (whole.columns().next(), ['╭', '╰'])];
+        for (side, [upper, lower]) in sides {
+            for (part, glyph) in [(top, upper), (area, '│'), (bottom, lower)] {
+                self.grid.fill(
+                    part.intersection(side.unwrap_or_default()),
+                    glyph,
+                    self.theme.border,
+                );
             }
         }
+        padded(area)
     }
 
     /// Shows lines from the state's scroll position on.

@@ -2,6 +2,7 @@
 
 mod canvas;
 mod form;
+pub mod grid;
 mod intents;
 mod keymap;
 mod keys;

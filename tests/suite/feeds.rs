@@ -8,11 +8,10 @@ use gpudog::feed::{Settings, patch};
 use gpudog::model::{Focus, Record, Timestamp};
 use gpudog::recording::{Moment, Recording};
 use gpudog::story::Story;
+use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Input, State};
 use proptest::prelude::*;
 use proptest::sample::Index;
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
 use serde_json::{Value, json};
 
 use crate::parsers::seeded;
@@ -140,9 +139,9 @@ proptest! {
                 let snapshot = story.at(story.history.sampled_at().unwrap_or_default());
                 let key = keys.next().map(|it| if it == '\r' { crossterm::event::KeyCode::Enter } else { crossterm::event::KeyCode::Char(it) });
                 ui::update(&mut state, Input::Key(key.unwrap().into()), &snapshot, &drawn);
-                let mut buffer = Buffer::empty(Rect::new(0, 0, 100, 32));
-                drawn = ui::draw(&mut buffer, &state, &snapshot);
-                prop_assert!(buffer.content.iter().any(|cell| cell.symbol() == "q"));
+                let mut grid = Grid::new(100, 32);
+                drawn = ui::draw(&mut grid, &state, &snapshot);
+                prop_assert!(crate::painter::text_of(&grid).contains('q'));
             }
         }
     }

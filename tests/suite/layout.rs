@@ -8,11 +8,12 @@ use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
 use gpudog::model::{Command, CommandId, Focus, GpuId, Record, Request, Timestamp};
 use gpudog::story::Story;
+use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Effect, Input, State};
 use proptest::prelude::*;
-use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+use crate::painter::text_of;
 use crate::parsers::seeded;
 
 /// Cuts the demo's eight GPUs down to `count`, or copies them up to it.
@@ -81,9 +82,9 @@ fn no_graph_takes_a_row_that_a_process_needs() {
     for (columns, rows) in
         [80, 104, 120, 200].into_iter().flat_map(|it| (24..=60).map(move |rows| (it, rows)))
     {
-        let mut buffer = Buffer::empty(Rect::new(0, 0, columns, rows));
-        ui::draw(&mut buffer, &state, &snapshot);
-        let screen: String = buffer.content.iter().map(ratatui::buffer::Cell::symbol).collect();
+        let mut grid = Grid::new(columns, rows);
+        ui::draw(&mut grid, &state, &snapshot);
+        let screen = text_of(&grid);
         assert!(screen.contains("Xorg"), "the last process is missing at {columns} by {rows}");
     }
 }
@@ -113,9 +114,9 @@ proptest! {
             if let Step::Resize(columns, rows) = step {
                 area = Rect::new(0, 0, columns, rows);
             }
-            let mut buffer = Buffer::empty(area);
-            drawn = ui::draw(&mut buffer, &state, &snapshot);
-            let corner: String = buffer.content.iter().take(5).map(ratatui::buffer::Cell::symbol).collect();
+            let mut grid = Grid::new(area.width, area.height);
+            drawn = ui::draw(&mut grid, &state, &snapshot);
+            let corner: String = text_of(&grid).chars().take(5).collect();
             prop_assert!(area.width < 7 || corner == " DEMO", "{corner:?}");
             now = now + Duration::from_millis(400);
         }

@@ -1,10 +1,12 @@
 //! Whatever frames follow one another, a terminal ends up showing the last.
 
 use gpudog::cli::painter::Painter;
+use gpudog::ui::grid::{Glyph, Grid};
 use proptest::prelude::*;
 use ratatui::buffer::{Buffer, CellWidth};
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::Span;
 
 use crate::parsers::seeded;
 
@@ -14,6 +16,18 @@ const COLOURS: [(Color, vt100::Color); 3] = [
     (Color::Indexed(75), vt100::Color::Idx(75)),
     (Color::Rgb(1, 2, 3), vt100::Color::Rgb(1, 2, 3)),
 ];
+
+pub fn text_of(grid: &Grid) -> String {
+    let symbols = grid.cells.iter().map(|cell| match cell.glyph {
+        Glyph::Plain(character) => character.to_string(),
+        Glyph::Other(place) => grid.others[usize::from(place)].clone(),
+    });
+    symbols.collect()
+}
+
+fn write(grid: &mut Grid, &(x, y, text, style): &(u16, u16, &str, Style)) {
+    grid.write(Rect { x, y, width: AREA.width - x, height: 1 }, &Span::raw(text), style);
+}
 
 fn stroke() -> impl Strategy<Value = (u16, u16, &'static str, Style)> {
     let texts = vec!["a", "abcdefghijkl", "  ", "⣿⣿─", "模型", "x模", "e\u{301}z"];
@@ -31,13 +45,13 @@ proptest! {
         strokes in prop::collection::vec(stroke(), 12),
         frames in prop::collection::vec(any::<[bool; 12]>(), 6),
     ) {
-        let (mut painter, mut terminal) = (Painter::new(AREA), vt100::Parser::new(AREA.height, AREA.width, 0));
+        let (mut painter, mut terminal) = (Painter::new(AREA.width, AREA.height), vt100::Parser::new(AREA.height, AREA.width, 0));
         for is_drawn in frames {
             let (mut frame, mut bytes) = (Buffer::empty(AREA), Vec::new());
-            for (&(x, y, text, style), _) in strokes.iter().zip(is_drawn).filter(|&(_, it)| it) {
-                frame.set_string(x, y, text, style);
-            }
-            painter.paint(&mut bytes, |buffer| buffer.clone_from(&frame)).unwrap();
+            let drawn = strokes.iter().zip(is_drawn).filter_map(|(stroke, it)| it.then_some(stroke));
+            // ratatui's buffer says what they should come to.
+            drawn.clone().for_each(|&(x, y, text, style)| frame.set_string(x, y, text, style));
+            painter.paint(&mut bytes, |grid| drawn.for_each(|it| write(grid, it))).unwrap();
             terminal.process(&bytes);
             let mut places = AREA.positions();
             while let Some(place) = places.next() {
@@ -57,10 +71,12 @@ proptest! {
 
 #[test]
 fn only_what_has_changed_is_sent() {
-    let mut painter = Painter::new(AREA);
+    let mut painter = Painter::new(AREA.width, AREA.height);
     let mut sent = |text: &str| {
         let mut bytes = Vec::new();
-        painter.paint(&mut bytes, |it| it.set_string(0, 1, text, Color::Indexed(75))).unwrap();
+        painter
+            .paint(&mut bytes, |it| write(it, &(0, 1, text, Color::Indexed(75).into())))
+            .unwrap();
         String::from_utf8(bytes).unwrap()
     };
     assert_eq!(sent("93% 537 W"), "\x1b[2;1H\x1b[38;5;75m93% 537 W");

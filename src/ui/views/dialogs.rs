@@ -2,7 +2,6 @@
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Borders, Clear, Widget};
 
 use crate::model::{Signal, Text};
 use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
@@ -58,9 +57,8 @@ fn open(canvas: &mut Canvas, area: Rect, title: &str, width: u16, lines: usize) 
     let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
     let (x, y) = (area.x + (area.width - width) / 2, area.y + (area.height - height) / 2);
     let frame = Rect { x, y, width, height };
-    Clear.render(frame, canvas.buffer);
-    canvas.buffer.set_style(frame, canvas.theme.text);
-    canvas.framed(frame, Borders::ALL, title, "")
+    canvas.grid.fill(frame, ' ', ratatui::style::Style::reset().patch(canvas.theme.text));
+    canvas.framed(frame, true, title, "")
 }
 
 fn text_width(area: Rect) -> u16 {

@@ -18,7 +18,7 @@ type Hint = (String, &'static str, KeyCode, u8);
 
 fn message(canvas: &Canvas) -> Vec<Line<'static>> {
     let (state, theme) = (canvas.state, canvas.theme);
-    let width = padded(canvas.buffer.area).width;
+    let width = padded(canvas.grid.area).width;
     match &state.notice {
         Some(notice) if canvas.snapshot.now.since(notice.at) < NOTICE_LIFE => {
             paragraph(&notice.text, theme.tone(notice.tone), width)

@@ -20,10 +20,10 @@ mod threads;
 mod timeline;
 mod whereabouts;
 
-use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Drawn, take_bottom, take_top};
+use super::grid::{Glyph, Grid};
 use super::state::{Mode, State, View};
 use crate::findings::Snapshot;
 use crate::report::glyphs;
@@ -31,14 +31,14 @@ use crate::report::glyphs;
 /// Below this, boxes would cost rows that eight GPUs and their processes need.
 const ROOMY: (u16, u16) = (100, 32);
 
-pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
-    let mut area = buffer.area;
+pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
+    let mut area = grid.area;
     // Most themes leave plain text as it is, and a pass over every cell is dear.
     if state.theme.text != ratatui::style::Style::new() {
-        buffer.set_style(area, state.theme.text);
+        grid.fill(area, ' ', state.theme.text);
     }
     let mut canvas = Canvas {
-        buffer,
+        grid,
         state,
         snapshot,
         theme: &state.theme,
@@ -61,8 +61,13 @@ pub fn draw(buffer: &mut Buffer, state: &State, snapshot: &Snapshot) -> Drawn {
     footer::draw(&mut canvas, footer);
 
     let drawn = canvas.drawn;
-    for cell in buffer.content.iter_mut().filter(|cell| state.ascii && !cell.symbol().is_ascii()) {
-        cell.set_char(cell.symbol().chars().next().and_then(glyphs::ascii).unwrap_or('?'));
+    if state.ascii {
+        for cell in &mut grid.cells {
+            cell.glyph = Glyph::Plain(match cell.glyph {
+                Glyph::Plain(character) => glyphs::ascii(character).unwrap_or(character),
+                Glyph::Other(_) => '?',
+            });
+        }
     }
     drawn
 }

@@ -72,13 +72,13 @@ impl Graph {
 
         let heights: Vec<usize> = values.iter().map(|value| value.map_or(0, height)).collect();
         let tallest = heights.iter().max().map_or(0, |dots| dots.div_ceil(4));
-        for (row, y) in (plot.top()..plot.bottom()).rev().enumerate().take(tallest) {
+        for (row, line) in plot.rows().rev().enumerate().take(tallest) {
             let style = self.shades.at((row as f64 + 0.7) / f64::from(plot.height));
             let lit = |height: usize| height.saturating_sub(4 * row).min(4);
-            for (pair, x) in heights.chunks(2).zip(plot.left()..plot.right()) {
+            for (pair, cell) in heights.chunks(2).zip(canvas.grid.row(line)) {
                 let pattern = DOTS[0][lit(pair[0])] | DOTS[1][lit(pair[1])];
                 if let Some(glyph) = char::from_u32(0x2800 + pattern).filter(|_| pattern > 0) {
-                    canvas.buffer[(x, y)].set_char(glyph).set_style(style);
+                    cell.set(glyph, style);
                 }
             }
         }

@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::text::fit;
+use super::text::{fit, width_of};
 use crate::metrics::{Metric, Shape, Value};
 use crate::model::{Absent, Reading, joined};
 use crate::ui::canvas::{Canvas, Hit, padded, take_top};
@@ -55,6 +55,11 @@ pub fn value_span(reading: &Reading<Value>, style: Style, theme: &Theme) -> Span
     }
 }
 
+/// With no allocation for the usual lengths, of which a frame has hundreds.
+fn blank(length: usize) -> Span<'static> {
+    "                ".get(..length).map_or_else(|| " ".repeat(length).into(), Span::raw)
+}
+
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Line<'static>>>,
@@ -74,7 +79,7 @@ impl Table {
     /// The columns that fit, each with its width.
     fn arrange(&self, width: usize) -> Vec<(usize, usize)> {
         let natural = |(index, column): (usize, &Column)| {
-            let cells = self.rows.iter().map(|row| row[index].width());
+            let cells = self.rows.iter().map(|row| width_of(&row[index]));
             let widest = cells.fold(column.heading.chars().count(), usize::max);
             let width = match column.shape {
                 Shape::Number(least) => widest.max(least.into()),
@@ -103,17 +108,17 @@ impl Table {
         let mut spans = Vec::new();
         for (position, &(index, width)) in arranged.iter().enumerate() {
             let cell = fit(std::mem::take(&mut cells[index]), width);
-            let padding = width.saturating_sub(cell.width());
+            let padding = width.saturating_sub(width_of(&cell));
             let before =
                 if matches!(self.columns[index].shape, Shape::Number(_)) { padding } else { 0 };
-            spans.push(Span::raw(" ".repeat(before + if position > 0 { GAP } else { 0 })));
+            spans.push(blank(before + if position > 0 { GAP } else { 0 }));
             spans.extend(
                 cell.spans
                     .into_iter()
                     .map(|span| Span::styled(span.content, cell.style.patch(span.style))),
             );
             if position + 1 < arranged.len() {
-                spans.push(Span::raw(" ".repeat(padding - before)));
+                spans.push(blank(padding - before));
             }
         }
         Line::from(spans)

@@ -5,6 +5,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::report::Facts;
+use crate::ui::grid::is_plain;
 use crate::ui::theme::Theme;
 
 /// The longest beginning of `text` that is at most `width` cells wide.
@@ -17,9 +18,16 @@ fn head(text: &str, width: usize) -> &str {
     &text[..too_wide.next().map_or(text.len(), |(index, _)| index)]
 }
 
+/// As `Line::width`, which is slow for the plain text that most lines are.
+pub fn width_of(line: &Line) -> usize {
+    let plain =
+        |span: &Span| span.content.chars().try_fold(0, |sum, it| is_plain(it).then_some(sum + 1));
+    line.iter().map(|span| plain(span).unwrap_or_else(|| span.width())).sum()
+}
+
 /// Cuts a line that is too long, and ends it with an ellipsis.
 pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
-    if line.width() <= width {
+    if width_of(&line) <= width {
         return line;
     }
     let (mut spans, mut left) = (Vec::new(), width.saturating_sub(1));
