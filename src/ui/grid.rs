@@ -1,7 +1,7 @@
 //! The cells of one frame.
 //!
-//! ratatui's buffer keeps a string in each. Clearing, filling and comparing those would be a quarter
-//! of all that the front end does.
+//! ratatui's buffer keeps a string in each. Clearing, filling and comparing those would add a
+//! fifth to the front end's time.
 
 use ratatui::buffer::CellWidth;
 use ratatui::layout::Rect;
