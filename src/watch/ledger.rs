@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 pub const VARIABLE: &CStr = c"GPUDOG_WATCH";
 
 pub const MOST_KERNELS: usize = 1 << 14;
-pub const DEVICE_NAME_LENGTH: usize = 108;
+pub const DEVICE_NAME_LENGTH: u16 = 108;
 pub const MOST_DEVICES: usize = 64;
 pub const MOST_RUNNING: usize = 64;
 pub const MOST_NEWS: usize = 1024;
@@ -100,7 +100,7 @@ pub struct Device {
     pub is_opencl: u32,
     /// Zeros unless it is NVIDIA's.
     pub uuid: [u8; 16],
-    pub name: [u8; DEVICE_NAME_LENGTH],
+    pub name: [u8; DEVICE_NAME_LENGTH as usize],
 }
 
 #[derive(Clone, Copy)]

@@ -67,11 +67,11 @@ impl Driver {
 
     /// With its number of multiprocessors.
     pub fn describe(&self, ordinal: i32) -> Option<(Device, u32)> {
-        let mut name = [0; DEVICE_NAME_LENGTH];
+        let mut name = [0; DEVICE_NAME_LENGTH as usize];
         // SAFETY: each buffer is as long as its call expects.
         unsafe {
             let uuid = ask(|uuid| (self.cuDeviceGetUuid)(uuid, ordinal)).ok()?;
-            (self.cuDeviceGetName)(name.as_mut_ptr(), DEVICE_NAME_LENGTH as i32, ordinal);
+            (self.cuDeviceGetName)(name.as_mut_ptr(), DEVICE_NAME_LENGTH.into(), ordinal);
             let units = ask(|it| (self.cuDeviceGetAttribute)(it, MULTIPROCESSOR_COUNT, ordinal));
             Some((Device { is_opencl: 0, uuid, name }, units.ok()?.cast_unsigned()))
         }
