@@ -57,6 +57,14 @@ fn an_idle_thread_is_left_unread_only_until_it_runs() {
 }
 
 #[test]
+fn the_kept_recording_of_active_threads_still_gives_them() {
+    let readings =
+        partial_readings("tests/recordings/version-1-threads.jsonl.zst".as_ref(), Pid(27420));
+    assert_eq!(readings.last().map(|&(active, _)| active), Some(1), "{readings:?}");
+    assert!(readings.iter().all(|&(_, unexplained)| unexplained <= 80), "{readings:?}");
+}
+
+#[test]
 fn the_gpus_are_shown_before_their_processes_have_been_read() {
     let (node, tree) = Tree::with_gpus(1);
     let pids = 700..714;
