@@ -10,20 +10,19 @@ use support::node::Node;
 use support::programs::Holder;
 use support::sshd::{Link, Sshd};
 use support::terminal::{DOWN, ESCAPE, RIGHT, Terminal};
-use support::{column, descendants, items, mentions, wait_for, wait_until_gone};
+use support::{column, descendants, items, mentions, settled_family, wait_for, wait_until_gone};
 
 const GREETING: &str = r#"echo '{"gpudog_feed":1}'"#;
 
 /// Launches a kernel that only the end of its worker stops, and returns all that runs at the far end.
 fn launch_runaway(terminal: &Terminal, link: &Link) -> Vec<u32> {
-    terminal.press("2l").shows("Launch a kernel");
-    for _ in 0..8 {
-        if !terminal.text().contains("‹ runaway") {
-            let before = terminal.text();
-            terminal.press(RIGHT).until("the next kernel", |screen| screen != before);
-        }
+    // The form keeps its last choice.
+    terminal.press("2l").until("the form", |it| it.contains("‹ spin") || it.contains("‹ runaway"));
+    if terminal.text().contains("‹ spin") {
+        terminal.press(&RIGHT.repeat(3));
     }
-    terminal.press(&["", "50s", "55s\r"].join(DOWN)).shows(" of 55 s");
+    // While it is "preparing", its worker may be yet to start.
+    terminal.press(&["", "50s", "55s\r"].join(DOWN)).shows(" of 55 s  running");
     let family: Vec<u32> = link.daemons().into_iter().flat_map(descendants).collect();
     let is_worker = |pid: &&u32| {
         std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(b"worker\0"))
@@ -174,10 +173,9 @@ fn a_node_whose_samples_queue_is_slow_and_no_proxy_outlives_its_ssh() {
     let terminal =
         Terminal::open(&sshd.here, &sshd.arguments("--host late,stuck --interval 100ms"), 120, 30);
     terminal.shows_row(&["late", "slow,", "old"]);
-    let family = descendants(terminal.program.pid());
-    assert_eq!(family.len(), 3, "two of ssh, and the proxy");
+    let clients_and_proxy = settled_family(terminal.program.pid(), 3);
     terminal.press("q");
-    wait_until_gone(&family);
+    wait_until_gone(&clients_and_proxy);
 }
 
 #[test]

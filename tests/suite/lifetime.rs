@@ -4,20 +4,20 @@ use rustix::process::Signal;
 
 use crate::support::node::Node;
 use crate::support::terminal::{DOWN, ENTER, RIGHT, Terminal};
-use crate::support::{descendants, signal, state, wait_for, wait_until_gone};
+use crate::support::{settled_family, signal, state, wait_for, wait_until_gone};
 
-/// Starts a kernel in process, another in a worker, and a stress run. Returns all its processes.
+/// Starts a kernel in process, another in a worker, and a stress run. Returns the collector, then
+/// the two workers.
 fn keep_busy(terminal: &Terminal) -> Vec<u32> {
     terminal
         .shows("Stand-in")
         .press(&["l", DOWN, "10m", ENTER].concat())
         .shows_row(&["spin", "GPU", "of"]);
     terminal
-        .press(&["l", RIGHT, RIGHT, RIGHT, ENTER].concat())
-        .shows_row(&["runaway", "GPU", "of"]);
+        .press(&["l", RIGHT, RIGHT, RIGHT, DOWN, DOWN, "9m", ENTER].concat())
+        .shows_row(&["runaway", "GPU", "running"]);
     terminal.press(&["s2", DOWN, "10m", ENTER].concat()).shows("2 of 2  holding");
-    let three = || Some(descendants(terminal.program.pid())).filter(|family| family.len() == 3);
-    wait_for(three, || "a collector and two workers".into())
+    settled_family(terminal.program.pid(), 3)
 }
 
 #[test]

@@ -173,6 +173,13 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     children.iter().flat_map(|&child| [vec![child], descendants(child)].concat()).collect()
 }
 
+/// Its descendants, once there are `count`. A worker that has listed devices is reaped in its own time.
+#[track_caller]
+pub fn settled_family(pid: u32, count: usize) -> Vec<u32> {
+    let settled = || Some(descendants(pid)).filter(|family| family.len() == count);
+    wait_for(settled, || format!("{count} descendants, not {:?}", descendants(pid)))
+}
+
 /// Its letter in /proc. None once it is gone.
 pub fn state(pid: u32) -> Option<char> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
