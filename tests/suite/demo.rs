@@ -7,13 +7,19 @@ use gpudog::feed::demo::Demo;
 use gpudog::model::{Focus, Record, Timestamp};
 use gpudog::runner::Observation;
 
+pub const START: Timestamp = Timestamp(1_800_000_000_000);
+
+/// With threads. A long interval makes its past few samples.
+pub fn sampled_every(interval: Duration) -> Demo {
+    let display_watchdog = Duration::from_secs(7);
+    let settings = Settings { interval, display_watchdog, pids: Vec::new(), threads: Focus::All };
+    Demo::new(&settings, None, START)
+}
+
 /// Its inventory and latest sample, threads included.
 pub fn observation() -> Observation {
-    let (interval, now) = (Duration::from_secs(1), Timestamp(1_800_000_000_000));
-    let settings =
-        Settings { interval, display_watchdog: interval, pids: Vec::new(), threads: Focus::All };
     let (mut inventory, mut sample) = (None, None);
-    for record in Demo::new(&settings, None, now).advance(now) {
+    for record in sampled_every(Duration::from_secs(1)).advance(START) {
         match record {
             Record::Inventory(it) => inventory = Some(it),
             Record::Sample(it) if it.processes[0].threads.is_some() => sample = Some(it),

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use gpudog::feed::changes::Base;
-use gpudog::feed::demo::Demo;
-use gpudog::feed::{Settings, patch};
-use gpudog::model::{Focus, Record, Timestamp};
+use gpudog::feed::patch;
+use gpudog::model::{Record, Timestamp};
 use gpudog::recording::{Moment, Recording};
 use gpudog::story::Story;
 use gpudog::ui::grid::Grid;
@@ -14,6 +13,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
 
+use crate::demo;
 use crate::parsers::seeded;
 use crate::recordings::KEPT;
 
@@ -49,11 +49,8 @@ fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
 
 #[test]
 fn every_sample_of_the_demo_comes_back_as_it_was() {
-    let (interval, now) = (Duration::from_secs(30), Timestamp(1_800_000_000_000));
-    let settings =
-        Settings { interval, display_watchdog: interval, pids: Vec::new(), threads: Focus::All };
     let (mut sender, mut receiver) = (Base::default(), Base::default());
-    let records = Demo::new(&settings, None, now).advance(now);
+    let records = demo::sampled_every(Duration::from_secs(30)).advance(demo::START);
     assert!(records.len() > 100);
     for (number, mut record) in records.into_iter().enumerate() {
         if let Record::Sample(sample) = &mut record {

@@ -4,15 +4,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
-use gpudog::feed::Settings;
-use gpudog::feed::demo::Demo;
-use gpudog::model::{Command, CommandId, Focus, GpuId, Record, Request, Timestamp};
+use gpudog::model::{Command, CommandId, GpuId, Record, Request};
 use gpudog::story::Story;
 use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Effect, Input, State};
 use proptest::prelude::*;
 use ratatui::layout::Rect;
 
+use crate::demo;
 use crate::painter::text_of;
 use crate::parsers::seeded;
 
@@ -73,11 +72,11 @@ fn inputs(step: &Step) -> Vec<Input> {
 
 #[test]
 fn no_graph_takes_a_row_that_a_process_needs() {
-    let (interval, now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
-    let settings =
-        Settings { interval, display_watchdog: interval, pids: Vec::new(), threads: Focus::All };
-    let mut story = Story::default();
-    Demo::new(&settings, None, now).advance(now).into_iter().for_each(|it| story.take_in(it));
+    let (now, mut story) = (demo::START, Story::default());
+    demo::sampled_every(Duration::from_mins(5))
+        .advance(now)
+        .into_iter()
+        .for_each(|it| story.take_in(it));
     let (state, snapshot) = (State::new(Rc::default(), 0), story.at(now));
     for (columns, rows) in
         [80, 104, 120, 200].into_iter().flat_map(|it| (24..=60).map(move |rows| (it, rows)))
@@ -97,9 +96,8 @@ proptest! {
         gpus in prop_oneof![0..=8usize, 0..=64usize],
         steps in prop::collection::vec(step(), 40),
     ) {
-        let (interval, mut now) = (Duration::from_mins(5), Timestamp(1_800_000_000_000));
-        let settings = Settings { interval, display_watchdog: Duration::from_secs(7), pids: Vec::new(), threads: Focus::All };
-        let (mut demo, mut story) = (Demo::new(&settings, None, now), Story::default());
+        let (mut now, mut story) = (demo::START, Story::default());
+        let mut demo = demo::sampled_every(Duration::from_mins(5));
         let (mut state, mut drawn) = (State::new(Rc::default(), 0), Drawn::default());
         let mut area = Rect::new(0, 0, 80, 24);
         state.assume_yes = true;
