@@ -319,3 +319,13 @@ fn a_gpus_details_have_its_links_codecs_and_fans_where_it_has_them() {
     terminal.shows("encoder 12%, decoder n/a").shows("41%, 43%");
     terminal.press("1j\r").shows_row(&["unsupported", "NVLink,", "video,", "fans"]);
 }
+
+#[test]
+fn a_gpus_details_give_the_worst_state_of_its_row_remaps() {
+    for (has_failed, last_word) in [("0", "pending"), ("1", "FAILED")] {
+        let node = Node::stand_in(1);
+        node.set("gpu0/remap_pending", "1").set("gpu0/remap_failed", has_failed);
+        let terminal = Terminal::open(&node, "", 120, 40);
+        terminal.shows("Stand-in").press("\r").shows_row(&["repairs", "row", "remap", last_word]);
+    }
+}

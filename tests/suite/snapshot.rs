@@ -54,6 +54,16 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
 }
 
 #[test]
+fn a_watchdog_that_is_unknown_is_told_from_none() {
+    let node = Node::stand_in(3);
+    node.set("gpu1/display", "1").set("gpu2/display", "error 3");
+    let gpus = &node.json("snapshot --display-watchdog 4s", 0)["gpus"];
+    assert_eq!(column(gpus, "display_watchdog_ms"), json!([null, 4000.0, null]));
+    let reasons = column(&column(gpus, "unavailable"), "display_watchdog_ms");
+    assert_eq!(reasons, json!([null, null, "unsupported"]));
+}
+
+#[test]
 fn utilisation_is_split_among_processes_that_share_a_gpu() {
     let (node, tree) = Tree::with_gpus(1);
     tree.add(&Process::new(700, "busy", &[(0, 1)]));
