@@ -215,7 +215,8 @@ fn no_file_is_replaced_unasked() {
 
 #[test]
 fn the_size_cap_rotates_files_that_each_open_alone() {
-    let node = Node::real();
+    // The tests may run under nohup, which a recorder honours.
+    let node = Node::real().wrapped("env --default-signal=HUP");
     let path = file(&node, "r");
     let mut recorder =
         node.start(&format!("record {path} --demo --interval 20ms --max-size 64KiB --keep 2"));
