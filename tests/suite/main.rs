@@ -24,6 +24,7 @@ mod owners;
 mod painter;
 mod parsers;
 mod recordings;
+mod released;
 mod replay;
 mod rules_over_time;
 mod run;
