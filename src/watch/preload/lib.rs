@@ -10,15 +10,15 @@
 
 extern crate alloc;
 
-mod attach;
-mod bookkeeper;
+mod connection;
 mod cuda;
 mod exports;
 #[path = "../ledger.rs"]
 mod ledger;
-mod lock;
+mod ledger_writer;
 mod opencl;
 mod symbols;
+mod sync;
 mod sys;
 mod watcher;
 
@@ -26,13 +26,13 @@ use alloc::boxed::Box;
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
-use bookkeeper::Bookkeeper;
-use lock::Once;
+use ledger_writer::LedgerWriter;
+use sync::Once;
 use watcher::Watcher;
 
 /// All that is known of this process. It is made at the first call to a driver, and never freed.
 struct Watch {
-    books: Bookkeeper,
+    writer: LedgerWriter,
     watcher: Watcher,
     cuda: Once<Option<cuda::Cuda>>,
     opencl: Once<Option<opencl::OpenCl>>,
@@ -62,13 +62,13 @@ fn begin() -> Option<&'static Watch> {
     // SAFETY: it has just been set, to a leaked box.
     let once = unsafe { &*WATCH.load(Ordering::Acquire) };
     let open = || {
-        let books = Bookkeeper::new(attach::open_ledger()?);
+        let writer = LedgerWriter::new(connection::open_ledger()?);
         // SAFETY: the handlers are plain functions of a library that is never unloaded.
         unsafe {
             sys::__register_atfork(None, None, Some(after_fork), ptr::null_mut());
             sys::__cxa_atexit(at_exit, ptr::null_mut(), ptr::null_mut());
         }
-        Some(Watch { books, watcher: Watcher::new(), cuda: Once::new(), opencl: Once::new() })
+        Some(Watch { writer, watcher: Watcher::new(), cuda: Once::new(), opencl: Once::new() })
     };
     once.get_or_init(open).as_ref()
 }

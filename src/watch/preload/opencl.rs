@@ -10,10 +10,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::Watch;
-use crate::bookkeeper::{Failure, NO_DEVICE};
 use crate::ledger::{self, Device, Launch, News};
-use crate::lock::Lock;
+use crate::ledger_writer::{DriverError, NO_DEVICE};
 use crate::symbols::functions;
+use crate::sync::Lock;
 use crate::sys::{self, Handle};
 use crate::watcher::{Fill, Look, Sighting};
 
@@ -63,7 +63,7 @@ functions!(Loader {
 /// `object` is live and of the query's kind, and the property is a `T`.
 unsafe fn property<T: Default>(query: Query, object: Handle, name: u32) -> Option<T> {
     let mut value = T::default();
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     let code = unsafe { query(object, name, size_of::<T>(), (&raw mut value).cast(), null_mut()) };
     (code == 0).then_some(value)
 }
@@ -72,7 +72,7 @@ unsafe fn property<T: Default>(query: Query, object: Handle, name: u32) -> Optio
 /// As for `property`.
 unsafe fn bytes(query: Query, object: Handle, name: u32) -> Vec<u8> {
     let mut size = 0;
-    // SAFETY: the caller's, and the buffer is as long as the first call asks for.
+    // SAFETY: the caller guarantees it, and the buffer is as long as the first call asks for.
     unsafe {
         query(object, name, 0, null_mut(), &raw mut size);
         let mut value = alloc::vec![0; size];
@@ -117,7 +117,9 @@ fn active() -> Option<(&'static Watch, &'static OpenCl)> {
     let watch = crate::watch()?;
     let open = || {
         Some(OpenCl {
-            loader: Loader::find().inspect_err(|lacked| watch.books.unknown_driver(lacked)).ok()?,
+            loader: Loader::find()
+                .inspect_err(|lacked| watch.writer.unknown_driver(lacked))
+                .ok()?,
             devices: Lock::new(BTreeMap::new()),
             contexts: Lock::new(BTreeMap::new()),
             marking: Lock::new(BTreeSet::new()),
@@ -136,7 +138,7 @@ pub unsafe fn sizes(sizes: *const usize, dimensions: u32) -> [u32; 3] {
     if sizes.is_null() || !(1..=3).contains(&dimensions) {
         return [0; 3];
     }
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     let given = unsafe { core::slice::from_raw_parts(sizes, dimensions as usize) };
     core::array::from_fn(|axis| {
         given.get(axis).map_or(1, |&size| size.try_into().unwrap_or(u32::MAX))
@@ -160,7 +162,7 @@ impl Enqueue {
         let call = |event| (call(event) as u32).cast_signed();
         let Some((watch, opencl)) = active() else { return call(self.event) };
         let loader = &opencl.loader;
-        // SAFETY: the caller's. The loader refuses null objects.
+        // SAFETY: the caller guarantees it. The loader refuses null objects.
         unsafe {
             let query = loader.clGetCommandQueueInfo;
             let device =
@@ -168,13 +170,13 @@ impl Enqueue {
             let has_room = opencl.pending.load(Relaxed) < MOST_PENDING && watch.start_watcher();
             let kernel = || {
                 let name = bytes(loader.clGetKernelInfo, self.kernel, KERNEL_NAME);
-                watch.books.kernel_named(name.split(|&byte| byte == 0).next().unwrap_or_default())
+                watch.writer.kernel_index(name.split(|&byte| byte == 0).next().unwrap_or_default())
             };
             let Some(device) = device.filter(|_| has_room) else {
                 let result = call(self.event);
                 if result == 0 {
-                    watch.books.count(kernel());
-                    watch.books.note_untimed();
+                    watch.writer.count_launch(kernel());
+                    watch.writer.count_untimed();
                 }
                 return result;
             };
@@ -207,7 +209,7 @@ impl Enqueue {
                     marker,
                     event,
                 };
-                watch.books.count(pending.launch.kernel);
+                watch.writer.count_launch(pending.launch.kernel);
                 opencl.pending.fetch_add(1, Relaxed);
                 opencl.inbox.lock().push((self.queue, pending));
                 watch.wake_watcher();
@@ -231,13 +233,13 @@ impl OpenCl {
             return known;
         }
         let query = self.loader.clGetDeviceInfo;
-        // SAFETY: the caller's.
+        // SAFETY: the caller guarantees it.
         let described = unsafe {
             let is_nvidias = property(query, device, DEVICE_VENDOR_ID) == Some(NVIDIA);
             let uuid = is_nvidias.then(|| property(query, device, DEVICE_UUID)).flatten();
-            let name = crate::bookkeeper::padded(&bytes(query, device, DEVICE_NAME));
+            let name = crate::ledger_writer::zero_padded(&bytes(query, device, DEVICE_NAME));
             Described {
-                index: watch.books.device(Device {
+                index: watch.writer.device_index(Device {
                     is_opencl: 1,
                     uuid: uuid.unwrap_or_default(),
                     name,
@@ -280,10 +282,10 @@ impl OpenCl {
             if status <= COMPLETE {
                 // Those behind a failed one fail with it.
                 if status < COMPLETE && !core::mem::replace(&mut has_failed, true) {
-                    let failure =
-                        Failure { call: "clEnqueueNDRangeKernel", code: status, name: b"" };
+                    let error =
+                        DriverError { call: "clEnqueueNDRangeKernel", code: status, name: b"" };
                     let Launch { device, kernel, .. } = pending.launch;
-                    watch.books.tell(News::KERNEL_FAILED, device, kernel, Some(failure));
+                    watch.writer.report(News::KERNEL_FAILED, device, kernel, Some(error));
                 }
                 self.retire(watch, pending, look.long.contains(&pending.id));
                 launches.remove(index);
@@ -313,7 +315,7 @@ impl OpenCl {
                 && let Some(start) = property::<u64>(query, pending.event, PROFILING_START)
                 && let Some(end) = property::<u64>(query, pending.event, PROFILING_END)
             {
-                watch.books.time(pending.launch.kernel, end.saturating_sub(start), false);
+                watch.writer.record_time(pending.launch.kernel, end.saturating_sub(start), false);
             }
             pending.marker.map(|marker| release(marker));
             release(pending.event);
@@ -351,7 +353,7 @@ pub unsafe fn create(
     let Some((watch, opencl)) = active() else { return call(error) };
     let mut code = 0;
     let context = call(&raw mut code) as Handle;
-    // SAFETY: the caller's, and the runtime has not refused the device.
+    // SAFETY: the caller guarantees it, and the runtime has not refused the device.
     unsafe {
         if let Some(theirs) = error.as_mut() {
             *theirs = code;
@@ -364,11 +366,11 @@ pub unsafe fn create(
         let device = device.map_or(NO_DEVICE, |device| opencl.device(watch, device).index);
         // By the code, as PoCL returns a dummy context with its error.
         if code != 0 {
-            let failure = Failure { call: name, code, name: b"" };
-            watch.books.tell(News::NOT_CREATED, device, ledger::UNNAMED, Some(failure));
+            let error = DriverError { call: name, code, name: b"" };
+            watch.writer.report(News::NOT_CREATED, device, ledger::UNNAMED, Some(error));
         } else {
             opencl.contexts.lock().insert(context, (device, 1));
-            watch.books.created(device);
+            watch.writer.context_created(device);
         }
     }
     context as usize
@@ -392,7 +394,7 @@ pub fn release(context: Handle, call: impl FnOnce() -> i32) -> i32 {
     if let Some((device, _)) = gone {
         // Or the library's events would keep the context alive after this call.
         watch.catch_up();
-        watch.books.destroyed(device);
+        watch.writer.context_destroyed(device);
     }
     call()
 }

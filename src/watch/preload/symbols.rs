@@ -65,14 +65,14 @@ fn is_driver(file: &[u8]) -> bool {
 
 /// Otherwise it may be another's wrapper, which would ask `dlsym` for the real one and get ours.
 fn is_in_driver(function: Handle) -> bool {
-    let mut owner = sys::AddressInfo { file: ptr::null(), rest: [0; 3] };
+    let mut owner = sys::DlInfo { file: ptr::null(), rest: [0; 3] };
     // SAFETY: any address may be asked about, and the file's name is used at once.
     unsafe { sys::dladdr(function, &raw mut owner) != 0 && is_driver(sys::bytes(owner.file)) }
 }
 
 /// A driver's function, even if the driver was loaded for one plug-in alone. Null if there is none.
 pub fn find(symbol: &CStr) -> Handle {
-    unsafe extern "C" fn note(object: *const sys::LoadedObject, _: usize, files: Handle) -> c_int {
+    unsafe extern "C" fn note(object: *const sys::DlPhdrInfo, _: usize, files: Handle) -> c_int {
         // SAFETY: the loader passes a live object, and `find` its own vector.
         let (file, files) =
             unsafe { (sys::bytes((*object).file), &mut *files.cast::<Vec<Vec<u8>>>()) };

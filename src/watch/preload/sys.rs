@@ -1,10 +1,10 @@
-//! What the library needs of libc, on x86-64 and 64-bit Arm.
+//! Bindings to the parts of libc that the library needs, on x86-64 and 64-bit Arm.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
-/// Any of a driver's opaque objects. They are only compared and passed back.
+/// A driver's opaque object. The library only compares it and passes it back.
 pub type Handle = *mut c_void;
 
 pub const RTLD_DEFAULT: Handle = ptr::null_mut();
@@ -13,26 +13,26 @@ pub const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
 const CLOCK_MONOTONIC: c_int = 1;
 const SIG_SETMASK: c_int = 2;
 
-/// The beginning of `Dl_info`, and room for the rest.
+/// The first field of `Dl_info`, and padding for the rest.
 #[repr(C)]
-pub struct AddressInfo {
+pub struct DlInfo {
     pub file: *const c_char,
     pub rest: [usize; 3],
 }
 
-/// The beginning of `dl_phdr_info`.
+/// The first fields of `dl_phdr_info`.
 #[repr(C)]
-pub struct LoadedObject {
+pub struct DlPhdrInfo {
     pub base: usize,
     pub file: *const c_char,
 }
 
 #[repr(C)]
-pub struct Message {
+pub struct MsgHdr {
     pub name: usize,
     pub name_length: u32,
-    pub pieces: *const [usize; 2],
-    pub piece_count: usize,
+    pub iov: *const [usize; 2],
+    pub iov_length: usize,
     pub control: *const c_void,
     pub control_length: usize,
     pub flags: c_int,
@@ -52,7 +52,7 @@ unsafe extern "C" {
     pub fn getrlimit(resource: c_int, limits: *mut [u64; 2]) -> c_int;
     fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
     pub safe fn usleep(microseconds: u32) -> c_int;
-    pub fn __cxa_atexit(handler: extern "C" fn(Handle), with: Handle, object: Handle) -> c_int;
+    pub fn __cxa_atexit(handler: extern "C" fn(Handle), data: Handle, object: Handle) -> c_int;
     pub fn __register_atfork(
         prepare: Option<extern "C" fn()>,
         parent: Option<extern "C" fn()>,
@@ -62,11 +62,11 @@ unsafe extern "C" {
 
     pub fn dlvsym(object: Handle, name: *const c_char, version: *const c_char) -> Handle;
     pub fn dlopen(file: *const c_char, flags: c_int) -> Handle;
-    pub fn dladdr(address: Handle, info: *mut AddressInfo) -> c_int;
+    pub fn dladdr(address: Handle, info: *mut DlInfo) -> c_int;
     pub safe fn dlerror() -> *const c_char;
     pub fn dl_iterate_phdr(
-        visit: unsafe extern "C" fn(*const LoadedObject, usize, Handle) -> c_int,
-        with: Handle,
+        callback: unsafe extern "C" fn(*const DlPhdrInfo, usize, Handle) -> c_int,
+        data: Handle,
     ) -> c_int;
 
     pub safe fn pthread_self() -> usize;
@@ -74,7 +74,7 @@ unsafe extern "C" {
         thread: *mut usize,
         attributes: Handle,
         body: extern "C" fn(Handle) -> Handle,
-        with: Handle,
+        data: Handle,
     ) -> c_int;
     fn pthread_detach(thread: usize) -> c_int;
     fn pthread_setname_np(thread: usize, name: *const c_char) -> c_int;
@@ -83,28 +83,16 @@ unsafe extern "C" {
     pub fn sem_wait(semaphore: *mut [u64; 4]) -> c_int;
     pub fn sem_post(semaphore: *mut [u64; 4]) -> c_int;
 
-    pub safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
-    pub fn connect(socket: c_int, address: *const u8, length: u32) -> c_int;
-    pub fn getsockopt(
-        socket: c_int,
-        level: c_int,
-        name: c_int,
-        to: Handle,
-        size: *mut u32,
-    ) -> c_int;
-    pub fn sendmsg(socket: c_int, message: *const Message, flags: c_int) -> isize;
+    pub safe fn socket(domain: c_int, type_: c_int, protocol: c_int) -> c_int;
+    pub fn connect(fd: c_int, address: *const u8, length: u32) -> c_int;
+    pub fn getsockopt(fd: c_int, level: c_int, name: c_int, value: Handle, len: *mut u32) -> c_int;
+    pub fn sendmsg(fd: c_int, message: *const MsgHdr, flags: c_int) -> isize;
     pub fn memfd_create(name: *const c_char, flags: u32) -> c_int;
-    pub fn ftruncate(file: c_int, length: usize) -> c_int;
-    pub fn fcntl(file: c_int, command: c_int, ...) -> c_int;
-    pub fn mmap(
-        at: Handle,
-        size: usize,
-        access: c_int,
-        flags: c_int,
-        file: c_int,
-        from: i64,
-    ) -> Handle;
-    pub fn close(file: c_int) -> c_int;
+    pub fn ftruncate(fd: c_int, length: usize) -> c_int;
+    pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+    pub fn mmap(addr: Handle, len: usize, prot: c_int, flags: c_int, fd: c_int, off: i64)
+    -> Handle;
+    pub fn close(fd: c_int) -> c_int;
 }
 
 struct Malloc;
@@ -112,7 +100,7 @@ struct Malloc;
 #[global_allocator]
 static ALLOCATOR: Malloc = Malloc;
 
-// SAFETY: `posix_memalign` gives what is asked for or leaves null, and `free` takes it back.
+// SAFETY: `posix_memalign` honours the layout or leaves null, and `free` releases its memory.
 unsafe impl GlobalAlloc for Malloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let mut memory = ptr::null_mut();
@@ -122,25 +110,25 @@ unsafe impl GlobalAlloc for Malloc {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
-        // SAFETY: it came from `alloc`.
+        // SAFETY: the memory came from `alloc`.
         unsafe { free(memory) }
     }
 }
 
 pub fn nanoseconds() -> u64 {
     let mut time = [0; 2];
-    // SAFETY: that is a `timespec`.
+    // SAFETY: the array has the layout of a `timespec`.
     unsafe { clock_gettime(CLOCK_MONOTONIC, &raw mut time) };
     (time[0] * 1_000_000_000 + time[1]).cast_unsigned()
 }
 
-/// With every signal blocked, so that none of the program's is ever handled there.
-pub fn spawn(name: &CStr, body: extern "C" fn(Handle) -> Handle, with: Handle) -> bool {
+/// Starts a thread with every signal blocked, so that it never handles one of the program's.
+pub fn spawn(name: &CStr, body: extern "C" fn(Handle) -> Handle, data: Handle) -> bool {
     let (mut thread, mut mask) = (0, [0; 16]);
-    // SAFETY: the masks are as large as `sigset_t`, and the thread is used only if it was made.
+    // SAFETY: the masks are as large as `sigset_t`, and the thread is used only if it started.
     unsafe {
         pthread_sigmask(SIG_SETMASK, &[u64::MAX; 16], &raw mut mask);
-        let started = pthread_create(&raw mut thread, ptr::null_mut(), body, with) == 0;
+        let started = pthread_create(&raw mut thread, ptr::null_mut(), body, data) == 0;
         pthread_sigmask(SIG_SETMASK, &raw const mask, ptr::null_mut());
         if started {
             pthread_setname_np(thread, name.as_ptr());
@@ -150,11 +138,11 @@ pub fn spawn(name: &CStr, body: extern "C" fn(Handle) -> Handle, with: Handle) -
     }
 }
 
-/// Empty for null.
+/// Returns a C string's bytes, or none for a null pointer.
 ///
 /// # Safety
 /// `text` is null or a C string that outlives the result.
 pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::Watch;
 use crate::ledger::{self, Board, LONG_NANOSECONDS, Launch, Running};
-use crate::lock::{Apart, Bell, Lock, Once};
+use crate::sync::{CachePadded, Lock, Once, Semaphore};
 use crate::sys::{self, Handle};
 
 pub const PAUSE_MICROSECONDS: u32 = 1000;
@@ -17,8 +17,8 @@ const LOOKS_BEFORE_SLEEP: u32 = 100;
 pub struct Watcher {
     is_started: Once<bool>,
     is_asleep: AtomicBool,
-    bell: Bell,
-    clocks: Apart<Lock<Clocks>>,
+    bell: Semaphore,
+    clocks: CachePadded<Lock<Clocks>>,
 }
 
 /// A launch that nothing on its own stream or queue holds back.
@@ -30,7 +30,7 @@ pub struct Sighting {
     pub fill: Fill,
     /// Something may have got ahead of it unseen, so it counts as running only when it is alone.
     pub is_doubtful: bool,
-    /// Only orders those that are sighted together: on CUDA it is when its context last turned to its
+    /// Only settings those that are sighted together: on CUDA it is when its context last turned to its
     /// stream, and on OpenCL a serial number.
     pub launched_at: u64,
 }
@@ -81,8 +81,8 @@ impl Watcher {
         Self {
             is_started: Once::new(),
             is_asleep: AtomicBool::new(false),
-            bell: Bell::new(),
-            clocks: Apart(Lock::new(Clocks::default())),
+            bell: Semaphore::new(),
+            clocks: CachePadded(Lock::new(Clocks::default())),
         }
     }
 }
@@ -98,7 +98,7 @@ impl Watch {
     #[inline]
     pub fn wake_watcher(&self) {
         if self.watcher.is_asleep.load(SeqCst) && self.watcher.is_asleep.swap(false, SeqCst) {
-            self.watcher.bell.ring();
+            self.watcher.bell.post();
         }
     }
 
@@ -162,7 +162,7 @@ impl Clocks {
             if let (None, Some(elapsed)) =
                 (again, clock.long().or(overtook.then_some(clock.since_sighted)))
             {
-                watch.books.time(clock.seen.launch.kernel, elapsed, true);
+                watch.writer.record_time(clock.seen.launch.kernel, elapsed, true);
             }
             again.map(|index| look.sightings.swap_remove(index)).is_some()
         });
@@ -205,7 +205,7 @@ impl Clocks {
         if self.on_board > 0 || long.clone().next().is_some() {
             self.on_board = long.clone().count().min(ledger::MOST_RUNNING);
             let running = core::array::from_fn(|_| long.next().unwrap_or_default());
-            watch.books.ledger.board.write(Board { count: self.on_board as u64, running });
+            watch.writer.ledger.board.write(Board { count: self.on_board as u64, running });
         }
     }
 }

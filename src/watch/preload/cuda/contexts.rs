@@ -12,9 +12,9 @@ use super::lane::Lane;
 use super::trap::Trap;
 use super::{Cuda, active};
 use crate::Watch;
-use crate::bookkeeper::NO_DEVICE;
 use crate::ledger::{News, UNNAMED};
-use crate::lock::{Lock, Once};
+use crate::ledger_writer::NO_DEVICE;
+use crate::sync::{Lock, Once};
 use crate::sys::{self, Handle};
 use crate::watcher::PAUSE_MICROSECONDS;
 
@@ -83,7 +83,7 @@ impl Cuda {
             id: known.last_id,
             ordinal,
             is_created,
-            device: watch.books.device(device),
+            device: watch.writer.device_index(device),
             units,
             streams: AtomicU32::new(1),
             latest_lane: Latest::default(),
@@ -92,7 +92,7 @@ impl Cuda {
             is_closing: AtomicBool::new(false),
             trap: Once::new(),
         });
-        watch.books.created(context.device);
+        watch.writer.context_created(context.device);
         known.live.push(Arc::clone(&context));
         Some(context)
     }
@@ -105,8 +105,13 @@ impl Cuda {
 
     fn refused(&self, watch: &Watch, call: &'static str, ordinal: Option<i32>, code: i32) {
         let device = ordinal.and_then(|ordinal| self.driver.describe(ordinal));
-        let device = device.map_or(NO_DEVICE, |(device, _)| watch.books.device(device));
-        watch.books.tell(News::NOT_CREATED, device, UNNAMED, Some(self.driver.failure(call, code)));
+        let device = device.map_or(NO_DEVICE, |(device, _)| watch.writer.device_index(device));
+        watch.writer.report(
+            News::NOT_CREATED,
+            device,
+            UNNAMED,
+            Some(self.driver.error(call, code)),
+        );
     }
 
     /// `call` returns its result, and whether the contexts have gone.
@@ -136,7 +141,7 @@ impl Cuda {
                 self.lanes.abandon(context);
                 self.contexts.0.lock().live.retain(|live| live.id != context.id);
                 self.names.forget_handles();
-                watch.books.destroyed(context.device);
+                watch.writer.context_destroyed(context.device);
             }
             context.is_closing.store(have_gone, SeqCst);
         }
@@ -164,7 +169,7 @@ unsafe fn make(
     let Some((watch, cuda)) = active() else { return call() };
     let result = call();
     if result == 0 {
-        // SAFETY: the caller's.
+        // SAFETY: the caller guarantees it.
         cuda.context(watch, unsafe { *made }, name == "cuCtxCreate");
     } else {
         cuda.refused(watch, name, Some(ordinal), result);
@@ -175,7 +180,7 @@ unsafe fn make(
 /// # Safety
 /// As for `make`.
 pub unsafe fn create(made: *mut Handle, ordinal: i32, call: impl FnOnce() -> i32) -> i32 {
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     unsafe { make("cuCtxCreate", made, ordinal, call) }
 }
 
@@ -184,7 +189,7 @@ pub unsafe fn create(made: *mut Handle, ordinal: i32, call: impl FnOnce() -> i32
 pub unsafe fn retain(made: *mut Handle, ordinal: i32, call: impl FnOnce() -> i32) -> i32 {
     let Some((_, cuda)) = active() else { return call() };
     let was_active = cuda.is_primary_active(ordinal);
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     let result = unsafe { make("cuDevicePrimaryCtxRetain", made, ordinal, call) };
     let mut known = cuda.contexts.0.lock();
     let retains = known.retains.entry(ordinal).or_default();

@@ -3,8 +3,8 @@
 use core::ffi::c_char;
 use core::ptr;
 
-use crate::bookkeeper::Failure;
 use crate::ledger::{DEVICE_NAME_LENGTH, Device};
+use crate::ledger_writer::DriverError;
 use crate::symbols::functions;
 use crate::sys::{self, Handle};
 
@@ -58,11 +58,11 @@ pub fn ask<T: Default>(call: impl FnOnce(*mut T) -> i32) -> Result<T, i32> {
 }
 
 impl Driver {
-    pub fn failure(&self, call: &'static str, code: i32) -> Failure<'static> {
+    pub fn error(&self, call: &'static str, code: i32) -> DriverError<'static> {
         // SAFETY: the driver's names for its errors are static.
         let name =
             unsafe { ask(|name| (self.cuGetErrorName)(code, name)).map(|it| sys::bytes(it)) };
-        Failure { call, code, name: name.unwrap_or_default() }
+        DriverError { call, code, name: name.unwrap_or_default() }
     }
 
     /// With its number of multiprocessors.

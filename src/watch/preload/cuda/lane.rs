@@ -16,7 +16,7 @@ use super::driver::{Driver, INVALID_CONTEXT, NOT_READY, ask};
 use super::events::{Binding, Events, Stopwatch};
 use crate::Watch;
 use crate::ledger::{self, Launch, News};
-use crate::lock::{Apart, Guard, Lock};
+use crate::sync::{CachePadded, Guard, Lock};
 use crate::sys::Handle;
 use crate::watcher::{Fill, Look, Sighting};
 
@@ -32,11 +32,11 @@ pub struct Lane {
     pub number: u64,
     ring: Box<[Slot]>,
     /// Launches made, and launches seen to have ended.
-    head: Apart<AtomicU64>,
-    tail: Apart<AtomicU64>,
+    head: CachePadded<AtomicU64>,
+    tail: CachePadded<AtomicU64>,
     /// Held by the watcher while it uses this lane's events.
-    pub watched: Apart<Lock<Option<Arc<Context>>>>,
-    order: Apart<Lock<Producer>>,
+    pub watched: CachePadded<Lock<Option<Arc<Context>>>>,
+    order: CachePadded<Lock<Producer>>,
 }
 
 #[derive(Default)]
@@ -80,10 +80,10 @@ impl Lane {
         Some(Self {
             number,
             ring: ring.into(),
-            head: Apart(AtomicU64::new(0)),
-            tail: Apart(AtomicU64::new(0)),
-            watched: Apart(Lock::new(None)),
-            order: Apart(Lock::new(Producer::default())),
+            head: CachePadded(AtomicU64::new(0)),
+            tail: CachePadded(AtomicU64::new(0)),
+            watched: CachePadded(Lock::new(None)),
+            order: CachePadded(Lock::new(Producer::default())),
         })
     }
 
@@ -144,14 +144,14 @@ impl Lane {
             let can_run = start.map_or(Ok(true), has_passed)?;
             Ok((first, entry.filter(|_| can_run)))
         });
-        let (finished, running) = running.unwrap_or_else(|error| {
-            if !GONE.contains(&error) && !context.has_failed.swap(true, Relaxed) {
+        let (finished, running) = running.unwrap_or_else(|code| {
+            if !GONE.contains(&code) && !context.has_failed.swap(true, Relaxed) {
                 // A fault fails every event, so it is not known which of several caused it.
                 let is_known = was_long || head - tail == 1;
                 let kernel =
                     if is_known { self.entry(tail).launch.kernel } else { ledger::UNNAMED };
-                let failure = driver.failure("cuEventQuery", error);
-                watch.books.tell(News::KERNEL_FAILED, context.device, kernel, Some(failure));
+                let error = driver.error("cuEventQuery", code);
+                watch.writer.report(News::KERNEL_FAILED, context.device, kernel, Some(error));
             }
             (head, None)
         });
@@ -255,7 +255,7 @@ impl Entered<'_> {
                 && !lane.slot(launch).was_long.load(Relaxed)
                 && let Ok(milliseconds) = driver.beside_captures(read)
             {
-                watch.books.time(
+                watch.writer.record_time(
                     lane.entry(launch).launch.kernel,
                     (milliseconds * 1e6) as u64,
                     false,

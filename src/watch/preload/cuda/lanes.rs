@@ -11,7 +11,7 @@ use super::events::Binding;
 use super::lane::{Entered, Lane};
 use super::{Cuda, Stream};
 use crate::Watch;
-use crate::lock::{Lock, Once};
+use crate::sync::{Lock, Once};
 use crate::sys::{self, Handle};
 
 /// Streams with work outstanding at one time. An idle stream gives up its lane to another.

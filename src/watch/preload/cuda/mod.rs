@@ -95,7 +95,7 @@ fn active() -> Option<(&'static Watch, &'static Cuda)> {
     let watch = crate::watch()?;
     let open = || {
         let driver =
-            Driver::find().inspect_err(|lacked| watch.books.unknown_driver(lacked)).ok()?;
+            Driver::find().inspect_err(|lacked| watch.writer.unknown_driver(lacked)).ok()?;
         Some(Cuda {
             driver,
             contexts: Contexts::new(),
@@ -124,7 +124,7 @@ pub fn launch(request: &Request, stream: Stream, call: impl FnOnce() -> i32) -> 
     let lane =
         if cuda.is_blind.load(Relaxed) { None } else { cuda.lanes.enter(watch, cuda, stream) };
     // Before the launch, as an atomic operation after it would wait for its writes to the GPU.
-    let earlier = watch.books.count(kernel);
+    let earlier = watch.writer.count_launch(kernel);
     let launch = Launch { kernel, device: 0, grid: request.grid, block: request.block };
     let (result, is_followed) = match lane {
         Some(mut lane) => lane.launch((watch, cuda), launch, earlier, call),
@@ -132,8 +132,8 @@ pub fn launch(request: &Request, stream: Stream, call: impl FnOnce() -> i32) -> 
     };
     match (result, is_followed) {
         (0, true) => watch.wake_watcher(),
-        (0, false) => watch.books.note_untimed(),
-        _ => watch.books.uncount(kernel),
+        (0, false) => watch.writer.count_untimed(),
+        _ => watch.writer.uncount_launch(kernel),
     }
     result
 }
@@ -197,7 +197,7 @@ pub unsafe fn get_proc_address(
         Substitute::Unknown => {
             if let Some((watch, _)) = active().filter(|(_, cuda)| !cuda.is_blind.swap(true, SeqCst))
             {
-                watch.books.unknown_driver(str::from_utf8(name).unwrap_or_default());
+                watch.writer.unknown_driver(str::from_utf8(name).unwrap_or_default());
             }
         }
     }

@@ -11,7 +11,7 @@ use super::driver::ask;
 use super::{Cuda, active};
 use crate::Watch;
 use crate::ledger::LONGEST_NAME;
-use crate::lock::Lock;
+use crate::sync::Lock;
 use crate::sys::{self, Handle};
 
 const CACHE_BITS: u32 = 14;
@@ -70,8 +70,8 @@ impl Names {
         };
         let learnt = self.learnt.lock();
         watch
-            .books
-            .kernel_named(name.or(learnt.get(&function).map(Vec::as_slice)).unwrap_or_default())
+            .writer
+            .kernel_index(name.or(learnt.get(&function).map(Vec::as_slice)).unwrap_or_default())
     }
 
     /// Handles are used again once their module has gone.
@@ -91,7 +91,7 @@ unsafe fn keep(
     if let Some((_, cuda)) =
         active().filter(|(_, cuda)| result == 0 && cuda.driver.cuFuncGetName.is_none())
     {
-        // SAFETY: the caller's.
+        // SAFETY: the caller guarantees it.
         let (function, name) = (unsafe { *found }, name(&cuda.names));
         let mut learnt = cuda.names.learnt.lock();
         if learnt.len() < MOST_LEARNT || learnt.contains_key(&function) {
@@ -104,14 +104,14 @@ unsafe fn keep(
 /// # Safety
 /// As for `keep`, and `name` is a C string.
 pub unsafe fn learn(found: *mut Handle, name: *const c_char, call: impl FnOnce() -> i32) -> i32 {
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     unsafe { keep(found, call, |_| sys::bytes(name).iter().copied().take(LONGEST_NAME).collect()) }
 }
 
 /// # Safety
 /// As for `keep`.
 pub unsafe fn inherit(found: *mut Handle, kernel: Handle, call: impl FnOnce() -> i32) -> i32 {
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees it.
     unsafe {
         keep(found, call, |names| names.learnt.lock().get(&kernel).cloned().unwrap_or_default())
     }

@@ -10,7 +10,7 @@ use super::driver::{Driver, STREAM_NON_BLOCKING, ask};
 use super::{Cuda, active};
 use crate::ledger::{News, UNNAMED};
 use crate::sys::{self, Handle};
-use crate::{Watch, attach};
+use crate::{Watch, connection};
 
 const PTX: &CStr =
     c".version 4.2\n.target sm_50\n.address_size 64\n.visible .entry gpudog_trap() { trap; }";
@@ -40,7 +40,7 @@ impl Context {
                 })?,
             })
         };
-        if attach::orders().is_some_and(|orders| orders.may_trap) {
+        if connection::settings().is_some_and(|settings| settings.may_trap) {
             self.trap
                 .get_or_init(|| driver.beside_captures(|| driver.within(self.handle, load)).ok());
         }
@@ -49,7 +49,7 @@ impl Context {
 
 impl Cuda {
     pub fn trap_if_asked(&self, watch: &Watch) {
-        let request = &watch.books.ledger.trap_request;
+        let request = &watch.writer.ledger.trap_request;
         let Some(known) =
             (request.load(Relaxed) != 0).then(|| self.contexts.0.try_lock()).flatten()
         else {
@@ -63,7 +63,7 @@ impl Cuda {
         let trap = context.trap.get().copied().flatten().map(Box::new);
         if !trap.is_some_and(|trap| sys::spawn(c"gpudog-trap", spring, Box::into_raw(trap).cast()))
         {
-            watch.books.tell(News::TRAP_FAILED, context.device, UNNAMED, None);
+            watch.writer.report(News::TRAP_FAILED, context.device, UNNAMED, None);
         }
     }
 }

@@ -1,17 +1,19 @@
 //! Writes the ledger: names, devices, counts, times and news.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::ledger::{self, Device, Kernel, Ledger, News};
-use crate::lock::Lock;
+use crate::sync::Lock;
 
 pub const NO_DEVICE: u32 = u32::MAX;
 
-pub struct Bookkeeper {
+#[derive(Clone, Copy)]
+pub struct LedgerWriter {
     pub ledger: &'static Ledger,
-    written: Lock<Written>,
+    written: &'static Lock<Written>,
 }
 
 #[derive(Default)]
@@ -21,24 +23,25 @@ struct Written {
     devices: Vec<Device>,
 }
 
-/// A driver's refusal.
-pub struct Failure<'a> {
+/// An error that a driver's call returned.
+#[derive(Default)]
+pub struct DriverError<'a> {
     pub call: &'a str,
     pub code: i32,
     pub name: &'a [u8],
 }
 
-pub fn padded<const SIZE: usize>(text: &[u8]) -> [u8; SIZE] {
+pub fn zero_padded<const SIZE: usize>(text: &[u8]) -> [u8; SIZE] {
     core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
 }
 
-impl Bookkeeper {
+impl LedgerWriter {
     pub fn new(ledger: &'static Ledger) -> Self {
         ledger.kernel_count.store(ledger::FIRST_NAMED.into(), Release);
-        Self { ledger, written: Lock::new(Written::default()) }
+        Self { ledger, written: Box::leak(Box::default()) }
     }
 
-    pub fn kernel_named(&self, name: &[u8]) -> u32 {
+    pub fn kernel_index(&self, name: &[u8]) -> u32 {
         let name = &name[..name.len().min(ledger::LONGEST_NAME)];
         let mut written = self.written.lock();
         if let Some(&known) = written.kernels.get(name) {
@@ -46,11 +49,11 @@ impl Bookkeeper {
         }
         let (index, start) =
             (written.kernels.len() + ledger::FIRST_NAMED as usize, written.name_bytes);
-        let room = self.ledger.names.get(start as usize..start as usize + name.len());
-        let (Some(kernel), Some(room @ [_, ..])) = (self.ledger.kernels.get(index), room) else {
+        let space = self.ledger.names.get(start as usize..start as usize + name.len());
+        let (Some(kernel), Some(space @ [_, ..])) = (self.ledger.kernels.get(index), space) else {
             return ledger::UNNAMED;
         };
-        room.iter().zip(name).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        space.iter().zip(name).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
         kernel.name_start.store(start, Relaxed);
         kernel.name_length.store(name.len() as u32, Relaxed);
         self.ledger.kernel_count.store(index as u64 + 1, Release);
@@ -59,7 +62,7 @@ impl Bookkeeper {
         index as u32
     }
 
-    pub fn device(&self, device: Device) -> u32 {
+    pub fn device_index(&self, device: Device) -> u32 {
         let devices = &mut self.written.lock().devices;
         let index = devices.iter().position(|known| *known == device).unwrap_or(devices.len());
         if let Some(entry) = self.ledger.devices.get(index).filter(|_| index == devices.len()) {
@@ -74,24 +77,24 @@ impl Bookkeeper {
         &self.ledger.kernels[index as usize % ledger::MOST_KERNELS]
     }
 
-    /// Returns how many there were before.
+    /// Returns the kernel's number of earlier launches.
     #[inline]
-    pub fn count(&self, kernel: u32) -> u64 {
+    pub fn count_launch(&self, kernel: u32) -> u64 {
         self.kernel(kernel).launches.fetch_add(1, Relaxed)
     }
 
     #[cold]
-    pub fn uncount(&self, kernel: u32) {
+    pub fn uncount_launch(&self, kernel: u32) {
         self.kernel(kernel).launches.fetch_sub(1, Relaxed);
     }
 
     #[cold]
-    pub fn note_untimed(&self) {
+    pub fn count_untimed(&self) {
         self.ledger.untimed.fetch_add(1, Relaxed);
     }
 
-    /// `is_long` says whether the watcher saw it run long, or it is a sample of the rest.
-    pub fn time(&self, kernel: u32, nanoseconds: u64, is_long: bool) {
+    /// `is_long` says whether the poller saw the launch run long, or it is a sampled short one.
+    pub fn record_time(&self, kernel: u32, nanoseconds: u64, is_long: bool) {
         let kernel = self.kernel(kernel);
         let sum = if is_long { &kernel.long } else { &kernel.short };
         sum.nanoseconds.fetch_add(nanoseconds, Relaxed);
@@ -99,27 +102,26 @@ impl Bookkeeper {
         kernel.longest.fetch_max(nanoseconds, Relaxed);
     }
 
-    pub fn created(&self, device: u32) {
+    pub fn context_created(&self, device: u32) {
         self.ledger.contexts_created.fetch_add(1, Relaxed);
-        self.tell(News::CREATED, device, ledger::UNNAMED, None);
+        self.report(News::CREATED, device, ledger::UNNAMED, None);
     }
 
-    pub fn destroyed(&self, device: u32) {
+    pub fn context_destroyed(&self, device: u32) {
         self.ledger.contexts_destroyed.fetch_add(1, Relaxed);
-        self.tell(News::DESTROYED, device, ledger::UNNAMED, None);
+        self.report(News::DESTROYED, device, ledger::UNNAMED, None);
     }
 
     pub fn unknown_driver(&self, call: &str) {
-        let failure = Failure { call, code: 0, name: b"" };
-        self.tell(News::UNKNOWN_DRIVER, NO_DEVICE, ledger::UNNAMED, Some(failure));
+        let error = DriverError { call, code: 0, name: b"" };
+        self.report(News::UNKNOWN_DRIVER, NO_DEVICE, ledger::UNNAMED, Some(error));
     }
 
-    pub fn tell(&self, kind: u32, device: u32, kernel: u32, failure: Option<Failure>) {
-        let Failure { call, code, name } =
-            failure.unwrap_or(Failure { call: "", code: 0, name: b"" });
-        let _one_writer = self.written.lock();
+    pub fn report(&self, kind: u32, device: u32, kernel: u32, error: Option<DriverError>) {
+        let DriverError { call, code, name } = error.unwrap_or_default();
+        let _guard = self.written.lock();
         let number = self.ledger.news_count.load(Relaxed);
-        let (call, error) = (padded(call.as_bytes()), padded(name));
+        let (call, error) = (zero_padded(call.as_bytes()), zero_padded(name));
         let news = News { number, kind, device, kernel, code, call, error };
         self.ledger.news[number as usize % ledger::MOST_NEWS].write(news);
         self.ledger.news_count.store(number + 1, Release);

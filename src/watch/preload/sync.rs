@@ -1,4 +1,4 @@
-//! Locks, as there is no standard library here.
+//! Synchronisation primitives, as there is no standard library here.
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
@@ -6,8 +6,9 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sys;
 
-/// Unlike libc's it is released by a plain store, which matters at every launch. The price is that
-/// a thread that has to wait polls.
+/// A spin lock. Unlike libc's mutex it is released by a plain store, which saves time at every
+/// launch. In return, a waiting thread has to spin or sleep.
+#[derive(Default)]
 pub struct Lock<T> {
     is_held: AtomicBool,
     value: UnsafeCell<T>,
@@ -38,14 +39,14 @@ impl<T> Lock<T> {
 
 #[cold]
 fn wait_for(is_held: &AtomicBool) {
-    // A few launches' time. A longer wait is for the GPU.
-    const SPINS: u32 = 1000;
+    // The spins last as long as a few launches. A longer wait means the holder waits for the GPU.
+    const MAX_SPINS: u32 = 1000;
     let mut tries = 0u32;
     while is_held.load(Ordering::Relaxed) || is_held.swap(true, Ordering::Acquire) {
         tries = tries.saturating_add(1);
-        match tries.checked_sub(SPINS) {
+        match tries.checked_sub(MAX_SPINS) {
             None => core::hint::spin_loop(),
-            Some(naps) => _ = sys::usleep(naps.min(1000)),
+            Some(sleeps) => _ = sys::usleep(sleeps.min(1000)),
         }
     }
 }
@@ -73,70 +74,70 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-/// A value that the first caller makes.
+/// A value that the first caller initialises.
 pub struct Once<T> {
-    is_made: AtomicBool,
-    making: Lock<()>,
+    is_set: AtomicBool,
+    init_lock: Lock<()>,
     value: UnsafeCell<Option<T>>,
 }
 
-// SAFETY: the value is written once, before `is_made`, and only read after.
+// SAFETY: the value is written once, before `is_set`, and only read after.
 unsafe impl<T> Sync for Once<T> {}
 
 impl<T> Once<T> {
     pub const fn new() -> Self {
         Self {
-            is_made: AtomicBool::new(false),
-            making: Lock::new(()),
+            is_set: AtomicBool::new(false),
+            init_lock: Lock::new(()),
             value: UnsafeCell::new(None),
         }
     }
 
     #[inline]
     pub fn get(&self) -> Option<&T> {
-        // SAFETY: nothing writes it once it is made.
-        self.is_made.load(Ordering::Acquire).then(|| unsafe { &*self.value.get() })?.as_ref()
+        // SAFETY: nothing writes the value once it is set.
+        self.is_set.load(Ordering::Acquire).then(|| unsafe { &*self.value.get() })?.as_ref()
     }
 
     #[inline]
-    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        self.get().unwrap_or_else(|| self.init(make))
+    pub fn get_or_init(&self, create: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.init(create))
     }
 
     #[cold]
-    fn init(&self, make: impl FnOnce() -> T) -> &T {
-        let _making = self.making.lock();
+    fn init(&self, create: impl FnOnce() -> T) -> &T {
+        let _guard = self.init_lock.lock();
         self.get().unwrap_or_else(|| {
-            // SAFETY: nobody reads it before `is_made`, and the lock keeps other writers out.
-            let made = unsafe { &mut *self.value.get() }.insert(make());
-            self.is_made.store(true, Ordering::Release);
-            made
+            // SAFETY: no thread reads it before `is_set`, and the lock keeps other writers out.
+            let value = unsafe { &mut *self.value.get() }.insert(create());
+            self.is_set.store(true, Ordering::Release);
+            value
         })
     }
 }
 
-/// Wakes one thread. A ring with nobody waiting is kept for the next.
-pub struct Bell(UnsafeCell<[u64; 4]>);
+/// A POSIX semaphore. A post wakes one thread, or is kept for the next that waits.
+pub struct Semaphore(UnsafeCell<[u64; 4]>);
 
-impl Bell {
+impl Semaphore {
     pub fn new() -> Self {
         let mut semaphore = [0; 4];
-        // SAFETY: that is as large as `sem_t`, which may move until it is first used.
+        // SAFETY: the array is as large as `sem_t`, which may move until it is first used.
         unsafe { sys::sem_init(&raw mut semaphore, 0, 0) };
         Self(UnsafeCell::new(semaphore))
     }
 
-    pub fn ring(&self) {
-        // SAFETY: it was set up by `new`.
+    pub fn post(&self) {
+        // SAFETY: `new` initialised the semaphore.
         unsafe { sys::sem_post(self.0.get()) };
     }
 
     pub fn wait(&self) {
-        // SAFETY: it was set up by `new`.
+        // SAFETY: `new` initialised the semaphore.
         unsafe { sys::sem_wait(self.0.get()) };
     }
 }
 
-/// On cache lines of its own, so that the watcher's writes cost a launch nothing.
+/// A value on its own cache lines, so that the poller's writes do not slow a launch.
 #[repr(align(128))]
-pub struct Apart<T>(pub T);
+pub struct CachePadded<T>(pub T);
