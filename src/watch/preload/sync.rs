@@ -139,5 +139,6 @@ impl Semaphore {
 }
 
 /// A value on its own cache lines, so that the poller's writes do not slow a launch.
+#[derive(Default)]
 #[repr(align(128))]
 pub struct CachePadded<T>(pub T);

@@ -1,4 +1,4 @@
-//! The calls that the library makes to CUDA by itself.
+//! The calls that the library itself makes to CUDA.
 
 use core::ffi::c_char;
 use core::ptr;
@@ -14,6 +14,9 @@ pub const STREAM_NON_BLOCKING: u32 = 1;
 const MULTIPROCESSOR_COUNT: i32 = 16;
 const CAPTURE_MODE_RELAXED: i32 = 2;
 const EVENT_DISABLE_TIMING: u32 = 2;
+
+/// The error is a `CUresult`.
+pub type CuResult<T> = Result<T, i32>;
 
 functions!(Driver {
     cuGetErrorName(i32, *mut *const c_char);
@@ -47,12 +50,30 @@ functions!(Driver {
     cuCtxFromGreenCtx(*mut Handle, Handle);
 });
 
-/// What a call leaves in its first argument, or its error.
+/// A stream's handle. It is never null, because null's meaning depends on the call's variant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stream(pub Handle);
+
+impl Stream {
+    pub const LEGACY: Self = Self(1 as Handle);
+    pub const PER_THREAD: Self = Self(2 as Handle);
+
+    #[inline]
+    pub fn new(handle: Handle, per_thread: bool) -> Self {
+        match (handle.is_null(), per_thread) {
+            (false, _) => Self(handle),
+            (true, false) => Self::LEGACY,
+            (true, true) => Self::PER_THREAD,
+        }
+    }
+}
+
+/// Returns what a call writes to its out-parameter, or the call's error.
 #[inline]
-pub fn ask<T: Default>(call: impl FnOnce(*mut T) -> i32) -> Result<T, i32> {
-    let mut answer = T::default();
-    match call(&raw mut answer) {
-        0 => Ok(answer),
+pub fn output<T: Default>(call: impl FnOnce(*mut T) -> i32) -> CuResult<T> {
+    let mut value = T::default();
+    match call(&raw mut value) {
+        0 => Ok(value),
         error => Err(error),
     }
 }
@@ -60,42 +81,41 @@ pub fn ask<T: Default>(call: impl FnOnce(*mut T) -> i32) -> Result<T, i32> {
 impl Driver {
     pub fn error(&self, call: &'static str, code: i32) -> DriverError<'static> {
         // SAFETY: the driver's names for its errors are static.
-        let name =
-            unsafe { ask(|name| (self.cuGetErrorName)(code, name)).map(|it| sys::bytes(it)) };
+        let name = unsafe { output(|it| (self.cuGetErrorName)(code, it)).map(|it| sys::bytes(it)) };
         DriverError { call, code, name: name.unwrap_or_default() }
     }
 
-    /// With its number of multiprocessors.
+    /// Returns the device and its number of multiprocessors.
     pub fn describe(&self, ordinal: i32) -> Option<(Device, u32)> {
         let mut name = [0; DEVICE_NAME_LENGTH as usize];
         // SAFETY: each buffer is as long as its call expects.
         unsafe {
-            let uuid = ask(|uuid| (self.cuDeviceGetUuid)(uuid, ordinal)).ok()?;
+            let uuid = output(|uuid| (self.cuDeviceGetUuid)(uuid, ordinal)).ok()?;
             (self.cuDeviceGetName)(name.as_mut_ptr(), DEVICE_NAME_LENGTH.into(), ordinal);
-            let units = ask(|it| (self.cuDeviceGetAttribute)(it, MULTIPROCESSOR_COUNT, ordinal));
+            let units = output(|it| (self.cuDeviceGetAttribute)(it, MULTIPROCESSOR_COUNT, ordinal));
             Some((Device { is_opencl: 0, uuid, name }, units.ok()?.cast_unsigned()))
         }
     }
 
-    /// Runs `work` with this context current, and leaves the thread's own as it was.
-    pub fn within<T>(
+    /// Runs `work` with this context current, and then restores the thread's own.
+    pub fn in_context<T>(
         &self,
         context: Handle,
-        work: impl FnOnce() -> Result<T, i32>,
-    ) -> Result<T, i32> {
+        work: impl FnOnce() -> CuResult<T>,
+    ) -> CuResult<T> {
         // SAFETY: callers pass a live context, and only what was pushed is popped.
         unsafe {
-            ask::<()>(|_| (self.cuCtxPushCurrent_v2)(context))?;
+            output::<()>(|_| (self.cuCtxPushCurrent_v2)(context))?;
             let result = work();
             (self.cuCtxPopCurrent_v2)(&mut ptr::null_mut());
             result
         }
     }
 
-    /// Without this, a query on any thread would ruin a graph that another thread is capturing.
-    pub fn beside_captures<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Runs `work` in relaxed capture mode, or its queries would break another thread's capture.
+    pub fn capture_safe<T>(&self, work: impl FnOnce() -> T) -> T {
         let mut mode = CAPTURE_MODE_RELAXED;
-        // SAFETY: the second call puts back what the first took out.
+        // SAFETY: the second call restores the mode that the first replaced.
         unsafe {
             let is_relaxed = (self.cuThreadExchangeStreamCaptureMode)(&raw mut mode) == 0;
             let result = work();
@@ -106,10 +126,16 @@ impl Driver {
         }
     }
 
+    #[inline]
+    pub fn current_context(&self) -> Option<Handle> {
+        // SAFETY: the call only writes the handle.
+        output(|context| unsafe { (self.cuCtxGetCurrent)(context) }).ok()
+    }
+
     #[cold]
     pub fn create_event(&self, context: Handle, is_timed: bool) -> Option<Handle> {
         let flags = if is_timed { 0 } else { EVENT_DISABLE_TIMING };
-        // SAFETY: it only writes the handle.
-        self.within(context, || ask(|event| unsafe { (self.cuEventCreate)(event, flags) })).ok()
+        // SAFETY: the call only writes the handle.
+        self.in_context(context, || output(|it| unsafe { (self.cuEventCreate)(it, flags) })).ok()
     }
 }

@@ -1,24 +1,21 @@
-//! The events that a lane records around its launches.
+//! The events that are recorded around one stream's launches.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::SeqCst;
 
-use super::Stream;
 use super::contexts::Context;
-use super::driver::Driver;
-use super::lane::Lane;
+use super::driver::{Driver, Stream};
 use crate::sys::{self, Handle};
 
-/// A slower call was loading or compiling, which its stopwatch may have counted.
-const QUICK_CALL: u64 = 200_000;
+/// A slower launch call was loading or compiling, which its timer may have included.
+const MAX_CALL_NANOSECONDS: u64 = 200_000;
 
+/// The stream that a ring currently serves.
 pub struct Binding {
     pub stream: Stream,
     pub context: Arc<Context>,
-    /// Whether it and the legacy default stream wait for each other.
+    /// Whether the stream and the legacy default stream wait for each other.
     pub is_blocking: bool,
 }
 
@@ -32,20 +29,20 @@ impl Binding {
 
 #[derive(Default)]
 pub struct Events {
-    /// The launches whose events have been taken back.
+    /// The number of launches whose events have been reclaimed.
     pub reclaimed: u64,
-    /// `Cuda::other_work` at the last launch, if that one was followed.
-    pub settled_at: Option<u64>,
-    /// When the context last turned to this stream from another.
-    pub turned_to_at: u64,
+    /// The value of `Shared::other_work` at the last launch, if that launch was tracked.
+    pub last_other_work: Option<u64>,
+    /// The time at which the context last switched to this stream from another.
+    pub switched_at: u64,
     pub spare: Vec<Handle>,
-    pub spare_stopwatches: Vec<[Handle; 2]>,
-    pub stopwatches: VecDeque<Stopwatch>,
+    pub spare_timers: Vec<[Handle; 2]>,
+    pub timers: VecDeque<Timer>,
 }
 
 impl Events {
     #[inline]
-    pub fn mark(&mut self, driver: &Driver, binding: &Binding) -> Option<Handle> {
+    pub fn record(&mut self, driver: &Driver, binding: &Binding) -> Option<Handle> {
         let event =
             self.spare.pop().or_else(|| driver.create_event(binding.context.handle, false))?;
         if binding.record(driver, event) {
@@ -56,67 +53,48 @@ impl Events {
     }
 
     #[inline(never)]
-    pub fn mark_start(
+    pub fn record_start(
         &mut self,
         driver: &Driver,
         binding: &Binding,
-        lane: &Lane,
+        ring: u64,
     ) -> Option<Handle> {
-        if binding.context.latest_lane.turn_to(lane) {
-            self.turned_to_at = sys::nanoseconds();
+        if binding.context.last_ring.switch_to(ring) {
+            self.switched_at = sys::nanoseconds();
         }
         if binding.is_blocking {
-            binding.context.latest_blocking_lane.turn_to(lane);
+            binding.context.last_blocking_ring.switch_to(ring);
         }
-        self.mark(driver, binding)
+        self.record(driver, binding)
     }
 
     #[cold]
-    pub fn start_stopwatch(
+    pub fn start_timer(
         &mut self,
         driver: &Driver,
         binding: &Binding,
         launch: u64,
-    ) -> Option<Stopwatch> {
+    ) -> Option<Timer> {
         let create = || driver.create_event(binding.context.handle, true);
-        let events = self.spare_stopwatches.pop().or_else(|| Some([create()?, create()?]))?;
+        let events = self.spare_timers.pop().or_else(|| Some([create()?, create()?]))?;
         let is_valid = binding.record(driver, events[0]);
-        Some(Stopwatch { launch, events, is_valid, began: sys::nanoseconds() })
+        Some(Timer { launch, events, is_valid, started_at: sys::nanoseconds() })
     }
 }
 
-/// Two timed events, around one of the launches.
-pub struct Stopwatch {
+/// Two timed events around one launch.
+pub struct Timer {
     pub launch: u64,
     pub events: [Handle; 2],
     pub is_valid: bool,
-    began: u64,
+    started_at: u64,
 }
 
-impl Stopwatch {
+impl Timer {
     #[cold]
     pub fn stop(self, driver: &Driver, binding: &Binding, was_launched: bool) -> Self {
-        let is_quick = was_launched && sys::nanoseconds() - self.began < QUICK_CALL;
-        Self {
-            is_valid: self.is_valid && is_quick && binding.record(driver, self.events[1]),
-            ..self
-        }
-    }
-}
-
-/// The lane that was launched on last, among some.
-#[derive(Default)]
-pub struct Latest(AtomicU64);
-
-impl Latest {
-    #[inline]
-    pub fn is(&self, lane: &Lane) -> bool {
-        self.0.load(SeqCst) == lane.number
-    }
-
-    /// Returns whether that is a change.
-    #[inline]
-    fn turn_to(&self, lane: &Lane) -> bool {
-        !self.is(lane) && self.0.swap(lane.number, SeqCst) != lane.number
+        let is_quick = was_launched && sys::nanoseconds() - self.started_at < MAX_CALL_NANOSECONDS;
+        let is_valid = self.is_valid && is_quick && binding.record(driver, self.events[1]);
+        Self { is_valid, ..self }
     }
 }

@@ -1,126 +1,78 @@
-//! From a function's handle to its entry in the ledger.
+//! Maps a function's handle to its kernel's index in the ledger.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::ffi::c_char;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::driver::ask;
-use super::{Cuda, active};
-use crate::Watch;
-use crate::ledger::LONGEST_NAME;
+use super::driver::output;
+use super::shared::Shared;
 use crate::sync::Lock;
 use crate::sys::{self, Handle};
 
 const CACHE_BITS: u32 = 14;
 const WAYS: usize = 4;
-const MOST_LEARNT: usize = 1 << 16;
+const MAX_SAVED_NAMES: usize = 1 << 16;
 
 pub struct Names {
-    /// A handle above an entry's 16 bits. Asking the driver would add a third to a launch.
+    /// Each entry is a handle above a 16-bit index. Asking the driver would slow a launch by a third.
     cache: Box<[AtomicU64]>,
-    /// Before CUDA 12.3 the driver can't name a function, so names are kept as they are looked up.
-    learnt: Lock<BTreeMap<Handle, Vec<u8>>>,
+    /// Before CUDA 12.3 the driver can't name a function, so names are saved at each lookup.
+    pub saved: Lock<BTreeMap<Handle, Vec<u8>>>,
 }
 
 impl Names {
     pub fn new() -> Self {
         let cache = (0..(1 << CACHE_BITS) + WAYS).map(|_| AtomicU64::new(0)).collect();
-        Self { cache, learnt: Lock::new(BTreeMap::new()) }
+        Self { cache, saved: Lock::default() }
     }
 
     #[inline]
-    pub fn kernel(&self, watch: &Watch, cuda: &Cuda, function: Handle) -> u32 {
+    pub fn kernel_index(&self, shared: &Shared, function: Handle) -> u32 {
         let tag = (function as u64) << 16;
         let first = (function as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS);
         let ways = &self.cache[first as usize..][..WAYS];
         let cached = ways.iter().map(|way| way.load(Relaxed)).find(|entry| entry & !0xffff == tag);
-        cached.map_or_else(
-            || {
-                let kernel = self.look_up(watch, cuda, function);
-                let free = ways.iter().find(|way| way.load(Relaxed) == 0);
-                free.unwrap_or(&ways[0]).store(tag | u64::from(kernel), Relaxed);
-                kernel
-            },
-            |entry| (entry & 0xffff) as u32,
-        )
+        if let Some(entry) = cached {
+            return (entry & 0xffff) as u32;
+        }
+        let kernel = self.look_up(shared, function);
+        let free = ways.iter().find(|way| way.load(Relaxed) == 0);
+        free.unwrap_or(&ways[0]).store(tag | u64::from(kernel), Relaxed);
+        kernel
     }
 
-    /// It also has the kernel loaded now, as its launch would, so that no stopwatch counts that.
+    /// This also loads the kernel, as its launch would, so that no timer includes the loading.
     #[cold]
-    fn look_up(&self, watch: &Watch, cuda: &Cuda, function: Handle) -> u32 {
-        let driver = &cuda.driver;
-        // SAFETY: the handle is of one of the two kinds, and each call refuses the other's.
+    fn look_up(&self, Shared { driver, writer, .. }: &Shared, function: Handle) -> u32 {
+        // SAFETY: the handle is a `CUfunction` or a `CUkernel`, and each call refuses the other.
         let name = unsafe {
-            let name_by = |call: Option<
-                unsafe extern "C" fn(*mut *const c_char, Handle) -> i32,
-            >| {
-                call.and_then(|call| ask(|name| call(name, function)).ok()).map(|it| sys::bytes(it))
+            let name_from = |call: Option<unsafe extern "C" fn(_, _) -> _>| {
+                call.and_then(|call| output(|it| call(it, function)).ok()).map(|it| sys::bytes(it))
             };
-            let of_function = name_by(driver.cuFuncGetName).inspect(|_| {
+            let function_name = name_from(driver.cuFuncGetName).inspect(|_| {
                 driver.cuFuncLoad.map(|load| load(function));
             });
-            of_function.or_else(|| {
-                name_by(driver.cuKernelGetName).inspect(|_| {
-                    driver.cuKernelGetFunction.map(|load| ask(|loaded| load(loaded, function)));
+            function_name.or_else(|| {
+                name_from(driver.cuKernelGetName).inspect(|_| {
+                    driver.cuKernelGetFunction.map(|load| output(|loaded| load(loaded, function)));
                 })
             })
         };
-        let learnt = self.learnt.lock();
-        watch
-            .writer
-            .kernel_index(name.or(learnt.get(&function).map(Vec::as_slice)).unwrap_or_default())
+        let saved = self.saved.lock();
+        writer.kernel_index(name.or(saved.get(&function).map(Vec::as_slice)).unwrap_or_default())
     }
 
-    /// Handles are used again once their module has gone.
-    pub fn forget_handles(&self) {
-        self.cache.iter().for_each(|entry| entry.store(0, Relaxed));
-    }
-}
-
-/// # Safety
-/// `call` leaves a function in `found` if it succeeds.
-unsafe fn keep(
-    found: *mut Handle,
-    call: impl FnOnce() -> i32,
-    name: impl FnOnce(&Names) -> Vec<u8>,
-) -> i32 {
-    let result = call();
-    if let Some((_, cuda)) =
-        active().filter(|(_, cuda)| result == 0 && cuda.driver.cuFuncGetName.is_none())
-    {
-        // SAFETY: the caller guarantees it.
-        let (function, name) = (unsafe { *found }, name(&cuda.names));
-        let mut learnt = cuda.names.learnt.lock();
-        if learnt.len() < MOST_LEARNT || learnt.contains_key(&function) {
-            learnt.insert(function, name);
+    pub fn save(&self, function: Handle, name: Vec<u8>) {
+        let mut saved = self.saved.lock();
+        if saved.len() < MAX_SAVED_NAMES || saved.contains_key(&function) {
+            saved.insert(function, name);
         }
     }
-    result
-}
 
-/// # Safety
-/// As for `keep`, and `name` is a C string.
-pub unsafe fn learn(found: *mut Handle, name: *const c_char, call: impl FnOnce() -> i32) -> i32 {
-    // SAFETY: the caller guarantees it.
-    unsafe { keep(found, call, |_| sys::bytes(name).iter().copied().take(LONGEST_NAME).collect()) }
-}
-
-/// # Safety
-/// As for `keep`.
-pub unsafe fn inherit(found: *mut Handle, kernel: Handle, call: impl FnOnce() -> i32) -> i32 {
-    // SAFETY: the caller guarantees it.
-    unsafe {
-        keep(found, call, |names| names.learnt.lock().get(&kernel).cloned().unwrap_or_default())
+    /// The driver reuses handles once their module is unloaded.
+    pub fn clear_cache(&self) {
+        self.cache.iter().for_each(|entry| entry.store(0, Relaxed));
     }
-}
-
-pub fn unload(call: impl FnOnce() -> i32) -> i32 {
-    let result = call();
-    if let Some((_, cuda)) = active() {
-        cuda.names.forget_handles();
-    }
-    result
 }
