@@ -139,8 +139,7 @@ impl OpenCl {
             let name = zero_padded(&property_bytes(query, device, DEVICE_NAME));
             DeviceInfo {
                 index: self.writer.device_index(Device { is_opencl: 1, uuid, name }),
-                is_cpu: property(query, device, DEVICE_TYPE)
-                    .is_some_and(|it: u64| it & TYPE_CPU != 0),
+                is_cpu: property::<u64>(query, device, DEVICE_TYPE).unwrap_or(0) & TYPE_CPU != 0,
                 compute_units: property(query, device, DEVICE_COMPUTE_UNITS).unwrap_or(1),
             }
         };
@@ -222,8 +221,8 @@ impl Pending {
     fn to_ready(&self) -> ReadyLaunch {
         let Self { id, launch, device: DeviceInfo { compute_units, .. }, .. } = *self;
         // Where the runtime chooses the groups, it may spread them over the whole device.
-        let along = |axis: usize| u64::from(launch.grid[axis].div_ceil(launch.block[axis].max(1)));
-        let groups = (0..3).map(along).fold(1, u64::saturating_mul);
+        let groups_along = |axis: usize| launch.grid[axis].div_ceil(launch.block[axis].max(1));
+        let groups = (0..3).map(groups_along).map(u64::from).fold(1, u64::saturating_mul);
         ReadyLaunch {
             id,
             context: OPENCL_BIT | self.context as u64,

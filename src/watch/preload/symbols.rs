@@ -38,7 +38,7 @@ impl Hook {
     }
 }
 
-/// Returns the `dlsym` that ours hides. This allocates nothing, because allocators call `dlsym`.
+/// Returns the next `dlsym` after the library's. It allocates nothing, as allocators call `dlsym`.
 pub fn next_dlsym() -> Dlsym {
     static NEXT: AtomicPtr<core::ffi::c_void> = AtomicPtr::new(null_mut());
     // SAFETY: whatever is called `dlsym` has its signature, and glibc has that version of it.
@@ -58,7 +58,7 @@ fn is_driver(file: &[u8]) -> bool {
     name.starts_with(b"libcuda.so") || name.starts_with(b"libOpenCL")
 }
 
-/// A function elsewhere may be another tool's wrapper, whose own `dlsym` call would return ours.
+/// A function elsewhere may be another tool's wrapper, which would get the hook back from `dlsym`.
 pub fn is_in_driver(function: Handle) -> bool {
     let mut info = sys::DlInfo { file: ptr::null(), rest: [0; 3] };
     // SAFETY: `dladdr` accepts any address, and the file's name is used at once.

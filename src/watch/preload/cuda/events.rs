@@ -69,22 +69,18 @@ impl Events {
     }
 
     #[cold]
-    pub fn start_timer(
-        &mut self,
-        driver: &Driver,
-        binding: &Binding,
-        launch: u64,
-    ) -> Option<Timer> {
+    pub fn start_timer(&mut self, driver: &Driver, binding: &Binding, index: u64) -> Option<Timer> {
         let create = || driver.create_event(binding.context.handle, true);
         let events = self.spare_timers.pop().or_else(|| Some([create()?, create()?]))?;
         let is_valid = binding.record(driver, events[0]);
-        Some(Timer { launch, events, is_valid, started_at: sys::nanoseconds() })
+        Some(Timer { index, events, is_valid, started_at: sys::nanoseconds() })
     }
 }
 
 /// Two timed events around one launch.
 pub struct Timer {
-    pub launch: u64,
+    /// The launch's position in its ring.
+    pub index: u64,
     pub events: [Handle; 2],
     pub is_valid: bool,
     started_at: u64,

@@ -16,7 +16,7 @@ const WAYS: usize = 4;
 const MAX_SAVED_NAMES: usize = 1 << 16;
 
 pub struct Names {
-    /// Each entry is a handle above a 16-bit index. Asking the driver would slow a launch by a third.
+    /// An entry is a handle above a 16-bit index. Asking the driver would add a third to a launch.
     cache: Box<[AtomicU64]>,
     /// Before CUDA 12.3 the driver can't name a function, so names are saved at each lookup.
     pub saved: Lock<BTreeMap<Handle, Vec<u8>>>,

@@ -22,7 +22,7 @@ use crate::sys::Handle;
 /// This is twice the number of launches that the driver lets a stream queue.
 const CAPACITY: u64 = 2048;
 /// Timed events cost five times what plain ones do, so only a sample of launches get them.
-const SAMPLE_EVERY: u64 = 4096;
+const SAMPLE_INTERVAL: u64 = 4096;
 /// These errors mean that the driver or the context has been shut down.
 const SHUTDOWN_ERRORS: [i32; 3] = [4, INVALID_CONTEXT, 709];
 const CAPTURE_ERRORS: core::ops::RangeInclusive<i32> = 900..=908;
@@ -106,13 +106,13 @@ impl Ring {
     }
 
     #[inline]
-    fn slot(&self, launch: u64) -> &Slot {
-        &self.slots[(launch % CAPACITY) as usize]
+    fn slot(&self, index: u64) -> &Slot {
+        &self.slots[(index % CAPACITY) as usize]
     }
 
-    fn entry(&self, launch: u64) -> Entry {
-        // SAFETY: callers name a launch before `head`, whose slot has not been reclaimed.
-        unsafe { *self.slot(launch).entry.get() }
+    fn entry(&self, index: u64) -> Entry {
+        // SAFETY: callers pass an index before `head`, whose slot has not been reclaimed.
+        unsafe { *self.slot(index).entry.get() }
     }
 
     #[inline]
@@ -134,7 +134,7 @@ impl Ring {
         if tail == head {
             return;
         }
-        let id = |launch: u64| self.id << 48 | launch & ((1 << 48) - 1);
+        let id = |index: u64| self.id << 48 | index & ((1 << 48) - 1);
         let was_long = snapshot.long_ids.contains(&id(tail));
         self.slot(tail).was_long.fetch_or(was_long, Relaxed);
         // SAFETY: the events live as long as the context, which can't close while this is locked.
@@ -242,19 +242,19 @@ impl Producer<'_> {
     fn reclaim(&mut self, Shared { driver, writer, .. }: &Shared) {
         let (ring, events) = (self.ring, &mut self.state.events);
         let tail = ring.tail.0.load(Acquire);
-        for launch in core::mem::replace(&mut events.reclaimed, tail)..tail {
-            let Entry { start, end, .. } = ring.entry(launch);
+        for index in core::mem::replace(&mut events.reclaimed, tail)..tail {
+            let Entry { start, end, .. } = ring.entry(index);
             events.spare.extend([start, end].into_iter().filter(|event| !event.is_null()));
         }
-        while let Some(timer) = events.timers.pop_front_if(|it| it.launch < tail) {
-            let Timer { launch, events: [start, end], is_valid, .. } = timer;
+        while let Some(timer) = events.timers.pop_front_if(|it| it.index < tail) {
+            let Timer { index, events: [start, end], is_valid, .. } = timer;
             // SAFETY: both events are this ring's, and have completed.
             let read = || output(|time| unsafe { (driver.cuEventElapsedTime)(time, start, end) });
             if is_valid
-                && !ring.slot(launch).was_long.load(Relaxed)
+                && !ring.slot(index).was_long.load(Relaxed)
                 && let Ok(milliseconds) = driver.capture_safe(read)
             {
-                let kernel = ring.entry(launch).launch.kernel;
+                let kernel = ring.entry(index).launch.kernel;
                 writer.record_time(kernel, (milliseconds * 1e6) as u64, false);
             }
             events.spare_timers.push([start, end]);
@@ -262,8 +262,8 @@ impl Producer<'_> {
     }
 
     /// Returns the driver's result, and whether the poller tracks the launch. `earlier` is the
-    /// kernel's number of earlier launches. The common path is kept short, because none of it is
-    /// in the CPU's cache when a launch arrives.
+    /// kernel's number of earlier launches. The common path is kept short, because it is usually
+    /// not in the CPU's cache when a launch arrives.
     #[inline]
     pub fn launch(
         &mut self,
@@ -297,7 +297,7 @@ impl Producer<'_> {
         let (launch, order) = (Launch { device: context.device, ..launch }, events.switched_at);
         let mut entry = Entry { launch, start, order, ..Entry::default() };
 
-        let is_sampled = earlier.is_multiple_of(SAMPLE_EVERY) || earlier.is_power_of_two();
+        let is_sampled = earlier.is_multiple_of(SAMPLE_INTERVAL) || earlier.is_power_of_two();
         let timer = is_sampled.then(|| events.start_timer(driver, binding, head)).flatten();
         // A blocking launch returns only once the kernel has ended.
         if shared.launches_block {

@@ -99,12 +99,12 @@ impl RingTable {
     ) -> Option<()> {
         let driver = &shared.driver;
         // SAFETY: the program is about to launch on this stream.
-        let (context, flags) = unsafe {
-            let context = output(|context| (driver.cuStreamGetCtx)(stream.0, context)).ok()?;
-            (context, output(|flags| (driver.cuStreamGetFlags)(stream.0, flags)).unwrap_or(0))
+        let (handle, flags) = unsafe {
+            let handle = output(|it| (driver.cuStreamGetCtx)(stream.0, it)).ok()?;
+            (handle, output(|flags| (driver.cuStreamGetFlags)(stream.0, flags)).unwrap_or(0))
         };
         let context =
-            contexts.get_or_add(shared, context, false).filter(|_| shared.poller.start())?;
+            contexts.get_or_add(shared, handle, false).filter(|_| shared.poller.start())?;
         context.streams.fetch_add((stream == Stream::PER_THREAD).into(), Relaxed);
         if connection::settings().is_some_and(|settings| settings.may_trap) {
             context.trap.get_or_init(|| Trap::load(driver, context.handle).ok());
@@ -166,7 +166,6 @@ fn key_of(driver: &Driver, stream: Stream) -> Option<Key> {
 #[cold]
 fn per_thread_id(driver: &Driver) -> usize {
     // SAFETY: the call only writes the id.
-    let id =
-        driver.cuStreamGetId.map(|call| output(|id| unsafe { call(Stream::PER_THREAD.0, id) }));
+    let id = driver.cuStreamGetId.map(|get| output(|id| unsafe { get(Stream::PER_THREAD.0, id) }));
     id.and_then(Result::ok).map_or_else(|| sys::pthread_self(), |id| id.wrapping_add(2))
 }

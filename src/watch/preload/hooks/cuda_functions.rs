@@ -1,4 +1,4 @@
-//! Hooks for looking up and unloading CUDA's functions, which keep their names current.
+//! Hooks for the calls that look up and unload CUDA's functions. They keep the names current.
 
 use alloc::vec::Vec;
 use core::ffi::c_char;

@@ -236,7 +236,8 @@ hooks! {
                 (call.real)(properties, count, devices, notify, data, error)
             })
         };
-    clCreateContextFromType 0: (properties: Word, kind: u64, notify: Word, data: Word, error: *mut i32)
+    clCreateContextFromType 0:
+        (properties: Word, kind: u64, notify: Word, data: Word, error: *mut i32)
         => |call| opencl::create("clCreateContextFromType", None, error, |error| {
             (call.real)(properties, kind, notify, data, error)
         });

@@ -11,6 +11,7 @@ use crate::sys::{self, Handle};
 
 /// While this many launches have not ended, further ones are counted and not timed.
 const MAX_PENDING: usize = 1 << 18;
+
 const CONTEXT_DEVICES: u32 = 0x1081;
 const QUEUE_CONTEXT: u32 = 0x1090;
 const QUEUE_DEVICE: u32 = 0x1091;
