@@ -174,7 +174,7 @@ fn under_run_the_inherited_cpus_are_what_counts() {
     wait_for(|| are_free(program_of(&job)).then_some(()), || "free threads".into());
     signal(job.pid(), Signal::TERM);
     job.exit_status();
-    assert!(std::io::read_to_string(job.0.stderr.take().unwrap()).unwrap().contains("unpinned "));
+    assert!(job.error_lines().rest().contains("unpinned "));
 
     let mut job = node.start(&format!("run -- {program}"));
     job.lines().next_line();

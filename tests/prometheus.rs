@@ -5,14 +5,13 @@
 mod support;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use support::node::Node;
 use support::programs::Holder;
 use support::served::{Served, ask, body};
-use support::{Finished, Running, run, wait_for};
+use support::{Running, run, wait_for};
 
 #[test]
 fn the_alerts_pass_their_tests_and_the_metrics_their_linter() {
@@ -24,7 +23,7 @@ fn the_alerts_pass_their_tests_and_the_metrics_their_linter() {
         node.set("page", page.stdout);
         let mut linter = Command::new("promtool");
         linter.args(["check", "metrics"]).stdin(File::open(node.path("page")).unwrap());
-        Finished::from(linter.output().unwrap()).exits(0);
+        Running::spawn(linter.stdout(Stdio::piped()).stderr(Stdio::piped())).finish().exits(0);
     }
 }
 
@@ -42,11 +41,11 @@ fn prometheus_scrapes_serve_and_answers_with_the_context_count() {
             "--storage.tsdb.path=data",
             "--web.listen-address=127.0.0.1:0",
         ]));
-    let mut log = BufReader::new(prometheus.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-    let line = log.find(|line| line.contains("Listening on")).expect("it listens");
+    let mut log = prometheus.error_lines();
+    let line = log.line_with("Listening on");
     let address = line.split_once("address=").unwrap().1.split(' ').next().unwrap();
     let answer = || {
-        let response = ask(address, "GET /api/v1/query?query=gpudog_gpu_contexts%3E0").unwrap();
+        let response = ask(address, "GET /api/v1/query?query=gpudog_gpu_contexts%3E0");
         serde_json::from_str::<Value>(body(&response)).unwrap_or_default()["data"]["result"][0]
             .clone()
     };

@@ -10,7 +10,9 @@ use support::node::Node;
 use support::programs::Holder;
 use support::sshd::{Link, Sshd};
 use support::terminal::{DOWN, ESCAPE, RIGHT, Terminal};
-use support::{column, descendants, items, mentions, settled_family, wait_for, wait_until_gone};
+use support::{
+    column, descendants, items, mentions, wait_for, wait_for_descendants, wait_until_gone,
+};
 
 const GREETING: &str = r#"echo '{"gpudog_feed":1}'"#;
 
@@ -173,7 +175,7 @@ fn a_node_whose_samples_queue_is_slow_and_no_proxy_outlives_its_ssh() {
     let terminal =
         Terminal::open(&sshd.here, &sshd.arguments("--host late,stuck --interval 100ms"), 120, 30);
     terminal.shows_row(&["late", "slow,", "old"]);
-    let clients_and_proxy = settled_family(terminal.program.pid(), 3);
+    let clients_and_proxy = wait_for_descendants(terminal.program.pid(), 3);
     terminal.press("q");
     wait_until_gone(&clients_and_proxy);
 }

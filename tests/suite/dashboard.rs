@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::terminal::{DOWN, ENTER, ESCAPE, RIGHT, Terminal, UP};
-use crate::support::{Running, settled_family, state, wait_until_gone};
+use crate::support::{Running, state, wait_for_descendants, wait_until_gone};
 
 fn on_pocl(node: &Node) -> Terminal {
     let terminal = Terminal::open(node, "", 110, 30);
@@ -112,7 +112,7 @@ fn stress_climbs_on_the_screen_and_a_frees_all() {
         .press(&["s20", DOWN, "10m", ENTER].concat())
         .shows("20 of 20  holding  10.2 GiB");
     terminal.shows_row(&["Stand-in", "10.2/80", "GiB", "20"]);
-    let worker = settled_family(terminal.program.pid(), 2)[1];
+    let worker = wait_for_descendants(terminal.program.pid(), 2)[1];
     terminal
         .press("3")
         .shows("agreed at every step")

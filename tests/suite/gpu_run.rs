@@ -26,7 +26,9 @@ fn launch_counts_equal_the_profilers_and_results_are_unchanged() {
                 let (finished, report) =
                     reported(node, &format!("--timeout 2s -- python3 {FRAMEWORKS} {job}"), 0);
                 println!("{job}: {}{}", finished.stdout, finished.stderr);
-                assert_eq!(finished.json()["result"], alone.join().unwrap()["result"], "{job}");
+                // Needs no deadline: `run` has one.
+                let alone = alone.join().unwrap();
+                assert_eq!(finished.json()["result"], alone["result"], "{job}");
                 assert_eq!(report["launches"], finished.json()["kernels"], "{job}");
                 assert_eq!(
                     [&report["watched"], &report["untimed_launches"]],

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::node::Node;
 use crate::support::{
-    Running, column, items, mentions, number, settled_family, signal, wait_until_gone,
+    Running, column, items, mentions, number, signal, wait_for_descendants, wait_until_gone,
 };
 
 /// Starts a launch, and waits until another gpudog sees its kernel run. Returns the kernel's id too.
@@ -111,7 +111,7 @@ fn ctrl_c_aborts_and_still_reports() {
 fn sigkill_leaves_no_worker_and_the_next_gpudog_clears_its_socket() {
     let node = Node::without_gpu();
     let (launch, id) = running(&node, "runaway");
-    let collector_and_worker = settled_family(launch.pid(), 2);
+    let collector_and_worker = wait_for_descendants(launch.pid(), 2);
     drop(launch);
     wait_until_gone(&collector_and_worker);
     let socket = node.path(&format!("gpudog-{}.sock", id.split('-').next().unwrap()));
@@ -145,7 +145,7 @@ fn a_kernel_that_will_not_stop_is_reported_and_left() {
 fn a_worker_that_will_not_die_is_reported_and_not_waited_for() {
     let node = Node::stand_in(1);
     let (launch, id) = running(&node, "runaway");
-    let worker = settled_family(launch.pid(), 2)[1];
+    let worker = wait_for_descendants(launch.pid(), 2)[1];
     // A process that is traced can't be reaped until its tracer lets it, however it is killed.
     // SAFETY: this request reads no memory.
     assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, worker, 0usize, 0usize) }, 0);

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::support::node::Node;
 use crate::support::terminal::{DOWN, ENTER, RIGHT, Terminal};
-use crate::support::{settled_family, signal, state, wait_for, wait_until_gone};
+use crate::support::{signal, state, wait_for, wait_for_descendants, wait_until_gone};
 
 /// Starts a kernel in process, another in a worker, and a stress run. Returns the collector, then
 /// the two workers.
@@ -17,7 +17,7 @@ fn keep_busy(terminal: &Terminal) -> Vec<u32> {
         .press(&["l", RIGHT, RIGHT, RIGHT, DOWN, DOWN, "9m", ENTER].concat())
         .shows_row(&["runaway", "GPU", "running"]);
     terminal.press(&["s2", DOWN, "10m", ENTER].concat()).shows("2 of 2  holding");
-    settled_family(terminal.program.pid(), 3)
+    wait_for_descendants(terminal.program.pid(), 3)
 }
 
 #[test]

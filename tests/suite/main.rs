@@ -4,6 +4,7 @@
 mod configuration;
 mod contexts;
 mod dashboard;
+mod deadlines;
 mod demo;
 mod doctor;
 mod driver_faults;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::support::node::Node;
 use crate::support::programs::{self, Holder, LAUNCH_CUDA, NVML};
 use crate::support::terminal::Terminal;
 use crate::support::watched::{Launcher, program_of, reported};
-use crate::support::{descendants, number, run, signal, state, wait_for, wait_until_gone};
+use crate::support::{Running, descendants, number, run, signal, state, wait_for, wait_until_gone};
 
 fn in_shell(script: &str) -> String {
     format!("-- sh -c {}", shlex::try_quote(script).unwrap())
@@ -89,7 +90,7 @@ fn a_hang_up_under_nohup_cancels_no_trial_and_a_closed_output_is_seen_at_once() 
     assert_eq!(report["failure_rate"]["trials"], 3);
 
     let mut job = node.start(&format!("run {}", in_shell("exec >&-; read line")));
-    assert_eq!(std::io::read_to_string(job.0.stdout.take().unwrap()).unwrap(), "");
+    assert_eq!(job.lines().rest(), "");
     writeln!(job.0.stdin.take().unwrap()).unwrap();
     assert_eq!(job.exit_status().code(), Some(0));
 }
@@ -102,7 +103,8 @@ fn a_report_replaces_a_file_and_follows_the_programs_output() {
     node.run(&format!("run --report {} -- true", path.display())).exits(0);
     assert!(std::fs::read_to_string(&path).unwrap().starts_with(r#"{"schema":1,"#));
     let mut command = node.gpudog("run --report /dev/stdout -- echo mine");
-    run(command.stdout(std::fs::File::create(&path).unwrap())).exits(0);
+    command.stdin(Stdio::null()).stdout(std::fs::File::create(&path).unwrap());
+    Running::spawn(command.stderr(Stdio::piped())).finish().exits(0);
     assert!(std::fs::read_to_string(&path).unwrap().starts_with("mine\n{"));
 }
 
@@ -197,7 +199,7 @@ fn the_program_and_its_later_children_survive_gpudog() {
     writeln!(input).unwrap();
     assert_eq!([lines.next_line(), lines.next_line()], ["here"; 2]);
     wait_until_gone(&family);
-    assert_eq!(std::io::read_to_string(job.0.stderr.take().unwrap()).unwrap(), "");
+    assert_eq!(job.error_lines().rest(), "");
 }
 
 #[test]
@@ -213,6 +215,6 @@ fn the_librarys_memory_does_not_grow_with_launches() {
         memory.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
     });
     assert!(pages[1] <= pages[0] + 128, "{pages:?}");
-    let summary: serde_json::Value = serde_json::from_reader(job.0.stderr.take().unwrap()).unwrap();
+    let summary: serde_json::Value = serde_json::from_str(&job.error_lines().rest()).unwrap();
     assert_eq!(number(&summary["launches"]) as u64, 2_100_000);
 }

@@ -1,13 +1,12 @@
 //! `gpudog serve`.
 
 use std::io::Write;
-use std::net::TcpStream;
 
 use rustix::process::Signal;
 
 use crate::support::node::Node;
 use crate::support::programs::Holder;
-use crate::support::served::{Served, ask, of_gpu};
+use crate::support::served::{Served, ask, connect, of_gpu};
 use crate::support::terminal::Terminal;
 use crate::support::watched::Launcher;
 use crate::support::{descendants, signal, wait_for, wait_until_gone};
@@ -64,7 +63,7 @@ fn idle_and_garbled_clients_keep_nobody_out_and_nothing_can_be_changed() {
     let node = Node::stand_in(1);
     let served = Served::start(&node, "");
     let dawdle = |_| {
-        let mut stream = TcpStream::connect(&served.address).unwrap();
+        let mut stream = connect(&served.address);
         stream.write_all(b"GET /met").unwrap();
         stream
     };
@@ -73,7 +72,7 @@ fn idle_and_garbled_clients_keep_nobody_out_and_nothing_can_be_changed() {
     let held = std::fs::read_dir(format!("/proc/{}/fd", served.running.pid())).unwrap().count();
     assert!(held < 170, "{held}");
     for (request, status) in [("POST /metrics", " 405 "), ("GET /", " 404 "), ("\x01", " 400 ")] {
-        let response = ask(&served.address, request).unwrap();
+        let response = ask(&served.address, request);
         assert!(response.contains(status), "{response}");
     }
     node.run(&format!("serve --listen {}", served.address)).refuses("choose another address");

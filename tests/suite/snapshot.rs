@@ -127,7 +127,7 @@ fn watch_prints_a_document_a_line_and_ends_quietly_with_its_reader() {
     lines.until(|snapshot| snapshot["gpus"][0]["temperature_celsius"] == 77);
     drop(lines);
     assert_eq!(watch.exit_status().code(), Some(0));
-    assert_eq!(std::io::read_to_string(watch.0.stderr.take().unwrap()).unwrap(), "");
+    assert_eq!(watch.error_lines().rest(), "");
 }
 
 #[test]

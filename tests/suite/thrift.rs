@@ -28,6 +28,7 @@ fn partial_readings(path: &std::path::Path, pid: Pid) -> Vec<(usize, u64)> {
         step.tell(&mut story);
         if let Some((active, process)) = active.zip(story.history.process(pid)) {
             let known: u64 = process.threads.iter().map(|it| it.sample.cpu_ms).sum();
+            // Needs no deadline: this `status` is a field of the sample.
             readings.push((active, process.sample.status().unwrap().cpu_ms.saturating_sub(known)));
         }
     }

@@ -1,4 +1,4 @@
-//! Running the binary, and waiting for things without timing them.
+//! Running programs, and checking what they print.
 
 #[allow(dead_code, reason = "the benchmarks use it")]
 pub mod cost;
@@ -12,18 +12,18 @@ pub mod soak;
 #[allow(dead_code, reason = "tests/ssh.rs uses it")]
 pub mod sshd;
 pub mod terminal;
+pub mod wait;
 pub mod watched;
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Output, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-/// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub use wait::{Lines, wait_for};
+
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
@@ -32,34 +32,10 @@ pub fn binary() -> PathBuf {
     std::env::var_os("GPUDOG_BINARY").map_or(env!("CARGO_BIN_EXE_gpudog").into(), PathBuf::from)
 }
 
-/// Waits until `probe` gives something, and panics with `describe` if it never does.
-#[track_caller]
-pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>, describe: impl Fn() -> String) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "waited in vain for {}", describe());
-        std::thread::sleep(Duration::from_millis(15));
-    }
-}
-
 pub struct Finished {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-}
-
-impl From<Output> for Finished {
-    fn from(output: Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).expect("gpudog prints UTF-8");
-        Self {
-            status: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
-    }
 }
 
 impl Finished {
@@ -93,17 +69,28 @@ impl Finished {
     }
 }
 
+/// Runs a program to its end, with no input.
+#[track_caller]
 pub fn run(command: &mut Command) -> Finished {
-    command.stdin(Stdio::null()).output().expect("the program starts").into()
+    Running::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        .finish()
 }
 
-/// A child that is killed when the test ends, however it does.
-pub struct Running(pub Child);
+/// A child and its command line. The child is killed when the test ends, however it does.
+pub struct Running(pub Child, String);
 
 impl Running {
+    /// Connects all three of its streams to pipes.
     pub fn start(command: &mut Command) -> Self {
-        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Self(piped.spawn().expect("the program starts"))
+        Self::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+    }
+
+    /// Leaves its streams as `command` has them.
+    pub fn spawn(command: &mut Command) -> Self {
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        let name = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Self(child, name)
     }
 
     pub fn pid(&self) -> u32 {
@@ -111,52 +98,48 @@ impl Running {
     }
 
     pub fn lines(&mut self) -> Lines {
-        Lines(BufReader::new(self.0.stdout.take().expect("it is read once")))
+        // Needs no deadline: `Lines` has one.
+        let pipe = self.0.stdout.take().expect("it is read once");
+        Lines::new(pipe, format!("the stdout of `{}`", self.1))
+    }
+
+    pub fn error_lines(&mut self) -> Lines {
+        // Needs no deadline: `Lines` has one.
+        let pipe = self.0.stderr.take().expect("it is read once");
+        Lines::new(pipe, format!("the stderr of `{}`", self.1))
     }
 
     pub fn press_enter(&self) {
         writeln!(self.0.stdin.as_ref().expect("it has not been closed")).unwrap();
     }
 
+    #[track_caller]
     pub fn exit_status(&mut self) -> std::process::ExitStatus {
-        wait_for(|| self.0.try_wait().unwrap(), || "the program to end".into())
+        wait_for(|| self.0.try_wait().unwrap(), || format!("`{}` to end", self.1))
     }
 
+    /// Reads stdout and stderr at the same time, so that a full pipe cannot block the child.
+    #[track_caller]
     pub fn finish(mut self) -> Finished {
-        let stdout = std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
-        let stderr = std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap();
+        let errors = self.error_lines();
+        let errors = std::thread::spawn(|| errors.rest());
+        let stdout = if self.0.stdout.is_some() { self.lines().rest() } else { String::new() };
+        let stderr = wait::join(errors, &format!("the stderr of `{}`", self.1));
         Finished { status: self.exit_status().code(), stdout, stderr }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
+        // Only a failed test kills descendants, because others check that they end by themselves.
+        let is_abandoned = std::thread::panicking() && matches!(self.0.try_wait(), Ok(None));
+        let orphans = if is_abandoned { descendants(self.pid()) } else { Vec::new() };
         self.0.kill().ok();
-        self.0.wait().ok();
-    }
-}
-
-pub struct Lines(BufReader<ChildStdout>);
-
-impl Lines {
-    #[track_caller]
-    pub fn next_line(&mut self) -> String {
-        let mut line = String::new();
-        assert!(self.0.read_line(&mut line).unwrap() > 0, "the program has ended");
-        line.trim_end().to_owned()
-    }
-
-    /// The next of the documents of `snapshot --watch --json` that passes.
-    #[track_caller]
-    pub fn until(&mut self, test: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let document: Value = serde_json::from_str(&self.next_line()).unwrap();
-            if test(&document) {
-                return document;
-            }
-            assert!(Instant::now() < deadline, "it never came; the last was {document:#}");
+        for pid in orphans.into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
+            kill_process(pid, Signal::KILL).ok();
         }
+        let has_ended = wait::try_wait_for(|| self.0.try_wait().transpose()).is_some();
+        assert!(has_ended || std::thread::panicking(), "timed out waiting for `{}` to die", self.1);
     }
 }
 
@@ -175,7 +158,7 @@ pub fn descendants(pid: u32) -> Vec<u32> {
 
 /// Its descendants, once there are `count`. A worker that has listed devices is reaped in its own time.
 #[track_caller]
-pub fn settled_family(pid: u32, count: usize) -> Vec<u32> {
+pub fn wait_for_descendants(pid: u32, count: usize) -> Vec<u32> {
     let settled = || Some(descendants(pid)).filter(|family| family.len() == count);
     wait_for(settled, || format!("{count} descendants, not {:?}", descendants(pid)))
 }

@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::node::{Node, write_whole};
+use super::wait::join;
 
 /// A file, and its contents after so many milliseconds.
 type Counter = (PathBuf, Box<dyn Fn(u64) -> String + Send>);
@@ -209,7 +210,9 @@ impl Drop for Tree {
     fn drop(&mut self) {
         if let Some((alive, ticker)) = self.ticker.take() {
             drop(alive);
-            ticker.join().ok();
+            if !std::thread::panicking() {
+                join(ticker, "the writer of the counters");
+            }
         }
     }
 }

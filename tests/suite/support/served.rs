@@ -1,32 +1,31 @@
 //! A running `gpudog serve`, and just enough HTTP to ask it or a Prometheus.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
-use std::process::ChildStderr;
 
 use super::node::Node;
-use super::{PATIENCE, Running, wait_for};
+use super::wait::DEADLINE;
+use super::{Lines, Running, wait_for};
 
 pub struct Served {
     pub running: Running,
     pub address: String,
     /// Kept open, as a journal would.
-    _messages: BufReader<ChildStderr>,
+    _messages: Lines,
 }
 
 impl Served {
     pub fn start(node: &Node, options: &str) -> Self {
         let mut running =
             node.start(&format!("serve --listen 127.0.0.1:0 --interval 100ms {options}"));
-        let (mut messages, mut line) =
-            (BufReader::new(running.0.stderr.take().unwrap()), String::new());
-        messages.read_line(&mut line).unwrap();
+        let mut messages = running.error_lines();
+        let line = messages.next_line();
         let address = line.split('/').nth(2).unwrap_or_else(|| panic!("{line}")).to_owned();
         Self { running, address, _messages: messages }
     }
 
     pub fn page(&self) -> String {
-        let response = ask(&self.address, "GET /metrics").unwrap();
+        let response = ask(&self.address, "GET /metrics");
         assert!(response.starts_with("HTTP/1.0 200"), "{response}");
         body(&response).to_owned()
     }
@@ -39,12 +38,19 @@ impl Served {
     }
 }
 
-pub fn ask(address: &str, request: &str) -> std::io::Result<String> {
-    let (mut stream, mut response) = (TcpStream::connect(address)?, String::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("{request} HTTP/1.0\r\n\r\n").as_bytes())?;
-    stream.read_to_string(&mut response)?;
-    Ok(response)
+#[track_caller]
+pub fn connect(address: &str) -> TcpStream {
+    let stream = TcpStream::connect_timeout(&address.parse().unwrap(), DEADLINE)
+        .unwrap_or_else(|error| panic!("{error} connecting to {address}"));
+    stream.set_write_timeout(Some(DEADLINE)).unwrap();
+    stream
+}
+
+#[track_caller]
+pub fn ask(address: &str, request: &str) -> String {
+    let mut stream = connect(address);
+    stream.write_all(format!("{request} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    Lines::new(stream, format!("the response to {request:?}")).with_timeout(DEADLINE).rest()
 }
 
 pub fn body(response: &str) -> &str {

@@ -69,6 +69,7 @@ pub fn run(samples: u32) -> Vec<Footprint> {
     };
     std::thread::scope(|scope| {
         scope.spawn(come_and_go);
+        // Needs no deadline: it takes a fixed number of samples, each with its own.
         let measured = scope.spawn(measure).join();
         is_over.store(true, Ordering::Relaxed);
         measured.unwrap()

@@ -112,6 +112,7 @@ impl Sshd {
         );
         let (shared, config) = (Arc::clone(&link), self.here.path("sshd_config"));
         std::thread::spawn(move || {
+            // Needs no deadline: no test waits for this thread, or for those of the relay.
             for client in listener.incoming().flatten() {
                 shared.attempts.fetch_add(1, Relaxed);
                 if !shared.refuses.load(Relaxed) {
@@ -146,7 +147,7 @@ fn serve(link: &Arc<Link>, client: TcpStream, config: &std::path::Path) {
     let mut sshd = Command::new("/usr/sbin/sshd");
     sshd.arg("-i").arg("-f").arg(config).stdin(end()).stdout(end()).stderr(Stdio::null());
     client.set_nodelay(true).unwrap();
-    link.open.lock().unwrap().push((client.try_clone().unwrap(), Running(sshd.spawn().unwrap())));
+    link.open.lock().unwrap().push((client.try_clone().unwrap(), Running::spawn(&mut sshd)));
     let ends = Arc::new((client, ours));
     for is_upward in [true, false] {
         let (link, ends) = (Arc::clone(link), Arc::clone(&ends));

@@ -1,7 +1,7 @@
 //! The real binary in a pseudo-terminal, and the screen that a user would see.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -12,6 +12,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use super::node::Node;
+use super::wait::{DEADLINE, join};
 use super::{Running, wait_for};
 
 pub const UP: &str = "\x1b[A";
@@ -45,9 +46,11 @@ impl Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let line = Arc::new(File::from(openpt(flags).unwrap()));
         unlockpt(&*line).unwrap();
+        // A key press then fails at once if the input queue is full.
+        rustix::io::ioctl_fionbio(&*line, true).unwrap();
         tcsetwinsize(&*line, size(columns, rows)).unwrap();
         let end = || ioctl_tiocgptpeer(&*line, flags).unwrap();
-        let program = Running(command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap());
+        let program = Running::spawn(command.stdin(end()).stdout(end()).stderr(end()));
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
         let (weak_line, screen) = (Arc::downgrade(&line), Arc::clone(&parser));
@@ -57,7 +60,11 @@ impl Terminal {
             let (mut bytes, moment) = ([0; 8192], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
             while let Some(line) = weak_line.upgrade() {
                 if poll(&mut [PollFd::new(&*line, PollFlags::IN)], Some(&moment)) == Ok(1) {
-                    let Ok(count) = (&*line).read(&mut bytes) else { return };
+                    let count = match (&*line).read(&mut bytes) {
+                        Ok(count) => count,
+                        Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+                        Err(_) => return,
+                    };
                     let came = Instant::now();
                     let (mut screen, mut counted) =
                         (screen.lock().unwrap(), counted.lock().unwrap());
@@ -77,7 +84,7 @@ impl Terminal {
     /// When the bytes came that made `test` pass.
     #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn arrival(&self, test: impl Fn(&str) -> bool) -> Instant {
-        let (deadline, mut seen) = (Instant::now() + super::PATIENCE, u64::MAX);
+        let (deadline, mut seen) = (Instant::now() + DEADLINE, u64::MAX);
         while Instant::now() < deadline {
             let parser = self.parser.lock().unwrap();
             let (bytes, at) = self.traffic();
@@ -87,7 +94,7 @@ impl Terminal {
             drop(parser);
             std::thread::sleep(std::time::Duration::from_micros(300));
         }
-        panic!("it never came:\n{}", self.text());
+        panic!("timed out waiting for a change on:\n{}", self.text());
     }
 
     fn line(&self) -> &File {
@@ -171,6 +178,6 @@ impl Terminal {
     /// As when ssh drops.
     pub fn hang_up(&mut self) {
         self.line = None;
-        self.reader.take().unwrap().join().unwrap();
+        join(self.reader.take().unwrap(), "the terminal's reader");
     }
 }
