@@ -1,6 +1,7 @@
-//! Real `PoCL` jobs that their runtime pins to one core, and the cures.
+//! Real `PoCL` jobs that their runtime pins to one core, and the commands that move their threads.
 //!
-//! These need a second CPU that is idle, so they are a program of their own and run one at a time.
+//! The tests all pin jobs to CPU 0, so they are a program of their own and run one at a time. Those
+//! that need an idle CPU give gpudog a made-up `/proc/stat`, beside the jobs' real files.
 
 #[path = "suite/support/mod.rs"]
 #[allow(dead_code, reason = "it needs only part of what the suite does")]
@@ -12,6 +13,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use support::node::Node;
 use support::pinned::{PinnedJob, allowed, own_cpus};
+use support::proc_tree::Tree;
 use support::programs::LAUNCH_OPENCL;
 use support::terminal::{ENTER, RIGHT, Terminal};
 use support::watched::program_of;
@@ -22,6 +24,16 @@ fn alone() -> (MutexGuard<'static, ()>, Node) {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     assert!(own_cpus().starts_with("0-"), "these tests need CPUs 0 and 1, and have {}", own_cpus());
     (turn, Node::without_gpu())
+}
+
+/// Two jobs on CPU 0, on a node whose other CPUs gpudog sees as idle.
+fn two_pinned_jobs(node: Node, wrapper: &str) -> (Node, Tree, [PinnedJob; 2]) {
+    let (node, tree) = Tree::with_idle_cpus(node);
+    let jobs = [(); 2].map(|()| PinnedJob::with_full_queue(&node, wrapper));
+    for job in &jobs {
+        tree.link_process(job.pid());
+    }
+    (node, tree, jobs)
 }
 
 fn crowding(node: &Node) -> Option<Value> {
@@ -37,7 +49,7 @@ fn crowded(node: &Node) -> Value {
 #[test]
 fn two_jobs_are_found_unnamed_and_the_findings_command_cures_them() {
     let (_turn, node) = alone();
-    let jobs = [(); 2].map(|()| PinnedJob::start(&node, ""));
+    let (node, _tree, jobs) = two_pinned_jobs(node, "");
     let finding = crowded(&node);
     assert_eq!(finding["pids"], json!(jobs.each_ref().map(PinnedJob::pid)));
     mentions(&finding["message"], "2 busy threads of launch_opencl");
@@ -59,10 +71,24 @@ fn two_jobs_are_found_unnamed_and_the_findings_command_cures_them() {
     assert_eq!(crowding(&node), None);
 }
 
+/// Under a made-up root gpudog reads files, and under the real one it makes system calls.
+#[test]
+fn two_jobs_are_found_and_unpinned_through_the_real_proc_at_any_load() {
+    let (_turn, node) = alone();
+    let jobs = [(); 2].map(|()| PinnedJob::with_full_queue(&node, ""));
+    let terminal = Terminal::open(&node, "--interval 200ms", 120, 60);
+    terminal.press("4");
+    for job in &jobs {
+        terminal.shows_row(&[&job.worker.to_string(), "0", "(!)"]);
+    }
+    node.run(&format!("unpin {} {}", jobs[0].pid(), jobs[1].pid())).exits(0);
+    assert_eq!(jobs.each_ref().map(PinnedJob::worker_cpus), [own_cpus(), own_cpus()]);
+}
+
 #[test]
 fn one_key_cures_them_and_another_undoes_it() {
     let (_turn, node) = alone();
-    let jobs = [(); 2].map(|()| PinnedJob::start(&node, ""));
+    let (node, _tree, jobs) = two_pinned_jobs(node, "");
     let terminal = Terminal::open(&node, "--interval 200ms", 120, 30);
     terminal.shows("share CPU 0").press("u").shows("Unpin: 2 threads?").press("y");
     terminal.shows("Moved 2 threads").loses("share CPU 0");
@@ -82,7 +108,7 @@ fn one_key_cures_them_and_another_undoes_it() {
 #[test]
 fn spreading_gives_each_its_own_core_which_raises_nothing() {
     let (_turn, node) = alone();
-    let jobs = [(); 2].map(|()| PinnedJob::start(&node, ""));
+    let (node, _tree, jobs) = two_pinned_jobs(node, "");
     let command = format!("pin {},{} --spread", jobs[0].pid(), jobs[1].pid());
     let spread = || Some(node.json(&command, 0)["threads"].clone()).filter(|it| *it != json!([]));
     assert_eq!(column(&wait_for(spread, || "an idle core".into()), "tid"), json!([jobs[1].worker]));
@@ -96,7 +122,7 @@ fn spreading_gives_each_its_own_core_which_raises_nothing() {
 #[test]
 fn unpin_stays_within_what_the_job_was_given_unless_told() {
     let (_turn, node) = alone();
-    let jobs = [(); 2].map(|()| PinnedJob::start(&node, "taskset -c 0"));
+    let (node, tree, jobs) = two_pinned_jobs(node, "taskset -c 0");
     mentions(&crowded(&node)["advice"], "--all-cpus");
     let pid = jobs[0].pid();
     node.run(&format!("unpin {pid}"))
@@ -109,6 +135,7 @@ fn unpin_stays_within_what_the_job_was_given_unless_told() {
     assert_eq!([allowed(pid), jobs[0].worker_cpus()], [own_cpus(), own_cpus()]);
 
     let elsewhere = PinnedJob::start(&node, "taskset -c 1");
+    tree.link_process(elsewhere.pid());
     node.run(&format!("unpin {}", elsewhere.pid())).exits(0);
     assert_eq!(elsewhere.worker_cpus(), "1");
 }
@@ -189,8 +216,8 @@ fn under_run_the_inherited_cpus_are_what_counts() {
 fn a_refusal_names_its_cause_beside_what_was_changed() {
     let (_turn, node) = alone();
     // A process may not move one that has more capabilities, just as it may not move a stranger's.
-    let script = r#"sleep 9 & out_of_reach=$!
-        setpriv --bounding-set=-all sh -c 'sleep 9 & "$0" pin $1,$! 1; echo status $?; kill $!' "$0" $out_of_reach
+    let script = r#"sleep 60 & out_of_reach=$!
+        setpriv --bounding-set=-all sh -c 'sleep 60 & "$0" pin $1,$! 1; echo status $?; kill $!' "$0" $out_of_reach
         grep Cpus_allowed_list /proc/$out_of_reach/status; kill $out_of_reach"#;
     let partly = run(node
         .program("unshare")

@@ -2,6 +2,7 @@
 //
 //     spin:MS:COUNT  other:  runs COUNT kernels of that name, of MS milliseconds each
 //     work:COUNT runs kernels of a fixed amount of work, and prints a line after each
+//     queue:COUNT  queues those kernels, and waits for none
 //     stream:N   goes on with queue N: 1 is out of order, and 2 profiles
 //     after:N    waits for queue N        host:MS   waits for the host
 //     sync       waits for all            release   releases everything
@@ -100,13 +101,15 @@ static void use_driver(const char *step, word a, word b) {
         DO(clFlush, queue);
         DO(clReleaseEvent, event);
         DO(clReleaseKernel, kernel);
-    } else if (IS("work")) {
-        const word kernel = MAKE(clCreateKernel, program, step, NULL), size = 1;
+    } else if (IS("work") || IS("queue")) {
+        const word kernel = MAKE(clCreateKernel, program, "work", NULL), size = 1;
         DO(clSetKernelArg, kernel, 0L, sizeof clock_buffer, &clock_buffer);
         while (a--) {
             DO(clEnqueueNDRangeKernel, queue, kernel, 1L, NULL, &size, &size, 0L, NULL, NULL);
-            DO(clFinish, queue);
-            puts("done");
+            if (IS("work")) {
+                DO(clFinish, queue);
+                puts("done");
+            }
         }
     } else if (IS("stream")) {
         queue = queues[a % QUEUES];

@@ -8,7 +8,7 @@ use super::{Lines, Running};
 
 pub struct PinnedJob {
     running: Running,
-    /// One for each kernel that it has finished.
+    /// After `start`, one for each kernel that it has finished.
     pub lines: Lines,
     pub worker: u32,
 }
@@ -36,8 +36,19 @@ impl PinnedJob {
         command
     }
 
+    /// Its main thread waits for each kernel, and prints a line.
     pub fn start(node: &Node, wrapper: &str) -> Self {
-        let mut running = Running::start(Self::command(node, wrapper).arg("work:5000"));
+        Self::of(Self::command(node, wrapper).arg("work:5000"))
+    }
+
+    /// Its kernels are queued in advance, so its worker always wants a whole CPU, even while the
+    /// main thread gets none.
+    pub fn with_full_queue(node: &Node, wrapper: &str) -> Self {
+        Self::of(Self::command(node, wrapper).args(["queue:20000", "say", "sync"]))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut running = Running::start(command);
         let mut lines = running.lines();
         lines.next_line();
         let threads = std::fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap().flatten();

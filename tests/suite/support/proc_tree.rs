@@ -47,7 +47,27 @@ impl Tree {
     }
 
     pub fn new(gpus: u32, cpus: Vec<u32>) -> (Node, Self) {
-        let node = Node::stand_in(gpus);
+        Self::on(Node::stand_in(gpus), cpus)
+    }
+
+    /// This machine's CPUs, each reported as a quarter busy whatever its real load, so that gpudog
+    /// counts them as idle. It has only the processes that `link_process` adds.
+    #[allow(dead_code, reason = "tests/placement.rs uses it")]
+    pub fn with_idle_cpus(node: Node) -> (Node, Self) {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        let cpu = |line: &str| line.split(' ').next()?.strip_prefix("cpu")?.parse().ok();
+        let (node, tree) = Self::on(node, stat.lines().filter_map(cpu).collect());
+        symlink("/sys", tree.path("sys")).unwrap();
+        (node, tree)
+    }
+
+    /// Adds a real process, whose files are the kernel's own.
+    #[allow(dead_code, reason = "tests/placement.rs uses it")]
+    pub fn link_process(&self, pid: u32) {
+        symlink(format!("/proc/{pid}"), self.path(&format!("proc/{pid}"))).unwrap();
+    }
+
+    fn on(node: Node, cpus: Vec<u32>) -> (Node, Self) {
         let root = node.path("root");
         let stat = root.join("proc/stat");
         let (counters, began) = (Arc::new(Mutex::new(Vec::<Counter>::new())), Instant::now());
