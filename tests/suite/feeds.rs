@@ -97,6 +97,17 @@ proptest! {
     }
 }
 
+/// A frame of 100 columns must have its header, a titled panel with something in it, and its footer.
+#[track_caller]
+fn assert_is_whole(grid: &Grid) {
+    let cells: Vec<char> = crate::painter::text_of(grid).chars().collect();
+    let rows: Vec<String> = cells.chunks(100).map(String::from_iter).collect();
+    let (screen, (footer, above)) = (rows.join("\n"), rows.split_last().unwrap());
+    assert!(above[0].contains("1 Overview") && footer.contains("q quit"), "{screen}");
+    let mut panel = above.iter().skip_while(|row| !row.starts_with('╭')).skip(1);
+    assert!(panel.any(|row| row.contains(char::is_alphanumeric)), "{screen}");
+}
+
 static KEPT_RECORDS: std::sync::LazyLock<Vec<Value>> = std::sync::LazyLock::new(|| {
     let steps = Recording::open(KEPT.as_ref()).unwrap().chapter(0).map(Result::unwrap);
     let records = steps.flat_map(|step| step.records).enumerate();
@@ -130,15 +141,26 @@ proptest! {
         let (mut state, mut drawn) = (State::new(std::rc::Rc::default(), 0), Drawn::default());
         let mut keys = "1j\rj\r2\rj3\rj4\r5\r6".chars().cycle();
         for (number, line) in lines.into_iter().enumerate() {
-            let Ok(record) = base.decode(serde_json::from_value(line).unwrap()) else { continue };
-            story.take_in(record);
+            let original: Record = serde_json::from_value(line.clone()).unwrap();
+            let decoded = base.decode(serde_json::from_value(line).unwrap());
+            if matches!(&original, Record::Inventory(it) if it.interval > Duration::from_hours(1)) {
+                prop_assert!(decoded.is_err(), "an interval of over an hour is accepted");
+                continue;
+            }
+            prop_assert_eq!(&decoded.unwrap(), &original);
+            story.take_in(original.clone());
+            if let Record::Sample(sample) = &original {
+                let kept = story.history.processes.iter().map(|it| it.sample.id);
+                prop_assert!(kept.eq(sample.processes.iter().map(|it| it.id)), "record {number} is ignored");
+            }
             if number % 3 == 0 {
                 let snapshot = story.at(story.history.sampled_at().unwrap_or_default());
                 let key = keys.next().map(|it| if it == '\r' { crossterm::event::KeyCode::Enter } else { crossterm::event::KeyCode::Char(it) });
-                ui::update(&mut state, Input::Key(key.unwrap().into()), &snapshot, &drawn);
+                let effects = ui::update(&mut state, Input::Key(key.unwrap().into()), &snapshot, &drawn);
+                prop_assert!(!effects.contains(&ui::Effect::Quit));
                 let mut grid = Grid::new(100, 32);
                 drawn = ui::draw(&mut grid, &state, &snapshot);
-                prop_assert!(crate::painter::text_of(&grid).contains('q'));
+                assert_is_whole(&grid);
             }
         }
     }

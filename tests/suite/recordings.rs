@@ -42,6 +42,14 @@ fn sample_times(path: &str) -> Vec<u64> {
     steps.filter(gpudog::recording::Step::is_sample).map(|step| step.at.0).collect()
 }
 
+/// How many whole lines of samples zstd alone gets out of a truncated recording.
+fn complete_samples(truncated: &[u8]) -> usize {
+    let mut text = Vec::new();
+    zstd::stream::copy_decode(truncated, &mut text).expect_err("it ends within a frame");
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    lines.filter(|line| line.starts_with(b"{\"changes\":") && line.ends_with(b"\n")).count()
+}
+
 fn wait_for_samples(path: &str, count: usize) {
     wait_for(|| (sample_times(path).len() >= count).then_some(()), || format!("{count} samples"));
 }
@@ -156,9 +164,16 @@ fn damage_is_reported_and_other_files_are_refused() {
     let all = sample_times(&file(&node, "demo.zst"));
     let doctor = |bytes: &[u8]| node.set("other", bytes).run(&format!("snapshot --from {path}"));
     for cut in (1..20).map(|part| whole.len() * part / 20) {
-        node.set("other", &whole[..cut]);
-        assert!(all.starts_with(&sample_times(&path)));
+        let (read, count) = (doctor(&whole[..cut]), complete_samples(&whole[..cut]));
+        assert_eq!(sample_times(&path), all[..count], "cut at byte {cut}");
+        if count == 0 {
+            read.refuses("holds no sample");
+        } else {
+            read.exits(0).says("breaks off after");
+        }
     }
+    let in_half = complete_samples(&whole[..whole.len() / 2]);
+    assert!((1..300).contains(&in_half), "no cut tests a part of a chapter: {in_half}");
     doctor(&[&whole[..], b"and some text"].concat()).exits(0).says("is damaged after");
     assert_eq!(sample_times(&path), all);
     let mut wrong_sum = whole.clone();
@@ -227,12 +242,13 @@ fn the_size_cap_rotates_files_that_each_open_alone() {
     assert_eq!(recorder.exit_status().code(), Some(0));
     let names = [".2", ".1", ""].map(|ending| format!("{path}{ending}"));
     assert!(names.iter().all(|name| fs::metadata(name).unwrap().len() <= 64 << 10));
-    assert!(names.iter().flat_map(|name| sample_times(name)).is_sorted());
+    assert!(names.iter().flat_map(|name| sample_times(name)).is_sorted_by(|a, b| a < b));
     for name in &names {
-        assert_eq!(Recording::open(name.as_ref()).ok().and_then(|it| it.damage), None);
+        assert_eq!(Recording::open(name.as_ref()).unwrap().damage, None);
+        let alone = node.run(&format!("snapshot --from {name} --json")).exits(0);
+        assert_eq!((items(&alone.json()["gpus"]).len(), &*alone.stderr), (8, ""), "{name}");
     }
     assert!(!node.path("r.3").exists());
-    assert_eq!(items(&node.json(&format!("snapshot --from {path}.1"), 0)["gpus"]).len(), 8);
 }
 
 #[test]
