@@ -261,6 +261,7 @@ fn actions_from_a_pause_meet_the_node_as_it_is() {
     terminal.shows("of 3 s  running").press(" ").shows("The driver stays open");
     let (_watch, mut lines) = node.watch();
     lines.until(|snapshot| snapshot["kernels"][0]["state"] == "overdue");
+    // The dashboard's clock lags by the time that a sample takes to reach it.
     std::thread::sleep(std::time::Duration::from_millis(200));
     terminal.press("A").shows("aborted at");
 }

@@ -167,6 +167,7 @@ fn a_stopped_holder_is_found_and_the_findings_view_lets_it_go_on() {
     let node = Node::stand_in(1);
     let holder = Holder::start(&node, "cuda", 1);
     signal(holder.pid(), Signal::STOP);
+    wait_for(|| (state(holder.pid()) == Some('T')).then_some(()), || "it to stop".into());
     let report = node.json("doctor", 0);
     assert_eq!(graded(&report), ["stuck-process warning job"]);
     assert_eq!(report["findings"][0]["command"], format!("kill -CONT {}", holder.pid()));

@@ -1,7 +1,5 @@
 //! The rules that need history, and findings that must not flicker.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::doctor::one_job;
@@ -65,10 +63,16 @@ fn the_timeline_has_one_entry_for_throttling_that_comes_and_goes() {
     let (node, _tree) = one_job();
     let terminal = Terminal::open(&node, "--interval 50ms", 120, 30);
     terminal.shows("sim --run").press("6").shows("None to show");
-    for bits in ["64", "0", "64", "0", "64"] {
-        std::thread::sleep(Duration::from_millis(200));
+    terminal.press("1");
+    for (bits, celsius) in ["64", "0", "64", "0", "64"].into_iter().zip((50..).step_by(2)) {
         node.set("gpu0/throttle", bits);
+        // The sample with the second temperature was begun after the change of throttling.
+        for celsius in [celsius, celsius + 1] {
+            node.set("gpu0/temperature", celsius.to_string());
+            terminal.shows(&format!("{celsius}°C"));
+        }
     }
+    terminal.press("6");
     node.set("gpu1/xid", "63");
     let screen = terminal.shows("GPU 1 logged Xid 63: bad memory").text();
     assert_eq!(screen.matches("GPU 0 began to be throttled: thermal.").count(), 1, "{screen}");

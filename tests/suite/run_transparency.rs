@@ -123,7 +123,8 @@ fn the_terminal_and_job_control_work() {
     let family = descendants(terminal.program.pid());
     let family = [family[0], family[2]];
     terminal.press("\x1a").shows("Stopped");
-    assert_eq!(family.iter().map(|&pid| state(pid)).collect::<Vec<_>>(), [Some('T'); 2]);
+    let are_stopped = || (family.map(state) == [Some('T'); 2]).then_some(());
+    wait_for(are_stopped, || format!("both to stop, not {:?}", family.map(state)));
     terminal.press("fg; echo status $?\r");
     wait_for(|| (state(family[1]) != Some('T')).then_some(()), || "it to go on".into());
     terminal.press("text\r").shows("got text after 1").shows("status 6");

@@ -1,7 +1,5 @@
 //! NUMA nodes, quotas, numberings and hops, on a stand-in node of several GPUs.
 
-use std::time::Duration;
-
 use gpudog::model::{GpuId, Itinerary, Timestamp};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -217,8 +215,8 @@ fn a_hop_is_found_even_after_a_while_with_no_context() {
     node.set("gpu0/compute", "700 1000").set("gpu2/compute", "error 3");
     on_gpu(&node, &tree, 1, "0-7");
     let terminal = Terminal::open(&node, "--interval 50ms", 150, 45);
+    terminal.shows("sim --run").shows("neighbour --run");
     terminal.press("6").shows("None to show").shows("driver");
-    std::thread::sleep(Duration::from_millis(300));
     node.set("gpu1/compute", "");
     terminal.shows("sim (pid 500) left GPU 1");
     node.set("gpu0/compute", "700 1000\n500 1000");
