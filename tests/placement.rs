@@ -19,11 +19,11 @@ use support::terminal::{ENTER, RIGHT, Terminal};
 use support::watched::program_of;
 use support::{Running, column, items, mentions, number, run, signal, wait_for};
 
-fn alone() -> (MutexGuard<'static, ()>, Node) {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+fn exclusive_node() -> (MutexGuard<'static, ()>, Node) {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     assert!(own_cpus().starts_with("0-"), "these tests need CPUs 0 and 1, and have {}", own_cpus());
-    (turn, Node::without_gpu())
+    (lock, Node::without_gpu())
 }
 
 /// Two jobs on CPU 0, on a node whose other CPUs gpudog sees as idle.
@@ -36,21 +36,21 @@ fn two_pinned_jobs(node: Node, wrapper: &str) -> (Node, Tree, [PinnedJob; 2]) {
     (node, tree, jobs)
 }
 
-fn crowding(node: &Node) -> Option<Value> {
+fn pinned_together(node: &Node) -> Option<Value> {
     let threads = node.json("threads", 0);
     items(&threads["findings"]).iter().find(|it| it["rule"] == "pinned-together").cloned()
 }
 
 #[track_caller]
-fn crowded(node: &Node) -> Value {
-    wait_for(|| crowding(node), || node.run("threads").stdout)
+fn wait_for_pinned_together(node: &Node) -> Value {
+    wait_for(|| pinned_together(node), || node.run("threads").stdout)
 }
 
 #[test]
-fn two_jobs_are_found_unnamed_and_the_findings_command_cures_them() {
-    let (_turn, node) = alone();
+fn two_pinned_jobs_are_found_without_pids_and_the_advised_command_unpins_them() {
+    let (_lock, node) = exclusive_node();
     let (node, _tree, jobs) = two_pinned_jobs(node, "");
-    let finding = crowded(&node);
+    let finding = wait_for_pinned_together(&node);
     assert_eq!(finding["pids"], json!(jobs.each_ref().map(PinnedJob::pid)));
     mentions(&finding["message"], "2 busy threads of launch_opencl");
     let threads = node.json(&format!("threads {}", jobs[0].pid()), 0);
@@ -65,16 +65,16 @@ fn two_jobs_are_found_unnamed_and_the_findings_command_cures_them() {
     node.run(&format!("{command} --dry-run")).exits(0).prints("2 threads would change");
     node.run(&format!("{command} --read-only")).refuses("--read-only");
     assert_eq!(jobs[0].worker_cpus(), "0");
-    let cured = node.json(&command, 0);
-    assert_eq!(column(&cured["threads"], "before"), json!([[0], [0]]));
+    let unpinned = node.json(&command, 0);
+    assert_eq!(column(&unpinned["threads"], "before"), json!([[0], [0]]));
     assert_eq!(jobs.each_ref().map(PinnedJob::worker_cpus), [own_cpus(), own_cpus()]);
-    assert_eq!(crowding(&node), None);
+    assert_eq!(pinned_together(&node), None);
 }
 
 /// Under a made-up root gpudog reads files, and under the real one it makes system calls.
 #[test]
 fn two_jobs_are_found_and_unpinned_through_the_real_proc_at_any_load() {
-    let (_turn, node) = alone();
+    let (_lock, node) = exclusive_node();
     let jobs = [(); 2].map(|()| PinnedJob::with_full_queue(&node, ""));
     let terminal = Terminal::open(&node, "--interval 200ms", 120, 60);
     terminal.press("4");
@@ -86,8 +86,8 @@ fn two_jobs_are_found_and_unpinned_through_the_real_proc_at_any_load() {
 }
 
 #[test]
-fn one_key_cures_them_and_another_undoes_it() {
-    let (_turn, node) = alone();
+fn the_dashboard_unpins_undoes_and_pins_threads() {
+    let (_lock, node) = exclusive_node();
     let (node, _tree, jobs) = two_pinned_jobs(node, "");
     let terminal = Terminal::open(&node, "--interval 200ms", 120, 30);
     terminal.shows("share CPU 0").press("u").shows("Unpin: 2 threads?").press("y");
@@ -106,8 +106,8 @@ fn one_key_cures_them_and_another_undoes_it() {
 }
 
 #[test]
-fn spreading_gives_each_its_own_core_which_raises_nothing() {
-    let (_turn, node) = alone();
+fn spread_gives_each_job_its_own_core_and_clears_the_finding() {
+    let (_lock, node) = exclusive_node();
     let (node, _tree, jobs) = two_pinned_jobs(node, "");
     let command = format!("pin {},{} --spread", jobs[0].pid(), jobs[1].pid());
     let spread = || Some(node.json(&command, 0)["threads"].clone()).filter(|it| *it != json!([]));
@@ -115,15 +115,15 @@ fn spreading_gives_each_its_own_core_which_raises_nothing() {
     assert!(
         jobs[0].worker_cpus() == "0" && jobs[1].worker_cpus().parse().is_ok_and(|cpu: u32| cpu > 0)
     );
-    assert_eq!(crowding(&node), None);
+    assert_eq!(pinned_together(&node), None);
     node.run(&command).exits(0).prints("None of these threads collides");
 }
 
 #[test]
-fn unpin_stays_within_what_the_job_was_given_unless_told() {
-    let (_turn, node) = alone();
+fn unpin_stays_within_the_jobs_affinity_without_all_cpus() {
+    let (_lock, node) = exclusive_node();
     let (node, tree, jobs) = two_pinned_jobs(node, "taskset -c 0");
-    mentions(&crowded(&node)["advice"], "--all-cpus");
+    mentions(&wait_for_pinned_together(&node)["advice"], "--all-cpus");
     let pid = jobs[0].pid();
     node.run(&format!("unpin {pid}"))
         .exits(0)
@@ -142,7 +142,7 @@ fn unpin_stays_within_what_the_job_was_given_unless_told() {
 
 #[test]
 fn an_idle_opencl_process_is_listed_and_one_thread_can_be_pinned() {
-    let (_turn, node) = alone();
+    let (_lock, node) = exclusive_node();
     let mut idle = Running::start(node.program(&*LAUNCH_OPENCL).args(["sync", "say", "read"]));
     idle.lines().next_line();
     let (pid, threads) = (idle.pid(), node.json("threads", 0));
@@ -162,8 +162,8 @@ fn an_idle_opencl_process_is_listed_and_one_thread_can_be_pinned() {
 }
 
 #[test]
-fn keep_frees_what_starts_or_gets_pinned_later() {
-    let (_turn, node) = alone();
+fn unpin_keep_frees_threads_that_start_or_are_pinned_later() {
+    let (_lock, node) = exclusive_node();
     let mut job = PinnedJob::command(&node, "");
     let mut job = Running::start(job.args(["say", "read", "work:1", "read"]));
     let mut lines = job.lines();
@@ -187,8 +187,8 @@ fn keep_frees_what_starts_or_gets_pinned_later() {
 }
 
 #[test]
-fn under_run_the_inherited_cpus_are_what_counts() {
-    let (_turn, node) = alone();
+fn under_run_unpin_restores_the_inherited_cpus() {
+    let (_lock, node) = exclusive_node();
     let node = node.with_env("POCL_AFFINITY", "1").with_env("POCL_MAX_PTHREAD_COUNT", "1");
     let program = format!("taskset -c 0 {} work:1 read", LAUNCH_OPENCL.display());
     let threads = |pid| column(&node.json(&format!("threads {pid}"), 0)["threads"], "tid");
@@ -213,8 +213,8 @@ fn under_run_the_inherited_cpus_are_what_counts() {
 }
 
 #[test]
-fn a_refusal_names_its_cause_beside_what_was_changed() {
-    let (_turn, node) = alone();
+fn a_partly_refused_pin_reports_the_cause_and_the_changed_threads() {
+    let (_lock, node) = exclusive_node();
     // A process may not move one that has more capabilities, just as it may not move a stranger's.
     let script = r#"sleep 60 & out_of_reach=$!
         setpriv --bounding-set=-all sh -c 'sleep 60 & "$0" pin $1,$! 1; echo status $?; kill $!' "$0" $out_of_reach

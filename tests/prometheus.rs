@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use support::node::Node;
 use support::programs::Holder;
-use support::served::{Served, ask, body};
+use support::served::{Served, body, http_request};
 use support::{Running, run, wait_for};
 
 #[test]
@@ -45,7 +45,7 @@ fn prometheus_scrapes_serve_and_answers_with_the_context_count() {
     let line = log.line_with("Listening on");
     let address = line.split_once("address=").unwrap().1.split(' ').next().unwrap();
     let answer = || {
-        let response = ask(address, "GET /api/v1/query?query=gpudog_gpu_contexts%3E0");
+        let response = http_request(address, "GET /api/v1/query?query=gpudog_gpu_contexts%3E0");
         serde_json::from_str::<Value>(body(&response)).unwrap_or_default()["data"]["result"][0]
             .clone()
     };

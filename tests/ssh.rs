@@ -16,7 +16,7 @@ use support::{
 
 const GREETING: &str = r#"echo '{"gpudog_feed":1}'"#;
 
-/// Launches a kernel that only the end of its worker stops, and returns all that runs at the far end.
+/// Launches a kernel that only the end of its worker stops, and returns the remote processes.
 fn launch_runaway(terminal: &Terminal, link: &Link) -> Vec<u32> {
     // The form keeps its last choice.
     terminal.press("2l").until("the form", |it| it.contains("‹ spin") || it.contains("‹ runaway"));
@@ -25,12 +25,12 @@ fn launch_runaway(terminal: &Terminal, link: &Link) -> Vec<u32> {
     }
     // While it is "preparing", its worker may be yet to start.
     terminal.press(&["", "50s", "55s\r"].join(DOWN)).shows(" of 55 s  running");
-    let family: Vec<u32> = link.daemons().into_iter().flat_map(descendants).collect();
+    let processes: Vec<u32> = link.daemons().into_iter().flat_map(descendants).collect();
     let is_worker = |pid: &&u32| {
         std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(b"worker\0"))
     };
-    assert!(family.iter().any(|pid| is_worker(&pid)), "{family:?}");
-    family
+    assert!(processes.iter().any(|pid| is_worker(&pid)), "{processes:?}");
+    processes
 }
 
 #[test]
@@ -47,10 +47,10 @@ fn a_kernel_is_launched_and_aborted_and_a_dropped_link_ends_its_worker_and_recov
     launch_runaway(&terminal, &link);
     terminal.press("a").shows("by ending its worker");
 
-    let family = launch_runaway(&terminal, &link);
+    let processes = launch_runaway(&terminal, &link);
     link.refuses.store(true, Relaxed);
     link.cut();
-    wait_until_gone(&family);
+    wait_until_gone(&processes);
     terminal.shows("Trying again").shows("could not run");
     terminal.press(ESCAPE).shows("2 nodes").press(ESCAPE).shows_row(&["node1", "down,", "old"]);
     gpus.set("gpu0/temperature", "71");
@@ -60,22 +60,22 @@ fn a_kernel_is_launched_and_aborted_and_a_dropped_link_ends_its_worker_and_recov
     wait_for(|| (link.attempts.load(Relaxed) > 1).then_some(()), || "another attempt".into());
     link.refuses.store(false, Relaxed);
     terminal.loses("down").press("/node1\r\r");
-    let family = launch_runaway(&terminal, &link);
-    terminal.press("q").is_restored();
-    wait_until_gone(&family);
+    let processes = launch_runaway(&terminal, &link);
+    terminal.press("q").wait_until_restored();
+    wait_until_gone(&processes);
 }
 
 #[test]
-fn a_link_that_goes_silent_is_marked_and_ends_its_worker_too() {
+fn a_silent_link_is_marked_and_the_remote_worker_ends() {
     let (sshd, cpu) = (Sshd::new(), Node::without_gpu());
     let link = sshd.add_host("far", &cpu.as_script(), "");
     let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host far"), 120, 30);
-    let family = launch_runaway(terminal.shows("opencl:0.0"), &link);
-    link.swallows.store(true, Relaxed);
+    let processes = launch_runaway(terminal.shows("opencl:0.0"), &link);
+    link.drops_traffic.store(true, Relaxed);
     terminal.shows("no sample has come since");
-    wait_until_gone(&family);
+    wait_until_gone(&processes);
     terminal.shows("Trying again");
-    link.swallows.store(false, Relaxed);
+    link.drops_traffic.store(false, Relaxed);
     terminal.loses("Trying again").loses("no sample has come since");
 }
 
@@ -102,7 +102,7 @@ fn stress_and_signals_work_on_a_node_unless_it_is_read_only() {
 }
 
 #[test]
-fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
+fn each_kind_of_bad_node_gets_its_own_error_and_blocks_no_other() {
     let (sshd, node) = (Sshd::new(), Node::stand_in(1));
     let (good, folder) = (node.as_script(), sshd.here.folder.path().display());
     let cases = [
@@ -169,8 +169,8 @@ fn each_kind_of_bad_node_is_told_apart_and_holds_up_no_other() {
 #[test]
 fn a_node_whose_samples_queue_is_slow_and_no_proxy_outlives_its_ssh() {
     let (sshd, node) = (Sshd::new(), Node::stand_in(1));
-    let dribble = "while read -r line; do printf '%s\\n' \"$line\"; sleep 0.5; done";
-    sshd.add_host("late", &format!("({}) | {dribble}", node.as_script()), "");
+    let slow_pipe = "while read -r line; do printf '%s\\n' \"$line\"; sleep 0.5; done";
+    sshd.add_host("late", &format!("({}) | {slow_pipe}", node.as_script()), "");
     sshd.add_host("stuck", "", "ProxyCommand sleep 100");
     let terminal =
         Terminal::open(&sshd.here, &sshd.arguments("--host late,stuck --interval 100ms"), 120, 30);
@@ -181,7 +181,7 @@ fn a_node_whose_samples_queue_is_slow_and_no_proxy_outlives_its_ssh() {
 }
 
 #[test]
-fn the_remote_path_is_one_word_to_the_far_shell() {
+fn the_remote_path_is_quoted_for_the_remote_shell() {
     let sshd = Sshd::new();
     sshd.add_host("far", "", "");
     let (trace, odd) = (sshd.here.path("trace"), sshd.here.path("it's $(here); too"));

@@ -261,7 +261,7 @@ int cuStreamEndCapture(struct stream *stream, u64 *graph) {
 int cuGraphInstantiateWithFlags(u64 *runnable, u64 graph) { return *runnable = graph, 0; }
 int cuGraphLaunch(u64 span, struct stream *stream) { return !enqueue(stream, 0, span, 0); }
 
-// For a version of the future it hands out a launch that is not the one of that name.
+// For a future CUDA version it returns another function under the name of the launch.
 int cuGetProcAddress_v2(const char *name, void **found, int version, u64 flags) {
     void *own = dlopen("libcuda.so.1", RTLD_NOW);
     void *(*look_up)(void *, const char *) = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym");

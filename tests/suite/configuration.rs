@@ -18,7 +18,7 @@ fn colour_of(terminal: &Terminal, text: &str) -> Color {
 }
 
 #[test]
-fn the_printed_defaults_are_the_defaults_even_beside_a_broken_file() {
+fn config_prints_the_defaults_even_with_a_broken_file() {
     let node = Node::real();
     let printed = node.configure("nonsense").run("config").exits(0).stdout;
     node.configure(&printed);
@@ -32,9 +32,9 @@ fn the_printed_defaults_are_the_defaults_even_beside_a_broken_file() {
     }
 }
 
-/// Each was written for a release, and is never changed.
+/// Each file was written for a release, and is never changed.
 #[test]
-fn kept_files_still_open() {
+fn version_1_configuration_and_theme_files_still_load() {
     let node = Node::real();
     let kept = |name| std::fs::read(format!("tests/configurations/version-1.{name}.toml")).unwrap();
     node.configure(kept("config")).set("config/gpudog/themes/kept.toml", kept("theme"));
@@ -43,7 +43,7 @@ fn kept_files_still_open() {
 }
 
 #[test]
-fn it_sets_the_interval_theme_columns_and_keys_and_flags_win() {
+fn the_file_sets_interval_theme_columns_and_keys_and_flags_override_it() {
     let node = Node::real();
     node.configure(
         "interval = '1h'\ntheme = 'Light'\n[columns]\ngpus = ['gpu', 'PCI', 'temp']\n\

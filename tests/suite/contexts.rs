@@ -51,7 +51,7 @@ fn contexts_go_to_gpus_by_minor_number_and_only_where_listed() {
 }
 
 #[test]
-fn headroom_foretells_a_real_open_file_limit() {
+fn headroom_predicts_a_real_open_file_limit() {
     let node = Node::stand_in(1).wrapped("prlimit --nofile=256");
     let mut holder = Holder::start(&node, "cuda", 10);
     let snapshot = node.snapshot();
@@ -90,7 +90,7 @@ fn headroom_is_the_least_over_all_limits() {
 }
 
 #[test]
-fn preallocation_raises_nothing() {
+fn preallocated_memory_raises_no_finding() {
     for contexts in [1, 2] {
         let (node, tree) = Tree::with_gpus(2);
         tree.add(&Process::new(700, "server", &[(0, contexts)]));
@@ -118,7 +118,7 @@ fn a_crowded_gpu_needs_an_idle_one_that_the_process_can_see() {
 }
 
 #[test]
-fn orphaned_memory_is_judged_only_where_all_processes_are_seen() {
+fn orphaned_memory_is_checked_only_where_all_processes_are_visible() {
     let (node, tree) = Tree::with_gpus(1);
     node.set("gpu0/memory_used", (6 * GIB).to_string());
     mentions(&node.snapshot()["findings"][0]["message"], "6.0 GiB in use that no process owns");

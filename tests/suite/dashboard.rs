@@ -42,7 +42,7 @@ fn a_kernel_nears_its_timeout_goes_overdue_and_is_aborted() {
 }
 
 #[test]
-fn the_form_can_leave_the_abort_to_the_watchdog_and_run_trials() {
+fn the_launch_form_can_abort_at_the_timeout_and_run_trials() {
     let node = Node::without_gpu();
     let terminal = on_pocl(&node);
     terminal.press(&["2l", DOWN, DOWN, "100ms", DOWN, RIGHT, ENTER].concat()).shows("timed out at");
@@ -82,7 +82,7 @@ fn a_second_launch_gets_a_worker_so_as_not_to_wait_for_the_first() {
 }
 
 #[test]
-fn a_mistake_in_a_form_is_explained_and_nothing_is_lost() {
+fn a_mistake_in_a_form_is_explained_and_the_input_is_kept() {
     let node = Node::without_gpu();
     let terminal = on_pocl(&node);
     terminal
@@ -104,7 +104,7 @@ fn a_users_file_runs_from_the_form() {
 }
 
 #[test]
-fn stress_climbs_on_the_screen_and_a_frees_all() {
+fn stress_shows_its_progress_and_the_abort_key_frees_all_contexts() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal
@@ -236,7 +236,7 @@ fn it_is_readable_without_utf8_or_colour_and_follows_a_resize() {
 }
 
 #[test]
-fn a_does_not_stray_from_a_selected_job_that_has_ended() {
+fn the_abort_key_aborts_no_other_job_when_the_selected_one_has_ended() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal
@@ -249,7 +249,7 @@ fn a_does_not_stray_from_a_selected_job_that_has_ended() {
 }
 
 #[test]
-fn actions_from_a_pause_meet_the_node_as_it_is() {
+fn actions_during_a_pause_use_the_current_state() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal.shows("Stand-in").press(" ").shows("the driver is released");
@@ -277,9 +277,9 @@ fn a_pause_just_after_a_launch_does_not_lose_it() {
 }
 
 #[test]
-fn control_l_wipes_what_another_program_has_written() {
+fn ctrl_l_redraws_over_another_programs_output() {
     let (node, _tree) = three_jobs();
     let terminal = Terminal::open(&node, "", 110, 30);
-    terminal.shows("gamma").scribble("\x1b[1;1HBroadcast").shows("Broadcast");
+    terminal.shows("gamma").write_to_screen("\x1b[1;1HBroadcast").shows("Broadcast");
     terminal.press("\x0c").loses("Broadcast").shows(" gpudog").shows("gamma");
 }

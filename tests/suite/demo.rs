@@ -9,7 +9,7 @@ use gpudog::runner::Observation;
 
 pub const START: Timestamp = Timestamp(1_800_000_000_000);
 
-/// With threads. A long interval makes its past few samples.
+/// The demo with all threads. A longer interval gives its initial history fewer samples.
 pub fn sampled_every(interval: Duration) -> Demo {
     let display_watchdog = Duration::from_secs(7);
     let settings = Settings { interval, display_watchdog, pids: Vec::new(), threads: Focus::All };

@@ -8,7 +8,9 @@ use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::programs::Holder;
 use crate::support::terminal::Terminal;
-use crate::support::{GIB, graded, items, mentions, signal, state, unchecked, wait_for};
+use crate::support::{
+    GIB, finding_summaries, items, mentions, signal, state, unchecked_reason, wait_for,
+};
 
 pub fn one_job() -> (Node, Tree) {
     let (node, tree) = Tree::with_gpus(2);
@@ -21,7 +23,7 @@ pub fn one_job() -> (Node, Tree) {
     (node, tree)
 }
 
-fn with(settings: &[(&str, &str)], status: i32) -> Value {
+fn doctor_with(settings: &[(&str, &str)], status: i32) -> Value {
     let (node, _tree) = one_job();
     for (name, value) in settings {
         node.set(&format!("gpu1/{name}"), value);
@@ -41,7 +43,7 @@ fn a_healthy_node_passes_with_no_context_and_says_what_it_could_not_check() {
         ("pcie-degraded", "no GPU is under load"),
         ("active-check", "--active"),
     ] {
-        mentions(unchecked(&report, rule), reason);
+        mentions(unchecked_reason(&report, rule), reason);
     }
     node.run("doctor")
         .exits(0)
@@ -51,7 +53,7 @@ fn a_healthy_node_passes_with_no_context_and_says_what_it_could_not_check() {
 }
 
 #[test]
-fn a_finding_says_what_who_and_what_to_type_and_the_worst_comes_first() {
+fn findings_give_evidence_processes_and_a_command_with_the_worst_first() {
     let (node, _tree) = one_job();
     node.set("gpu0/throttle", "64").set("gpu1/ecc_uncorrected", "2").set("gpu1/remap_pending", "1");
     let text = node.run("doctor").exits(1).prints("FAILED: 1 critical, 1 warning").stdout;
@@ -73,10 +75,10 @@ fn a_finding_says_what_who_and_what_to_type_and_the_worst_comes_first() {
 }
 
 #[test]
-fn each_reading_is_graded_by_what_it_means() {
+fn each_health_reading_gets_its_severity() {
     let check = |settings: &[(&str, &str)], expected: &[&str]| {
         let status = expected.iter().any(|it| it.ends_with("critical node")).into();
-        assert_eq!(graded(&with(settings, status)), expected, "{settings:?}");
+        assert_eq!(finding_summaries(&doctor_with(settings, status)), expected, "{settings:?}");
     };
     check(&[("remap_failed", "1")], &["ecc-errors critical node"]);
     check(&[("remap_pending", "1")], &["ecc-errors warning node"]);
@@ -100,13 +102,13 @@ fn each_reading_is_graded_by_what_it_means() {
 }
 
 #[test]
-fn a_rule_names_the_gpu_that_it_passed_over() {
+fn a_rule_names_the_gpu_that_it_could_not_check() {
     for (setting, rule, what) in [
         ("ecc_uncorrected", "ecc-errors", "the ECC state of GPU 1"),
         ("throttle", "throttled", "the throttling of GPU 1"),
         ("compute", "stuck-process", "the processes of GPU 1"),
     ] {
-        mentions(unchecked(&with(&[(setting, "error 4")], 0), rule), what);
+        mentions(unchecked_reason(&doctor_with(&[(setting, "error 4")], 0), rule), what);
     }
 }
 
@@ -116,14 +118,14 @@ fn a_hang_anywhere_fails_the_node_and_still_answers() {
         let (node, _tree) = one_job();
         node.set(setting, "hang");
         assert_eq!(
-            graded(&node.json("doctor", 1)),
+            finding_summaries(&node.json("doctor", 1)),
             ["gpu-unresponsive critical node"],
             "{setting}"
         );
     }
     let (node, _tree) = one_job();
     node.set("init", "slow 2600").set("gpu1/all", "hang");
-    assert_eq!(graded(&node.json("doctor", 1)), ["gpu-unresponsive critical node"]);
+    assert_eq!(finding_summaries(&node.json("doctor", 1)), ["gpu-unresponsive critical node"]);
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn a_card_with_no_driver_and_too_few_gpus_are_critical_but_no_gpu_is_not() {
         let (node, tree) = Tree::with_gpus(0);
         tree.add_card("0000:3b:00.0", class, driver);
         node.set("init", init);
-        graded(&node.json(&format!("doctor {options}"), status))
+        finding_summaries(&node.json(&format!("doctor {options}"), status))
     };
     let (gpu, audio) = ("0x030200\n", "0x040300\n");
     assert_eq!(verdict(None, gpu, "error 9", "", 1), ["driver-missing critical node"]);
@@ -155,21 +157,21 @@ fn a_machine_with_no_gpu_gets_its_cpu_checks_and_a_job_fails_it_only_if_asked() 
         tree.run_thread(700, tid, "0", 50, 50);
     }
     let report = node.json("doctor --pid 700", 0);
-    assert_eq!(graded(&report), ["pinned-together warning job"]);
+    assert_eq!(finding_summaries(&report), ["pinned-together warning job"]);
     assert_eq!(report["findings"][0]["command"], "gpudog unpin 700");
-    mentions(unchecked(&report, "ecc-errors"), "no NVIDIA GPU");
+    mentions(unchecked_reason(&report, "ecc-errors"), "no NVIDIA GPU");
     node.json("doctor --pid 700 --fail-on warning", 1);
     node.json("doctor --pid 700 --fail-on critical", 0);
 }
 
 #[test]
-fn a_stopped_holder_is_found_and_the_findings_view_lets_it_go_on() {
+fn a_stopped_process_is_found_and_the_findings_view_resumes_it() {
     let node = Node::stand_in(1);
     let holder = Holder::start(&node, "cuda", 1);
     signal(holder.pid(), Signal::STOP);
     wait_for(|| (state(holder.pid()) == Some('T')).then_some(()), || "it to stop".into());
     let report = node.json("doctor", 0);
-    assert_eq!(graded(&report), ["stuck-process warning job"]);
+    assert_eq!(finding_summaries(&report), ["stuck-process warning job"]);
     assert_eq!(report["findings"][0]["command"], format!("kill -CONT {}", holder.pid()));
     let terminal = Terminal::open(&node, "--interval 100ms", 100, 30);
     terminal
@@ -185,7 +187,7 @@ fn a_stopped_holder_is_found_and_the_findings_view_lets_it_go_on() {
 }
 
 #[test]
-fn a_zombie_is_found_at_once_and_a_wait_in_the_driver_in_time() {
+fn a_zombie_is_found_at_once_and_a_blocked_process_after_the_threshold() {
     let (node, tree) = one_job();
     tree.add(&Process { state: 'Z', ..Process::new(700, "sim", &[(1, 1)]) });
     mentions(
@@ -194,7 +196,7 @@ fn a_zombie_is_found_at_once_and_a_wait_in_the_driver_in_time() {
     );
     tree.add(&Process { state: 'D', ..Process::new(700, "sim", &[(1, 1)]) });
     tree.write("proc/700/task/700/wchan", "os_acquire_rwlock_write");
-    mentions(unchecked(&node.json("doctor", 0), "stuck-process"), "30 s of history");
+    mentions(unchecked_reason(&node.json("doctor", 0), "stuck-process"), "30 s of history");
     node.configure("[thresholds]\nblocked-for = '300ms'");
     let report = node.json("doctor --for 500ms --interval 100ms", 0);
     mentions(&report["findings"][0]["message"], "stuck in the driver (os_acquire_rwlock_write)");
@@ -206,19 +208,31 @@ fn the_active_check_runs_a_verified_kernel_and_blames_no_node_for_a_job() {
     // The stand-in computes nothing, so its result is wrong.
     let (node, _tree) = one_job();
     let report = node.json("doctor --active", 1);
-    assert_eq!(graded(&report), ["active-check critical node"]);
+    assert_eq!(finding_summaries(&report), ["active-check critical node"]);
     mentions(&report["findings"][0]["message"], "on GPU 0 failed: wrong result");
-    mentions(unchecked(&report, "active-check"), "GPU 1 is in use by sim (pid 700). Pass --yes");
+    mentions(
+        unchecked_reason(&report, "active-check"),
+        "GPU 1 is in use by sim (pid 700). Pass --yes",
+    );
     node.run("doctor --active --read-only").refuses("--read-only");
 
     let node = Node::stand_in(1);
     let _holder = Holder::start(&node, "cuda", 1);
     node.set("gpu0/mode", "3");
-    assert_eq!(graded(&node.json("doctor --active --yes", 0)), ["active-check warning job"]);
+    assert_eq!(
+        finding_summaries(&node.json("doctor --active --yes", 0)),
+        ["active-check warning job"]
+    );
     node.set("gpu0/compute", "error 4");
-    assert_eq!(graded(&node.json("doctor --active --yes", 0)), ["active-check warning job"]);
+    assert_eq!(
+        finding_summaries(&node.json("doctor --active --yes", 0)),
+        ["active-check warning job"]
+    );
     node.set("gpu0/mode", "2");
-    mentions(unchecked(&node.json("doctor --active --yes", 0), "active-check"), "allows no kernel");
+    mentions(
+        unchecked_reason(&node.json("doctor --active --yes", 0), "active-check"),
+        "allows no kernel",
+    );
 }
 
 #[test]
@@ -232,8 +246,8 @@ fn rules_are_silenced_and_thresholds_set_however_the_file_was_saved() {
         [text.into(), format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(), utf16]
     {
         let report = node.configure(saved).json("doctor", 0);
-        assert_eq!(graded(&report), ["ecc-errors warning node"]);
-        assert_eq!(unchecked(&report, "throttled"), "it is silenced");
+        assert_eq!(finding_summaries(&report), ["ecc-errors warning node"]);
+        assert_eq!(unchecked_reason(&report, "throttled"), "it is silenced");
     }
     assert_eq!(node.json("snapshot --silence ecc-errors", 0)["findings"], json!([]));
     for (text, reason) in [
@@ -264,7 +278,7 @@ fn the_manual_has_every_rule_and_an_example_that_works() {
 }
 
 #[test]
-fn mig_instances_stand_under_their_gpu_and_mps_roles_are_told_apart() {
+fn mig_instances_are_listed_under_their_gpu_and_mps_roles_are_shown() {
     let (node, tree) = Tree::with_gpus(2);
     for (pid, name, gpu) in [(700, "sim", 0), (800, "nvidia-cuda-mps", 1), (900, "rank", 1)] {
         tree.add(&Process::new(pid, name, &[(gpu, 1)]));

@@ -66,7 +66,7 @@ fn a_snapshot_answers_whatever_hangs() {
 }
 
 #[test]
-fn the_dashboard_goes_on_beside_a_hanging_gpu() {
+fn the_dashboard_keeps_updating_while_one_gpu_hangs() {
     let (node, tree) = Tree::with_gpus(2);
     tree.add(&Process::new(700, "victim", &[(0, 1)]));
     node.set("gpu0/compute", "700 1000");
@@ -89,7 +89,7 @@ fn the_dashboard_goes_on_beside_a_hanging_gpu() {
 }
 
 #[test]
-fn an_old_driver_is_asked_in_its_own_way() {
+fn an_old_driver_is_read_through_its_older_calls() {
     let (node, tree) = Tree::with_gpus(1);
     std::fs::copy(&*OLD_NVML, node.path("lib/libnvidia-ml.so.1")).unwrap();
     tree.add(&Process::new(700, "one", &[(0, 1)]));
@@ -143,7 +143,7 @@ fn a_name_that_is_not_utf8_still_shows() {
 }
 
 #[test]
-fn a_pause_lets_go_of_the_driver() {
+fn a_pause_releases_the_driver() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "--interval 50ms", 100, 30);
     terminal.shows("40°C");
@@ -155,7 +155,7 @@ fn a_pause_lets_go_of_the_driver() {
 }
 
 #[test]
-fn driver_535_is_asked_by_the_call_whose_entries_it_does_not_pad() {
+fn driver_535_is_read_through_the_unpadded_process_list() {
     let (node, tree) = Tree::with_gpus(1);
     for pid in [700, 800, 900] {
         tree.add(&Process::new(pid, "job", &[(0, 1)]));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::doctor::one_job;
 use crate::support::node::Node;
 use crate::support::proc_tree::Process;
-use crate::support::served::of_gpu;
+use crate::support::served::gpu_metric;
 
 fn rows(text: &str) -> Vec<HashMap<String, String>> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
@@ -28,15 +28,15 @@ fn metrics_are_in_base_units_and_leave_out_what_is_unknown() {
         ("processes", "1"),
         ("ecc_corrected_errors_total", "3"),
     ] {
-        page = page.prints(&format!("\n{} {value}\n", of_gpu(1, name)));
+        page = page.prints(&format!("\n{} {value}\n", gpu_metric(1, name)));
     }
     let page = page
         .prints(r#"name="a\"} 1 \\""#)
         .prints(r#"gpudog_gpu_last_xid_timestamp_seconds{code="48""#)
         .prints(r#"gpudog_rule_unchecked{rule="idle-holder"} 1"#)
-        .prints(&of_gpu(1, "least_headroom_contexts"))
+        .prints(&gpu_metric(1, "least_headroom_contexts"))
         .stdout;
-    assert!(!page.contains(&of_gpu(0, "power_watts")) && !page.contains("\"700\""), "{page}");
+    assert!(!page.contains(&gpu_metric(0, "power_watts")) && !page.contains("\"700\""), "{page}");
     node.run("snapshot --format prometheus --watch").refuses("`gpudog serve`");
     node.run("snapshot --format csv --threads").refuses("--format table or json");
 }
@@ -55,7 +55,7 @@ fn the_demo_is_marked_and_the_manual_has_every_metric_and_column() {
 }
 
 #[test]
-fn rows_leave_the_unknown_empty_and_keep_others_text_from_running() {
+fn csv_leaves_unknown_values_empty_and_escapes_formulas() {
     let (node, tree) = one_job();
     tree.add(&Process::new(700, "=1+1,\"x\";@a", &[(1, 1)]));
     node.set("gpu0/power", "error 3");

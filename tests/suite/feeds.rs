@@ -1,4 +1,4 @@
-//! Samples as changes: they come back whole, and garbled ones do no harm.
+//! The delta encoding of samples, records with extreme numbers, and the times that `--at` takes.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::demo;
 use crate::parsers::seeded;
-use crate::recordings::KEPT;
+use crate::recordings::H100_RECORDING;
 
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
@@ -48,7 +48,7 @@ fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
 }
 
 #[test]
-fn every_sample_of_the_demo_comes_back_as_it_was() {
+fn every_sample_of_the_demo_round_trips_through_the_delta_encoding() {
     let (mut sender, mut receiver) = (Base::default(), Base::default());
     let records = demo::sampled_every(Duration::from_secs(30)).advance(demo::START);
     assert!(records.len() > 100);
@@ -62,7 +62,7 @@ fn every_sample_of_the_demo_comes_back_as_it_was() {
 }
 
 #[test]
-fn a_time_is_read_as_it_is_typed() {
+fn times_of_day_dates_and_offsets_are_parsed() {
     // From 23:00:00.500 on 14 January 2027, for three hours.
     let start = 1_799_967_600_000;
     let at = |text: &str| {
@@ -88,8 +88,8 @@ proptest! {
     #![proptest_config(seeded(512))]
 
     #[test]
-    fn a_patch_turns_the_old_value_into_the_new(mut old in any_json(), new in any_json(), stray in any_json()) {
-        patch::apply(&mut old.clone(), stray).ok();
+    fn a_patch_turns_the_old_value_into_the_new(mut old in any_json(), new in any_json(), unrelated_patch in any_json()) {
+        patch::apply(&mut old.clone(), unrelated_patch).ok();
         if let Some(change) = patch::between(&old, &new) {
             patch::apply(&mut old, change).unwrap();
         }
@@ -99,7 +99,7 @@ proptest! {
 
 /// A frame of 100 columns must have its header, a titled panel with something in it, and its footer.
 #[track_caller]
-fn assert_is_whole(grid: &Grid) {
+fn assert_frame_is_complete(grid: &Grid) {
     let cells: Vec<char> = crate::painter::text_of(grid).chars().collect();
     let rows: Vec<String> = cells.chunks(100).map(String::from_iter).collect();
     let (screen, (footer, above)) = (rows.join("\n"), rows.split_last().unwrap());
@@ -108,26 +108,26 @@ fn assert_is_whole(grid: &Grid) {
     assert!(panel.any(|row| row.contains(char::is_alphanumeric)), "{screen}");
 }
 
-static KEPT_RECORDS: std::sync::LazyLock<Vec<Value>> = std::sync::LazyLock::new(|| {
-    let steps = Recording::open(KEPT.as_ref()).unwrap().chapter(0).map(Result::unwrap);
+static H100_RECORDS: std::sync::LazyLock<Vec<Value>> = std::sync::LazyLock::new(|| {
+    let steps = Recording::open(H100_RECORDING.as_ref()).unwrap().chapter(0).map(Result::unwrap);
     let records = steps.flat_map(|step| step.records).enumerate();
-    let few =
+    let subset =
         records.filter(|(number, record)| number % 8 == 0 || !matches!(record, Record::Sample(_)));
-    few.map(|(_, record)| serde_json::to_value(record).unwrap()).collect()
+    subset.map(|(_, record)| serde_json::to_value(record).unwrap()).collect()
 });
 
 proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn absurd_numbers_from_another_node_or_a_file_end_nothing(
-        spoilt in prop::collection::vec(
+    fn records_with_extreme_numbers_are_decoded_stored_and_drawn(
+        corruptions in prop::collection::vec(
             (any::<Index>(), any::<Index>(), prop::sample::select(vec![0, 65_535, u32::MAX.into(), u64::MAX])),
             300,
         ),
     ) {
-        let mut lines = KEPT_RECORDS.clone();
-        for (line, place, number) in spoilt {
+        let mut lines = H100_RECORDS.clone();
+        for (line, place, number) in corruptions {
             let mut found = Vec::new();
             let line = line.get_mut(&mut lines);
             let before = line.clone();
@@ -160,7 +160,7 @@ proptest! {
                 prop_assert!(!effects.contains(&ui::Effect::Quit));
                 let mut grid = Grid::new(100, 32);
                 drawn = ui::draw(&mut grid, &state, &snapshot);
-                assert_is_whole(&grid);
+                assert_frame_is_complete(&grid);
             }
         }
     }

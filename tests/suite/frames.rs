@@ -24,17 +24,17 @@ fn busy_node() -> (Node, Tree) {
     (node, tree)
 }
 
-/// The screen once its rates have come, without this machine's own memory.
-fn frame(terminal: &Terminal, telltale: &str) -> String {
+/// The screen once it has its rates and has stopped changing, without this machine's own memory.
+fn frame(terminal: &Terminal, marker: &str) -> String {
     let mut previous = String::new();
     let steady = || {
         std::thread::sleep(std::time::Duration::from_millis(300));
         let screen = terminal.text();
         let is_ready =
-            screen.contains(telltale) && !screen.contains(" …") && !screen.contains(" ago");
+            screen.contains(marker) && !screen.contains(" …") && !screen.contains(" ago");
         (std::mem::replace(&mut previous, screen.clone()) == screen && is_ready).then_some(screen)
     };
-    let screen = wait_for(steady, || format!("a steady {telltale} on:\n{}", terminal.text()));
+    let screen = wait_for(steady, || format!("a steady {marker} on:\n{}", terminal.text()));
     let masked = screen
         .lines()
         .map(|row| row.split_once("RAM").map_or(row.to_owned(), |(left, _)| format!("{left}RAM")));
@@ -45,7 +45,7 @@ fn frame(terminal: &Terminal, telltale: &str) -> String {
 fn every_view_at_80_by_24() {
     let (node, _tree) = busy_node();
     let terminal = Terminal::open(&node, "--interval 1h", 80, 24);
-    for (name, keys, telltale) in [
+    for (name, keys, marker) in [
         ("overview", "", "job7"),
         ("gpu", "jjj\r", "PCI address"),
         ("kernels", "2", "None yet"),
@@ -56,7 +56,7 @@ fn every_view_at_80_by_24() {
         ("stress", "\x1bs", "Stress contexts"),
         ("help", "\x1b?", "switch view"),
     ] {
-        insta::assert_snapshot!(name, frame(terminal.press(keys), telltale));
+        insta::assert_snapshot!(name, frame(terminal.press(keys), marker));
     }
 }
 

@@ -80,7 +80,7 @@ fn separate_programs_with_21_contexts_show_21() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn l_then_a_aborts_a_kernel_and_frees_its_context() {
+fn the_abort_key_stops_a_kernel_and_frees_its_context() {
     for api in APIS {
         let node = idle_gpu();
         let terminal = dashboard(&node);
@@ -95,7 +95,7 @@ fn l_then_a_aborts_a_kernel_and_frees_its_context() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn launches_live_on_beside_a_worker_that_is_ended() {
+fn other_launches_continue_when_a_worker_is_killed() {
     let node = idle_gpu();
     let terminal = dashboard(&node);
     terminal.press(&["l", DOWN, "40s", DOWN, "39s", ENTER].concat()).shows("of 39 s  running");
@@ -110,7 +110,7 @@ fn launches_live_on_beside_a_worker_that_is_ended() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn s_climbs_to_20_and_proc_agrees_at_every_step() {
+fn stress_reaches_20_contexts_and_proc_agrees_at_every_step() {
     for api in APIS {
         let node = idle_gpu();
         let terminal = dashboard(&node);
@@ -191,7 +191,7 @@ fn users_kernels_of_each_type_run_and_are_stopped() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn an_open_file_ceiling_is_named_and_foretold_within_one() {
+fn an_open_file_ceiling_is_named_and_predicted_within_one() {
     for (limit, api) in [256, 400].into_iter().flat_map(|limit| APIS.map(|api| (limit, api))) {
         let node = idle_gpu().wrapped(&format!("prlimit --nofile={limit}"));
         let stress = node.json(&format!("stress --api {api} --experiments"), 1);
@@ -218,7 +218,7 @@ fn an_open_file_ceiling_is_named_and_foretold_within_one() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_memory_ceiling_is_kept_clear_of_or_named() {
+fn stress_stops_at_the_memory_reserve_or_names_the_memory_ceiling() {
     let node = idle_gpu();
     let sixth = number(&node.snapshot()["gpus"][0]["memory_total_bytes"]) as u64 / 6;
     for api in APIS {
@@ -244,9 +244,9 @@ fn sigkill_of_the_dashboard_frees_the_gpu() {
         .shows("4 of 4  holding")
         .press(&["l", DOWN, "50s", ENTER].concat())
         .shows("OVERDUE");
-    let family = descendants(terminal.program.pid());
+    let processes = descendants(terminal.program.pid());
     drop(terminal);
-    crate::support::wait_until_gone(&family);
+    crate::support::wait_until_gone(&processes);
     let (_watch, mut lines) = node.watch();
     lines.until(|it| {
         it["processes"] == json!([])

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::gpu::idle_gpu;
 use crate::support::node::Node;
 use crate::support::terminal::Terminal;
-use crate::support::{Running, items, mentions, process, unchecked};
+use crate::support::{Running, items, mentions, process, unchecked_reason};
 
 /// Other tests log Xids, so only those from now on count.
 fn has_no_warning(node: &Node, options: &str) -> Value {
@@ -32,7 +32,7 @@ fn healthy_jobs_raise_no_warning_even_for_an_ordinary_user() {
     node.configure("[thresholds]\nstuck-for = '1s'\nmemory-rising-for = '1s'");
     let report = has_no_warning(&node, "--for 2s");
     for rule in ["ecc-errors", "pcie-degraded", "maybe-stuck", "memory-pressure", "xid"] {
-        assert_eq!(unchecked(&report, rule), &json!(null), "{rule}");
+        assert_eq!(unchecked_reason(&report, rule), &json!(null), "{rule}");
     }
     let terminal = Terminal::open(&node, "--interval 300ms", 120, 34);
     println!(
@@ -40,10 +40,11 @@ fn healthy_jobs_raise_no_warning_even_for_an_ordinary_user() {
         terminal.shows("°C").press("\r").shows("receives").shows("CUDA 0, OpenCL").text()
     );
 
-    let stranger =
-        Node::real().for_anyone().wrapped("setpriv --reuid=54321 --regid=54321 --clear-groups");
-    has_no_warning(&stranger, "");
-    let snapshot = stranger.snapshot();
+    let other_user = Node::real()
+        .runnable_by_any_user()
+        .wrapped("setpriv --reuid=54321 --regid=54321 --clear-groups");
+    has_no_warning(&other_user, "");
+    let snapshot = other_user.snapshot();
     let theirs = process(&snapshot, jobs[1].pid());
     assert_eq!([&theirs["user"], &theirs["contexts"]], [&json!("root"), &json!(1)]);
 }
@@ -62,7 +63,7 @@ fn the_xid_of_a_fault_is_shown_afterwards_as_deliberate() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_kernel_that_spins_is_suspected() {
+fn a_spinning_kernel_raises_maybe_stuck() {
     let node = idle_gpu();
     node.configure("[thresholds]\nstuck-for = '1s'");
     let _spinning = node.start("launch spin --duration 30s");

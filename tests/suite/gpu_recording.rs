@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::gpu::idle_gpu;
-use crate::recordings::tells_what_doctor_told;
+use crate::recordings::assert_replay_matches_doctor;
 use crate::support::node::Node;
 use crate::support::programs::Holder;
 use crate::support::terminal::{DOWN, RIGHT, Terminal};
@@ -24,7 +24,7 @@ fn a_session_replays_without_the_gpu_as_it_was_seen() {
     terminal.shows("has room for").press("3/hold_contexts\rjp").shows("Pin threads").press("1\r");
     terminal.shows("to go ahead").press("y").shows("Moved ");
     std::thread::sleep(std::time::Duration::from_secs(2));
-    let told = node.run("doctor --json").exits(0);
+    let live_report = node.run("doctor --json").exits(0);
     std::thread::sleep(std::time::Duration::from_secs(2));
     drop(holder);
     terminal.press("q");
@@ -32,7 +32,7 @@ fn a_session_replays_without_the_gpu_as_it_was_seen() {
 
     if let Some(folder) = std::env::var_os("GPUDOG_KEEP_IN") {
         std::fs::copy(&file, Path::new(&folder).join("session.jsonl.zst")).unwrap();
-        std::fs::write(Path::new(&folder).join("doctor.json"), &told.stdout).unwrap();
+        std::fs::write(Path::new(&folder).join("doctor.json"), &live_report.stdout).unwrap();
     }
-    tells_what_doctor_told(file.to_str().unwrap(), &told.json());
+    assert_replay_matches_doctor(file.to_str().unwrap(), &live_report.json());
 }

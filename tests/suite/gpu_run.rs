@@ -70,13 +70,13 @@ fn under_fail_a_program_catches_the_error() {
     let node = idle_gpu();
     let command = format!("--timeout 500ms --on-timeout fail -- python3 {FRAMEWORKS} hang");
     reported(&node, &command, 7).0.prints("saved after 719");
-    Launcher::cuda(node).lets_a_cuda_kernel_fail_alone();
+    Launcher::cuda(node).fails_a_cuda_kernel_without_killing_the_program();
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn healthy_cuda_programs_are_never_stopped() {
-    Launcher::cuda(idle_gpu()).keeps_healthy_cuda_programs();
+    Launcher::cuda(idle_gpu()).never_stops_healthy_cuda_programs();
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::support::terminal::{DOWN, ENTER, Terminal};
 use crate::support::{Running, column, items, process, state};
 
 #[test]
-fn a_host_pid_is_never_attached_to_a_stranger_in_a_container() {
+fn a_host_pid_is_never_matched_to_an_unrelated_process_in_a_container() {
     let (node, tree) = Tree::with_gpus(1);
     tree.set_namespace(7);
     tree.add(&Process::new(700, "stranger", &[]));

@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// Starts a launch, and waits until another gpudog sees its kernel run. Returns the kernel's id too.
-fn running(node: &Node, kernel: &str) -> (Running, String) {
+fn start_kernel(node: &Node, kernel: &str) -> (Running, String) {
     let launch = node.start(&format!("launch {kernel} --duration 50s --timeout 1m --json"));
     let (_watch, mut lines) = node.watch();
     let listed =
@@ -72,7 +72,7 @@ fn a_fault_fails_each_trial_and_is_blamed_on_the_kernel() {
 }
 
 #[test]
-fn sixty_clean_trials_say_how_much_they_prove() {
+fn sixty_clean_trials_report_a_confidence_bound() {
     let node = Node::without_gpu();
     let text = node.run("launch spin --duration 1ms --timeout 30s --trials 60").exits(0);
     text.prints("0 of 60; with 95% confidence the true rate is under 6.0%")
@@ -91,7 +91,7 @@ fn sixty_clean_trials_say_how_much_they_prove() {
 fn a_script_can_find_a_kernel_and_abort_it() {
     let node = Node::without_gpu();
     for kernel in ["spin", "runaway"] {
-        let (launch, id) = running(&node, kernel);
+        let (launch, id) = start_kernel(&node, kernel);
         node.run(&format!("abort {id} --read-only")).refuses("--read-only");
         assert_eq!(node.json(&format!("abort {id}"), 0)["aborted"], id);
         assert_eq!(launch.finish().exits(130).says(&id).json()["trials"][0]["status"], "aborted");
@@ -102,7 +102,7 @@ fn a_script_can_find_a_kernel_and_abort_it() {
 #[test]
 fn ctrl_c_aborts_and_still_reports() {
     let node = Node::without_gpu();
-    let (launch, _) = running(&node, "runaway");
+    let (launch, _) = start_kernel(&node, "runaway");
     signal(launch.pid(), Signal::INT);
     assert_eq!(launch.finish().exits(130).json()["status"], "aborted");
 }
@@ -110,7 +110,7 @@ fn ctrl_c_aborts_and_still_reports() {
 #[test]
 fn sigkill_leaves_no_worker_and_the_next_gpudog_clears_its_socket() {
     let node = Node::without_gpu();
-    let (launch, id) = running(&node, "runaway");
+    let (launch, id) = start_kernel(&node, "runaway");
     let collector_and_worker = wait_for_descendants(launch.pid(), 2);
     drop(launch);
     wait_until_gone(&collector_and_worker);
@@ -133,7 +133,7 @@ fn the_watchdog_goes_on_while_the_front_end_is_suspended() {
 }
 
 #[test]
-fn a_kernel_that_will_not_stop_is_reported_and_left() {
+fn a_kernel_that_will_not_stop_is_reported_as_abandoned() {
     let node = Node::stand_in(1);
     node.set("deaf_to_flag", "1");
     let launch = node.json("launch spin --duration 10m --timeout 10ms --trials 3", 124);
@@ -144,7 +144,7 @@ fn a_kernel_that_will_not_stop_is_reported_and_left() {
 #[allow(unsafe_code, reason = "rustix has no ptrace")]
 fn a_worker_that_will_not_die_is_reported_and_not_waited_for() {
     let node = Node::stand_in(1);
-    let (launch, id) = running(&node, "runaway");
+    let (launch, id) = start_kernel(&node, "runaway");
     let worker = wait_for_descendants(launch.pid(), 2)[1];
     // A process that is traced can't be reaped until its tracer lets it, however it is killed.
     // SAFETY: this request reads no memory.

@@ -8,7 +8,7 @@ use crate::support::{signal, state, wait_for, wait_for_descendants, wait_until_g
 
 /// Starts a kernel in process, another in a worker, and a stress run. Returns the collector, then
 /// the two workers.
-fn keep_busy(terminal: &Terminal) -> Vec<u32> {
+fn start_three_jobs(terminal: &Terminal) -> Vec<u32> {
     terminal
         .shows("Stand-in")
         .press(&["l", DOWN, "10m", ENTER].concat())
@@ -31,11 +31,11 @@ fn keys_and_signals_end_everything() {
     for end in ways {
         let node = Node::stand_in(1);
         let mut terminal = Terminal::open(&node, "", 100, 30);
-        let family = keep_busy(&terminal);
+        let processes = start_three_jobs(&terminal);
         end(&terminal);
         assert_eq!(terminal.program.exit_status().code(), Some(0));
-        terminal.is_restored();
-        wait_until_gone(&family);
+        terminal.wait_until_restored();
+        wait_until_gone(&processes);
     }
 }
 
@@ -43,22 +43,22 @@ fn keys_and_signals_end_everything() {
 fn sigkill_ends_everything() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 100, 30);
-    let family = keep_busy(&terminal);
+    let processes = start_three_jobs(&terminal);
     signal(terminal.program.pid(), Signal::KILL);
-    wait_until_gone(&family);
+    wait_until_gone(&processes);
 }
 
 #[test]
-fn a_dropped_line_ends_everything_with_or_without_sighup() {
+fn a_closed_terminal_ends_everything_with_or_without_sighup() {
     for controls_terminal in [true, false] {
         let node = Node::stand_in(1);
         let mut command = node.program("setsid");
         command.args(controls_terminal.then_some("--ctty")).arg(&node.binary);
         let mut terminal = Terminal::of(command, 100, 30);
-        let family = keep_busy(&terminal);
+        let processes = start_three_jobs(&terminal);
         terminal.hang_up();
         assert_eq!(terminal.program.exit_status().code(), Some(0));
-        wait_until_gone(&family);
+        wait_until_gone(&processes);
     }
 }
 
@@ -66,7 +66,7 @@ fn a_dropped_line_ends_everything_with_or_without_sighup() {
 fn ctrl_z_gives_the_terminal_back_until_it_is_resumed() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 100, 30);
-    terminal.shows("Stand-in").press("\x1a").is_restored();
+    terminal.shows("Stand-in").press("\x1a").wait_until_restored();
     let pid = terminal.program.pid();
     wait_for(|| (state(pid) == Some('T')).then_some(()), || "it to stop".into());
     signal(pid, Signal::CONT);
@@ -74,13 +74,13 @@ fn ctrl_z_gives_the_terminal_back_until_it_is_resumed() {
 }
 
 #[test]
-fn a_collector_that_dies_takes_its_jobs_along_and_is_replaced() {
+fn a_dead_collector_is_replaced_and_its_jobs_end() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 120, 30);
-    let family = keep_busy(&terminal);
-    signal(family[0], Signal::KILL);
+    let processes = start_three_jobs(&terminal);
+    signal(processes[0], Signal::KILL);
     terminal.shows("gpudog's collector failed").loses("holding");
-    wait_until_gone(&family);
+    wait_until_gone(&processes);
     node.set("gpu0/temperature", "66");
     terminal.shows("66°C");
 }
@@ -101,5 +101,5 @@ fn a_panic_restores_the_terminal_and_stays_readable() {
         .arg("--ctty")
         .arg(std::env::current_exe().unwrap())
         .args(["--nocapture", "a_panic_restores"]);
-    Terminal::of(itself, 100, 40).shows("the last words").shows("FAILED").is_restored();
+    Terminal::of(itself, 100, 40).shows("the last words").shows("FAILED").wait_until_restored();
 }

@@ -64,7 +64,7 @@ proptest! {
     #![proptest_config(seeded(512))]
 
     #[test]
-    fn what_a_job_names_its_own_groups_changes_nothing(below in "[^\n]{0,60}") {
+    fn a_jobs_own_sub_cgroups_do_not_change_its_owner(below in "[^\n]{0,60}") {
         prop_assume!(!below.contains("job_"));
         let owner = Owner::parse(&format!("0::/slurm/uid_1/job_42/{below}"));
         prop_assert_eq!(owner.map(|it| it.to_string()), Some("slurm 42".to_owned()));

@@ -1,4 +1,4 @@
-//! Whatever frames follow one another, a terminal ends up showing the last.
+//! Frames are sent as differences, and the terminal must show each one exactly.
 
 use gpudog::cli::painter::Painter;
 use gpudog::ui::grid::{Glyph, Grid};
@@ -29,7 +29,7 @@ fn write(grid: &mut Grid, &(x, y, text, style): &(u16, u16, &str, Style)) {
     grid.write(Rect { x, y, width: AREA.width - x, height: 1 }, &Span::raw(text), style);
 }
 
-fn stroke() -> impl Strategy<Value = (u16, u16, &'static str, Style)> {
+fn styled_text() -> impl Strategy<Value = (u16, u16, &'static str, Style)> {
     let texts = vec!["a", "abcdefghijkl", "  ", "⣿⣿─", "模型", "x模", "e\u{301}z"];
     let effects = vec![Modifier::empty(), Modifier::BOLD, Modifier::BOLD | Modifier::REVERSED];
     let style = (0..3usize, 0..3usize, prop::sample::select(effects))
@@ -42,26 +42,26 @@ proptest! {
 
     #[test]
     fn the_terminal_shows_each_frame(
-        strokes in prop::collection::vec(stroke(), 12),
+        styled_texts in prop::collection::vec(styled_text(), 12),
         frames in prop::collection::vec(any::<[bool; 12]>(), 6),
     ) {
         let (mut painter, mut terminal) = (Painter::new(AREA.width, AREA.height), vt100::Parser::new(AREA.height, AREA.width, 0));
         for is_drawn in frames {
             let (mut frame, mut bytes) = (Buffer::empty(AREA), Vec::new());
-            let drawn = strokes.iter().zip(is_drawn).filter_map(|(stroke, it)| it.then_some(stroke));
-            // ratatui's buffer says what they should come to.
+            let drawn = styled_texts.iter().zip(is_drawn).filter_map(|(styled_text, it)| it.then_some(styled_text));
+            // ratatui's buffer gives the expected cells.
             drawn.clone().for_each(|&(x, y, text, style)| frame.set_string(x, y, text, style));
             painter.paint(&mut bytes, |grid| drawn.for_each(|it| write(grid, it))).unwrap();
             terminal.process(&bytes);
             let mut places = AREA.positions();
             while let Some(place) = places.next() {
-                let (meant, shown) = (&frame[place], terminal.screen().cell(place.y, place.x).unwrap());
-                prop_assert_eq!(shown.contents().trim(), meant.symbol().trim(), "at {}", place);
-                prop_assert!(COLOURS.contains(&(meant.fg, shown.fgcolor())), "at {place}");
-                prop_assert!(COLOURS.contains(&(meant.bg, shown.bgcolor())), "at {place}");
-                prop_assert_eq!(shown.bold(), meant.modifier.contains(Modifier::BOLD));
-                prop_assert_eq!(shown.inverse(), meant.modifier.contains(Modifier::REVERSED));
-                if meant.cell_width() == 2 {
+                let (expected, shown) = (&frame[place], terminal.screen().cell(place.y, place.x).unwrap());
+                prop_assert_eq!(shown.contents().trim(), expected.symbol().trim(), "at {}", place);
+                prop_assert!(COLOURS.contains(&(expected.fg, shown.fgcolor())), "at {place}");
+                prop_assert!(COLOURS.contains(&(expected.bg, shown.bgcolor())), "at {place}");
+                prop_assert_eq!(shown.bold(), expected.modifier.contains(Modifier::BOLD));
+                prop_assert_eq!(shown.inverse(), expected.modifier.contains(Modifier::REVERSED));
+                if expected.cell_width() == 2 {
                     places.next();
                 }
             }

@@ -52,7 +52,7 @@ proptest! {
     }
 
     #[test]
-    fn a_number_survives_its_type_or_is_refused(value in any::<i64>(), shift in 0..64u32, name in "[iu](8|16|32|64)") {
+    fn a_number_round_trips_through_its_type_or_is_refused(value in any::<i64>(), shift in 0..64u32, name in "[iu](8|16|32|64)") {
         let (value, bits) = (i128::from(value >> shift), name[1..].parse::<u32>().unwrap());
         let range = if name.starts_with('u') { 0..1 << bits } else { -(1 << (bits - 1))..1 << (bits - 1) };
         let of: NumberType = name.parse().unwrap();
@@ -61,7 +61,7 @@ proptest! {
     }
 
     #[test]
-    fn what_is_refused_is_quoted_back(text in "(buf:|cuda:|opencl:|local:|f32:)?[-0-9a-fxé:.,=@ ]{0,12}") {
+    fn parse_errors_quote_the_input(text in "(buf:|cuda:|opencl:|local:|f32:)?[-0-9a-fxé:.,=@ ]{0,12}") {
         let errors = [
             text.parse::<Selector>().err(),
             text.parse::<Argument>().err(),

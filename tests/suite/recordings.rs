@@ -13,12 +13,12 @@ use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::terminal::Terminal;
 use crate::support::{
-    column, descendants, graded, items, mentions, process, run, signal, unchecked, wait_for,
-    wait_until_gone,
+    column, descendants, finding_summaries, items, mentions, process, run, signal,
+    unchecked_reason, wait_for, wait_until_gone,
 };
 
-/// Of version 1, from an H100. Every later release must open it, so it is never made anew.
-pub const KEPT: &str = "tests/recordings/version-1.jsonl.zst";
+/// A version 1 recording. Every later release must open it, so it is never regenerated.
+pub const H100_RECORDING: &str = "tests/recordings/version-1.jsonl.zst";
 
 fn file(node: &Node, name: &str) -> String {
     node.path(name).display().to_string()
@@ -54,20 +54,25 @@ fn wait_for_samples(path: &str, count: usize) {
     wait_for(|| (sample_times(path).len() >= count).then_some(()), || format!("{count} samples"));
 }
 
-/// `told` is the report of a `doctor` that ran beside the recorder, with a collector of its own.
-pub fn tells_what_doctor_told(recording: &str, told: &Value) {
+/// `live_report` is the report of a `snapshot_of` that ran beside the recorder, with a collector of its own.
+pub fn assert_replay_matches_doctor(recording: &str, live_report: &Value) {
     let node = Node::stand_in(0);
-    let replayed =
-        node.run(&format!("doctor --from {recording} --at {} --json", told["time"])).exits(0);
+    let replayed = node
+        .run(&format!("doctor --from {recording} --at {} --json", live_report["time"]))
+        .exits(0);
     assert_eq!(replayed.stderr, "");
     let findings = |report: &Value| {
         let fields = ["rule", "severity", "scope", "pids", "gpu_uuids"];
-        let is_checked = |it: &&Value| unchecked(told, it["rule"].as_str().unwrap()).is_null();
+        let is_checked =
+            |it: &&Value| unchecked_reason(live_report, it["rule"].as_str().unwrap()).is_null();
         let checked = items(&report["findings"]).iter().filter(is_checked);
         checked.map(|it| fields.map(|field| it[field].clone())).collect::<Vec<_>>()
     };
-    assert!(graded(told).contains(&"context-ceiling warning job".into()), "{told}");
-    assert_eq!(findings(&replayed.json()), findings(told));
+    assert!(
+        finding_summaries(live_report).contains(&"context-ceiling warning job".into()),
+        "{live_report}"
+    );
+    assert_eq!(findings(&replayed.json()), findings(live_report));
     let terminal = Terminal::open(&node, &format!("replay {recording}"), 140, 40);
     terminal.shows("REPLAY").press(">6");
     for event in ["logged Xid", "was stopped by: max", "aborted at", "Moved ", "past its timeout"] {
@@ -76,13 +81,13 @@ pub fn tells_what_doctor_told(recording: &str, told: &Value) {
 }
 
 #[test]
-fn the_kept_recording_of_an_h100_gives_the_findings_that_were_seen_there() {
-    let told = fs::read("tests/recordings/version-1.doctor.json").unwrap();
-    tells_what_doctor_told(KEPT, &serde_json::from_slice(&told).unwrap());
+fn a_version_1_recording_of_an_h100_gives_the_live_findings() {
+    let live_report = fs::read("tests/recordings/version-1.doctor.json").unwrap();
+    assert_replay_matches_doctor(H100_RECORDING, &serde_json::from_slice(&live_report).unwrap());
 }
 
 #[test]
-fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
+fn a_recorded_hop_is_found_later_on_a_machine_with_no_gpu() {
     let (node, tree) = Tree::with_gpus(2);
     let path = file(&node, "night.zst");
     tree.add(&Process::new(700, "sim", &[(1, 1)]));
@@ -102,7 +107,7 @@ fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
 
     let elsewhere = Node::without_gpu();
     let report = elsewhere.json(&format!("doctor --from {path}"), 0);
-    assert_eq!((&report["host"], graded(&report)), (&json!("node17"), Vec::new()));
+    assert_eq!((&report["host"], finding_summaries(&report)), (&json!("node17"), Vec::new()));
     let hop = items(&report["began"]).iter().find(|it| it["rule"] == "gpu-hop").unwrap();
     mentions(&hop["message"], "sim (pid 700) moved from GPU 1 to GPU 0");
     elsewhere
@@ -111,7 +116,7 @@ fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
         .prints("up to then: 1 warning");
     let then = format!("--from {path} --at {}", hop["time"].as_str().unwrap());
     assert!(
-        graded(&elsewhere.json(&format!("doctor {then} --fail-on warning"), 1))
+        finding_summaries(&elsewhere.json(&format!("doctor {then} --fail-on warning"), 1))
             .contains(&"gpu-hop warning job".into())
     );
     let snapshot = elsewhere.json(&format!("snapshot {then}"), 0);
@@ -123,7 +128,7 @@ fn a_hop_in_the_night_is_found_later_on_a_machine_with_no_gpu() {
 }
 
 #[test]
-fn a_replay_tells_what_the_live_node_told_and_arguments_only_if_asked() {
+fn a_recording_with_arguments_has_the_live_findings_and_commands() {
     let node = Node::real();
     let path = file(&node, "demo.zst");
     node.run(&format!("record {path} --demo --interval 10s --for 1ms --with-arguments")).exits(0);
@@ -131,13 +136,16 @@ fn a_replay_tells_what_the_live_node_told_and_arguments_only_if_asked() {
         node.json(&format!("snapshot --from {path}"), 0),
         node.json("snapshot --demo --interval 10s", 0),
     );
-    assert_eq!((&recorded["demo"], graded(&recorded)), (&json!(true), graded(&live)));
+    assert_eq!(
+        (&recorded["demo"], finding_summaries(&recorded)),
+        (&json!(true), finding_summaries(&live))
+    );
     assert_eq!(column(&recorded["processes"], "command"), column(&live["processes"], "command"));
     assert_eq!(samples(&node, &path).len(), 361);
 }
 
 #[test]
-fn what_came_before_a_kill_or_a_full_disk_opens() {
+fn a_recording_cut_short_by_a_kill_or_a_full_disk_opens() {
     let node = Node::stand_in(1);
     let path = file(&node, "killed.zst");
     let mut recorder = node.start(&format!("record {path} --interval 20ms"));
@@ -162,9 +170,10 @@ fn damage_is_reported_and_other_files_are_refused() {
     let node = Node::real();
     let (whole, path) = (fs::read(record_demo(&node)).unwrap(), file(&node, "other"));
     let all = sample_times(&file(&node, "demo.zst"));
-    let doctor = |bytes: &[u8]| node.set("other", bytes).run(&format!("snapshot --from {path}"));
+    let snapshot_of =
+        |bytes: &[u8]| node.set("other", bytes).run(&format!("snapshot --from {path}"));
     for cut in (1..20).map(|part| whole.len() * part / 20) {
-        let (read, count) = (doctor(&whole[..cut]), complete_samples(&whole[..cut]));
+        let (read, count) = (snapshot_of(&whole[..cut]), complete_samples(&whole[..cut]));
         assert_eq!(sample_times(&path), all[..count], "cut at byte {cut}");
         if count == 0 {
             read.refuses("holds no sample");
@@ -174,35 +183,35 @@ fn damage_is_reported_and_other_files_are_refused() {
     }
     let in_half = complete_samples(&whole[..whole.len() / 2]);
     assert!((1..300).contains(&in_half), "no cut tests a part of a chapter: {in_half}");
-    doctor(&[&whole[..], b"and some text"].concat()).exits(0).says("is damaged after");
+    snapshot_of(&[&whole[..], b"and some text"].concat()).exits(0).says("is damaged after");
     assert_eq!(sample_times(&path), all);
-    let mut wrong_sum = whole.clone();
-    *wrong_sum.last_mut().unwrap() ^= 1;
-    doctor(&wrong_sum).exits(0).says("is damaged after");
+    let mut bad_checksum = whole.clone();
+    *bad_checksum.last_mut().unwrap() ^= 1;
+    snapshot_of(&bad_checksum).exits(0).says("is damaged after");
     assert_eq!(sample_times(&path), all[..300]);
 
-    doctor(&[&wrong_sum[..], &whole[..100], &whole[..]].concat())
+    snapshot_of(&[&bad_checksum[..], &whole[..100], &whole[..]].concat())
         .exits(0)
         .says("is damaged after")
         .says("1 later fault");
     assert_eq!(sample_times(&path), [&all[..300], &all[..]].concat());
 
-    let packed = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
+    let compressed = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
     let text = String::from_utf8(zstd::decode_all(&whole[..]).unwrap()).unwrap();
     let mut lines: Vec<_> = text.lines().take(100).collect();
     lines[50] = "{\"changes\":{\"node\":[1]}}";
-    doctor(&[packed(&(lines.join("\n") + "\n")), whole.clone()].concat())
+    snapshot_of(&[compressed(&(lines.join("\n") + "\n")), whole.clone()].concat())
         .exits(0)
         .says("does not fit");
     for (bytes, reason) in [
         (Vec::new(), "holds no sample"),
         (whole[..40].to_vec(), "holds no sample"),
         (b"GPU,util\n0,97\n".to_vec(), "not a gpudog recording"),
-        (packed("{\"other\":1}\n"), "not a gpudog recording"),
-        (packed("{\"gpudog_recording\":2}\n"), "version 2, and this gpudog reads version 1"),
+        (compressed("{\"other\":1}\n"), "not a gpudog recording"),
+        (compressed("{\"gpudog_recording\":2}\n"), "version 2, and this gpudog reads version 1"),
         (text.into_bytes(), "has been unpacked"),
     ] {
-        doctor(&bytes).refuses(reason);
+        snapshot_of(&bytes).refuses(reason);
     }
     node.run("doctor --from /dev/zero").refuses("not a plain file");
     node.run(&format!("doctor --from {} --at 9h", file(&node, "demo.zst")))
@@ -211,7 +220,7 @@ fn damage_is_reported_and_other_files_are_refused() {
 }
 
 #[test]
-fn no_file_is_replaced_unasked() {
+fn no_file_is_replaced_without_force() {
     let node = Node::real();
     let record = |name: &str, more: &str| {
         node.run(&format!("record {} --demo --interval 1h --for 1ms {more}", file(&node, name)))
@@ -252,7 +261,7 @@ fn the_size_cap_rotates_files_that_each_open_alone() {
 }
 
 #[test]
-fn signals_make_a_recorder_let_go_of_the_driver_and_take_it_again() {
+fn signals_make_a_recorder_release_and_reopen_the_driver() {
     let node = Node::stand_in(1);
     let path = file(&node, "r");
     let node = node.wrapped("nohup");

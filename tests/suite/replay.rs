@@ -12,7 +12,7 @@ use crate::support::terminal::{RIGHT, Terminal};
 use crate::support::{items, wait_for};
 
 #[test]
-fn it_pauses_steps_seeks_and_jumps() {
+fn a_replay_pauses_steps_seeks_and_jumps() {
     let node = Node::real();
     let path = record_demo(&node);
     let (first, last) = Recording::open(path.as_ref()).unwrap().span;
@@ -37,16 +37,16 @@ fn it_pauses_steps_seeks_and_jumps() {
 
     terminal.press("++++++++ ").shows("256x").shows(&last.date_and_time()).shows("paused");
     terminal.press("n").shows("No finding or event comes after this");
-    terminal.press("N").loses(&last.date_and_time()).press("q").is_restored();
+    terminal.press("N").loses(&last.date_and_time()).press("q").wait_until_restored();
 }
 
 #[test]
-fn a_seek_gives_the_story_that_reading_from_the_start_gives() {
+fn a_seek_gives_the_same_state_as_reading_from_the_start() {
     let node = Node::real();
     let recording = || Recording::open(node.path("demo.zst").as_ref()).unwrap();
     record_demo(&node);
     let first = recording().span.0;
-    let told = |story: &Story, at: Timestamp| {
+    let summary = |story: &Story, at: Timestamp| {
         let findings: Vec<_> =
             story.at(at).findings.into_iter().map(|it| it.case.message).collect();
         (findings, story.history.log.count, story.history.gpus[0].series.utilisation.last(400))
@@ -59,12 +59,12 @@ fn a_seek_gives_the_story_that_reading_from_the_start_gives() {
         let steps = (0..whole.chapter_count()).flat_map(|it| whole.chapter(it)).flatten();
         steps.take_while(|step| step.at <= at).for_each(|step| step.tell(&mut story));
         player.seek(at);
-        assert_eq!(told(&player.story, at), told(&story, at), "{seconds}");
+        assert_eq!(summary(&player.story, at), summary(&story, at), "{seconds}");
     }
 }
 
 #[test]
-fn the_dashboard_records_as_it_goes_and_saves_its_past_on_a_key() {
+fn the_dashboard_records_a_session_and_saves_recent_history_on_a_key() {
     let node = Node::without_gpu();
     let folder = node.path("");
     let node = node.wrapped(&format!("env -C {}", folder.display()));

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::doctor::one_job;
 use crate::support::soak;
 use crate::support::terminal::Terminal;
-use crate::support::{GIB, MIB, graded, mentions};
+use crate::support::{GIB, MIB, finding_summaries, mentions};
 
 #[test]
 fn memory_that_rises_towards_full_is_pressure_and_a_pool_is_not() {
@@ -18,7 +18,7 @@ fn memory_that_rises_towards_full_is_pressure_and_a_pool_is_not() {
     let mut step_to = |bytes: u64| {
         hold(bytes);
         lines.until(|snapshot| snapshot["gpus"][1]["memory_used_bytes"] == bytes);
-        graded(&lines.until(|_| true))
+        finding_summaries(&lines.until(|_| true))
     };
     for gib in (1..=8).chain([1]).chain([75; 6]) {
         assert_eq!(step_to(gib * GIB), [""; 0], "at {gib} GiB");
@@ -28,11 +28,11 @@ fn memory_that_rises_towards_full_is_pressure_and_a_pool_is_not() {
 }
 
 #[test]
-fn an_idle_holder_and_a_spinning_gpu_need_time() {
+fn idle_holder_and_maybe_stuck_are_raised_after_their_thresholds() {
     let (node, _tree) = one_job();
     node.configure("[thresholds]\nidle-for = '400ms'\nstuck-for = '400ms'");
     let findings = || node.json("doctor --for 600ms --interval 100ms", 0);
-    assert_eq!(graded(&findings()), ["idle-holder info job"]);
+    assert_eq!(finding_summaries(&findings()), ["idle-holder info job"]);
     node.set("gpu1/utilisation", "100");
     assert_eq!(findings()["findings"], json!([]));
     node.set("gpu1/memory_traffic", "0");
@@ -50,7 +50,7 @@ fn a_finding_at_its_threshold_stays_and_then_clears() {
         lines.until(|_| true);
         node.set("gpu0/throttle", bits);
         lines.until(|snapshot| {
-            assert_eq!(graded(snapshot), ["throttled warning node"]);
+            assert_eq!(finding_summaries(snapshot), ["throttled warning node"]);
             snapshot["gpus"][0]["throttle_reasons"] == reasons
         });
     }

@@ -32,7 +32,7 @@ fn clpeak_is_counted_exactly() {
 
 #[test]
 fn a_healthy_cuda_program_is_never_stopped() {
-    cuda().keeps_healthy_cuda_programs();
+    cuda().never_stops_healthy_cuda_programs();
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn blocking_launches_and_shared_queues_change_nothing() {
 }
 
 #[test]
-fn a_library_that_forwards_to_the_driver_is_seen_through_once() {
+fn calls_through_a_forwarding_library_are_counted_once() {
     let node = Node::with_streams(1);
     node.set("stub.c", "#include <dlfcn.h>\nint cuCtxCreate_v2(void *made, int flags, int gpu) { int (*real)(void *, int, int) = dlsym(dlopen(\"libcuda.so.1\", RTLD_NOW), __func__); return real(made, flags, gpu); }");
     let stub = programs::build(
@@ -104,7 +104,7 @@ fn an_unknown_driver_runs_unwatched_and_says_so() {
 }
 
 #[test]
-fn compiling_and_being_suspended_count_for_nothing() {
+fn compiling_and_suspension_do_not_count_against_the_timeout() {
     let node = Node::without_gpu().with_env("POCL_KERNEL_CACHE", "0");
     let (_, report) = Launcher::opencl(node).run("--timeout 40ms", "spin sync", 0);
     assert_eq!(report["launches"], 1);
@@ -141,7 +141,7 @@ fn the_first_pattern_that_matches_sets_the_timeout() {
 }
 
 #[test]
-fn warn_goes_on_and_says_only_so_much() {
+fn warn_lets_the_program_continue_and_prints_at_most_20_warnings() {
     let (finished, report) =
         cuda().run("--timeout 10ms --on-timeout warn", "other:120:24 sync say", 0);
     assert_eq!(finished.stderr.matches("timeout: other").count(), 20);
@@ -151,7 +151,7 @@ fn warn_goes_on_and_says_only_so_much() {
 
 #[test]
 fn fail_stops_the_kernel_alone_or_says_why_not() {
-    cuda().lets_a_cuda_kernel_fail_alone();
+    cuda().fails_a_cuda_kernel_without_killing_the_program();
     let (finished, report) =
         opencl().run("--timeout 100ms --on-timeout fail --grace 200ms", "other:30000 sync", 124);
     finished.says("OpenCL can't stop a kernel alone").says("the grace time is over");

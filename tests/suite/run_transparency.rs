@@ -1,4 +1,4 @@
-//! A program under `gpudog run` behaves as it does alone, and is told apart when it is not watched.
+//! A program under `gpudog run` behaves as it does alone, and gpudog says when it cannot watch one.
 
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
@@ -18,7 +18,7 @@ fn in_shell(script: &str) -> String {
 }
 
 #[test]
-fn streams_status_and_inheritance_are_the_programs() {
+fn streams_exit_status_signal_masks_and_descriptors_pass_through() {
     let node = Node::real();
     let mut job = node.start(&format!("run --quiet {}", in_shell("cat; echo oops >&2; exit 2")));
     job.0.stdin.take().unwrap().write_all(b"in\x1b\n").unwrap();
@@ -33,12 +33,12 @@ fn streams_status_and_inheritance_are_the_programs() {
         assert!(alone.stdout.lines().count() >= 2);
         assert_eq!(run(node.gpudog("run --").args(probe)).exits(0).stdout, alone.stdout);
     }
-    let mut dying = node.start(&format!("run {}", in_shell("kill -SEGV $$")));
-    assert_eq!(dying.exit_status().signal(), Some(libc::SIGSEGV));
+    let mut crashing = node.start(&format!("run {}", in_shell("kill -SEGV $$")));
+    assert_eq!(crashing.exit_status().signal(), Some(libc::SIGSEGV));
 }
 
 #[test]
-fn its_own_failures_have_statuses_of_their_own() {
+fn failures_of_run_itself_have_distinct_exit_statuses() {
     let node = Node::real();
     node.run("run -- no-such-program").exits(127).says("was not found");
     node.run("run -- /etc/passwd").exits(126).says("Permission denied");
@@ -70,7 +70,7 @@ fn a_signal_arrives_once_whether_it_is_sent_to_gpudog_or_to_the_group() {
     let (mut lines, group) = (job.lines(), Pid::from_raw(job.pid().cast_signed()).unwrap());
     assert_eq!(lines.next_line(), "ready");
     for _ in 0..10 {
-        // gpudog hears of it only after the program has, so a second one could not merge with it.
+        // gpudog is stopped until the program has handled it, so a duplicate could not merge with it.
         signal(job.pid(), Signal::STOP);
         kill_process_group(group, Signal::USR1).unwrap();
         assert_eq!(lines.next_line(), "usr1");
@@ -120,13 +120,13 @@ fn the_terminal_and_job_control_work() {
     let command =
         format!("{} run -- sh {}\r", node.binary.display(), node.path("job.sh").display());
     terminal.shows("shell>").press(&command).shows("on a terminal").press("\x03").shows("^C");
-    let family = descendants(terminal.program.pid());
-    let family = [family[0], family[2]];
+    let processes = descendants(terminal.program.pid());
+    let processes = [processes[0], processes[2]];
     terminal.press("\x1a").shows("Stopped");
-    let are_stopped = || (family.map(state) == [Some('T'); 2]).then_some(());
-    wait_for(are_stopped, || format!("both to stop, not {:?}", family.map(state)));
+    let are_stopped = || (processes.map(state) == [Some('T'); 2]).then_some(());
+    wait_for(are_stopped, || format!("both to stop, not {:?}", processes.map(state)));
     terminal.press("fg; echo status $?\r");
-    wait_for(|| (state(family[1]) != Some('T')).then_some(()), || "it to go on".into());
+    wait_for(|| (state(processes[1]) != Some('T')).then_some(()), || "it to go on".into());
     terminal.press("text\r").shows("got text after 1").shows("status 6");
 }
 
@@ -142,7 +142,7 @@ fn an_existing_preload_keeps_its_place_and_sanitizers_start() {
 }
 
 #[test]
-fn it_loads_with_no_folder_to_run_from_and_no_descriptors() {
+fn the_library_loads_without_an_executable_folder_or_inherited_descriptors() {
     let bare = "env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME -u HOME";
     let node = Node::with_streams(1).wrapped(bare);
     let script = format!(
@@ -176,8 +176,8 @@ fn what_is_not_watched_still_runs_and_is_named() {
     finished.says("not watched:").says("static, setuid");
     assert_eq!([&report["watched"], &report["launches"]], [&json!(false), &json!(null)]);
 
-    let cramped = Launcher::cuda(Node::with_streams(1).wrapped("prlimit --fsize=1000000"));
-    cramped.run("", "spin sync say", 0).0.prints("here").says("could not share 9 MiB");
+    let size_limited = Launcher::cuda(Node::with_streams(1).wrapped("prlimit --fsize=1000000"));
+    size_limited.run("", "spin sync say", 0).0.prints("here").says("could not share 9 MiB");
 
     let holder = Holder::program().display().to_string();
     let script = format!("sleep 3 | env -u LD_PRELOAD {holder} cuda 2");
@@ -194,12 +194,12 @@ fn the_program_and_its_later_children_survive_gpudog() {
     let mut job = node.start(&format!("run --timeout 10ms {}", in_shell(&script)));
     let (mut lines, mut input) = (job.lines(), job.0.stdin.take().unwrap());
     lines.next_line();
-    let family = descendants(job.pid());
+    let processes = descendants(job.pid());
     signal(job.pid(), Signal::KILL);
     job.exit_status();
     writeln!(input).unwrap();
     assert_eq!([lines.next_line(), lines.next_line()], ["here"; 2]);
-    wait_until_gone(&family);
+    wait_until_gone(&processes);
     assert_eq!(job.error_lines().rest(), "");
 }
 

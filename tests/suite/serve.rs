@@ -6,26 +6,26 @@ use rustix::process::Signal;
 
 use crate::support::node::Node;
 use crate::support::programs::Holder;
-use crate::support::served::{Served, ask, connect, of_gpu};
+use crate::support::served::{Served, connect, gpu_metric, http_request};
 use crate::support::terminal::Terminal;
 use crate::support::watched::Launcher;
 use crate::support::{descendants, signal, wait_for, wait_until_gone};
 
 #[test]
-fn it_follows_the_node_and_a_hung_gpu_holds_up_no_scrape() {
+fn metrics_follow_the_node_and_a_hung_gpu_blocks_no_scrape() {
     let node = Node::stand_in(2);
     let served = Served::start(&node, "");
-    served.shows(&(of_gpu(0, "contexts") + " 0"));
+    served.shows(&(gpu_metric(0, "contexts") + " 0"));
     let _holder = Holder::start(&node, "cuda", 3);
-    served.shows(&(of_gpu(0, "contexts") + " 3"));
+    served.shows(&(gpu_metric(0, "contexts") + " 3"));
     node.set("gpu1/all", "hang");
-    let page = served.shows(&(of_gpu(1, "up") + " 0"));
-    assert!(page.contains(&(of_gpu(0, "up") + " 1")), "{page}");
+    let page = served.shows(&(gpu_metric(1, "up") + " 0"));
+    assert!(page.contains(&(gpu_metric(0, "up") + " 1")), "{page}");
     assert!(
         page.contains(r#"{rule="gpu-unresponsive",scope="node",severity="critical""#),
         "{page}"
     );
-    assert!(!page.contains(&of_gpu(1, "temperature_celsius")), "{page}");
+    assert!(!page.contains(&gpu_metric(1, "temperature_celsius")), "{page}");
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn another_terminals_kernel_shows_with_its_timeout() {
     let node = Node::stand_in(1);
     let served = Served::start(&node, "");
     let _launch = node.start("launch spin --duration 50s --timeout 55s");
-    let page = served.shows(&(of_gpu(0, "running_kernel_timeout_seconds") + " 55"));
-    assert!(page.contains(&of_gpu(0, "running_kernel_seconds")), "{page}");
+    let page = served.shows(&(gpu_metric(0, "running_kernel_timeout_seconds") + " 55"));
+    assert!(page.contains(&gpu_metric(0, "running_kernel_seconds")), "{page}");
 }
 
 #[test]
@@ -44,9 +44,9 @@ fn a_kernel_that_is_killed_between_two_scrapes_is_counted_and_logged() {
     let served = Served::start(&launcher.node, "");
     let dashboard = Terminal::open(&launcher.node, "--interval 100ms", 120, 30);
     dashboard.shows("Stand-in").press("6");
-    served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 0"));
+    served.shows(&(gpu_metric(0, "kernel_timeouts_total") + " 0"));
     launcher.run("--timeout 1200ms", "spin:5 spin:300 other:9000 sync", 124);
-    let page = served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 1"));
+    let page = served.shows(&(gpu_metric(0, "kernel_timeouts_total") + " 1"));
     for (bound, count) in [("1", 1), ("5", 2)] {
         let line =
             format!("_seconds_bucket{{uuid=\"{}\",le=\"{bound}\"}} {count}\n", Node::uuid(0));
@@ -55,24 +55,24 @@ fn a_kernel_that_is_killed_between_two_scrapes_is_counted_and_logged() {
     dashboard.shows("on GPU 0 was stopped, past its timeout, at 1.");
     let launches = Node::stand_in(1).with_env("GPUDOG_RUNTIME_DIR", launcher.node.path(""));
     launches.run("launch spin --duration 9s --timeout 20ms --trials 3").exits(124);
-    served.shows(&(of_gpu(0, "kernel_timeouts_total") + " 4"));
+    served.shows(&(gpu_metric(0, "kernel_timeouts_total") + " 4"));
 }
 
 #[test]
-fn idle_and_garbled_clients_keep_nobody_out_and_nothing_can_be_changed() {
+fn idle_clients_block_no_scrape_and_bad_requests_are_refused() {
     let node = Node::stand_in(1);
     let served = Served::start(&node, "");
-    let dawdle = |_| {
+    let idle_client = |_| {
         let mut stream = connect(&served.address);
         stream.write_all(b"GET /met").unwrap();
         stream
     };
-    let _idle: Vec<_> = (0..200).map(dawdle).collect();
-    served.shows(&(of_gpu(0, "up") + " 1"));
+    let _idle: Vec<_> = (0..200).map(idle_client).collect();
+    served.shows(&(gpu_metric(0, "up") + " 1"));
     let held = std::fs::read_dir(format!("/proc/{}/fd", served.running.pid())).unwrap().count();
     assert!(held < 170, "{held}");
     for (request, status) in [("POST /metrics", " 405 "), ("GET /", " 404 "), ("\x01", " 400 ")] {
-        let response = ask(&served.address, request);
+        let response = http_request(&served.address, request);
         assert!(response.contains(status), "{response}");
     }
     node.run(&format!("serve --listen {}", served.address)).refuses("choose another address");
@@ -80,10 +80,10 @@ fn idle_and_garbled_clients_keep_nobody_out_and_nothing_can_be_changed() {
 }
 
 #[test]
-fn signals_let_go_of_the_driver_and_take_it_again_and_a_dead_collector_is_replaced() {
+fn signals_release_and_reopen_the_driver_and_a_dead_collector_is_replaced() {
     let node = Node::stand_in(1);
     let mut served = Served::start(&node, "");
-    let (pid, up) = (served.running.pid(), of_gpu(0, "up") + " 1");
+    let (pid, up) = (served.running.pid(), gpu_metric(0, "up") + " 1");
     served.shows(&up);
     let collector = descendants(pid);
     signal(pid, Signal::USR1);
@@ -94,13 +94,13 @@ fn signals_let_go_of_the_driver_and_take_it_again_and_a_dead_collector_is_replac
 
     node.set("gpu0/temperature", "61");
     signal(pid, Signal::USR2);
-    served.shows(&(of_gpu(0, "temperature_celsius") + " 61"));
+    served.shows(&(gpu_metric(0, "temperature_celsius") + " 61"));
 
     let collector = descendants(pid);
     signal(collector[0], Signal::KILL);
     wait_until_gone(&collector);
     node.set("gpu0/temperature", "62");
-    served.shows(&(of_gpu(0, "temperature_celsius") + " 62"));
+    served.shows(&(gpu_metric(0, "temperature_celsius") + " 62"));
 
     let collector = wait_for(|| descendants(pid).pop(), || "a collector".into());
     signal(pid, Signal::TERM);

@@ -54,7 +54,7 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
 }
 
 #[test]
-fn a_watchdog_that_is_unknown_is_told_from_none() {
+fn an_unknown_display_watchdog_differs_from_none() {
     let node = Node::stand_in(3);
     node.set("gpu1/display", "1").set("gpu2/display", "error 3");
     let gpus = &node.json("snapshot --display-watchdog 4s", 0)["gpus"];

@@ -43,7 +43,7 @@ fn the_default_cap_is_64_and_proc_agrees_at_every_step() {
 }
 
 #[test]
-fn a_driver_that_leaves_other_traces_is_reported() {
+fn a_driver_with_other_thread_names_is_reported() {
     let node = Node::stand_in(1);
     node.set("handler_name", "renamed");
     node.run(&format!("{STRESS} --max 3")).exits(0).prints("This driver leaves other traces");
@@ -79,9 +79,9 @@ fn a_context_that_would_take_the_last_descriptor_is_not_predicted() {
 #[test]
 fn gpu_memory_is_reserved_unless_it_is_to_be_exhausted() {
     let node = Node::stand_in(1);
-    let careful = node.json("stress --memory 8GiB", 0);
+    let with_reserve = node.json("stress --memory 8GiB", 0);
     assert_eq!(
-        [&careful["stopped_by"], &careful["contexts"]],
+        [&with_reserve["stopped_by"], &with_reserve["contexts"]],
         [&json!("memory-reserve"), &json!(8)]
     );
     let stress = ceiling(&node, "--memory 8GiB --experiments", "gpu-memory");
@@ -103,13 +103,16 @@ fn address_space_is_named_as_host_memory() {
 
 #[test]
 fn threads_are_named() {
-    // The limit does not bind root, and anyone else must be counted apart from their other work.
-    let apart = if rustix::process::geteuid().is_root() {
+    // The limit does not apply to root, and another user's other processes must not count.
+    let separate_user = if rustix::process::geteuid().is_root() {
         "setpriv --reuid=54321 --regid=54321 --clear-groups"
     } else {
         "unshare --map-current-user"
     };
-    let node = Node::stand_in(1).for_anyone().wrapped(apart).wrapped("prlimit --nproc=30");
+    let node = Node::stand_in(1)
+        .runnable_by_any_user()
+        .wrapped(separate_user)
+        .wrapped("prlimit --nproc=30");
     mentions(&ceiling(&node, "", "threads")["advice"], "ulimit -u");
 }
 
@@ -130,7 +133,7 @@ fn mps_is_named() {
 }
 
 #[test]
-fn a_crash_is_a_result() {
+fn a_worker_crash_is_reported_as_the_ceiling() {
     let node = Node::stand_in(1);
     node.set("crash_at", "3");
     let stress = ceiling(&node, "", "crash");
@@ -157,7 +160,7 @@ fn experiments_tell_the_drivers_own_ceilings_apart() {
 }
 
 #[test]
-fn contexts_take_turns_on_several_gpus() {
+fn contexts_are_spread_round_robin_over_several_gpus() {
     let node = Node::stand_in(3);
     let _stress = node.start(&format!("{STRESS} -d 0,2 --max 5 --hold 1m"));
     let (_watch, mut lines) = node.watch();
@@ -183,10 +186,10 @@ fn ctrl_c_and_sigkill_free_everything() {
         let stress = node.start(&format!("{STRESS} --max 6 --processes 3 --hold 10m --yes"));
         let holding = lines.until(|snapshot| snapshot["gpus"][0]["contexts"] == 6);
         assert_eq!(items(&holding["processes"]).len(), 3);
-        let family = descendants(stress.pid());
+        let processes = descendants(stress.pid());
         signal(stress.pid(), how);
         assert_eq!(stress.finish().status, status);
-        wait_until_gone(&family);
+        wait_until_gone(&processes);
         lines.until(|snapshot| snapshot["gpus"][0]["contexts"] == 0);
     }
 }
@@ -213,13 +216,13 @@ fn a_prediction_allows_for_the_fullest_gpu_and_every_worker() {
 }
 
 #[test]
-fn gpudogs_own_pipes_are_no_ceiling() {
+fn too_many_workers_for_the_open_file_limit_are_refused() {
     let node = Node::stand_in(1).wrapped("prlimit --nofile=64");
     node.run(&format!("{STRESS} --max 30 --processes 30")).refuses("Lower --processes");
 }
 
 #[test]
-fn experiments_leave_a_restricted_neighbour_alone() {
+fn experiments_skip_a_gpu_in_prohibited_mode() {
     let node = Node::stand_in(2);
     node.set("limit_per_gpu", "3").set("gpu1/mode", "2");
     let experiments = &ceiling(&node, "--experiments", "driver")["experiments"];

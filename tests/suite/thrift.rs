@@ -1,4 +1,4 @@
-//! What is left unread to save time is either known not to have changed, or marked.
+//! Reads that gpudog skips to save time: the data is either known to be unchanged, or marked.
 
 use std::time::Duration;
 
@@ -58,7 +58,7 @@ fn an_idle_thread_is_left_unread_only_until_it_runs() {
 }
 
 #[test]
-fn the_kept_recording_of_active_threads_still_gives_them() {
+fn a_version_1_recording_of_active_threads_still_loads() {
     let readings =
         partial_readings("tests/recordings/version-1-threads.jsonl.zst".as_ref(), Pid(27420));
     assert_eq!(readings.last().map(|&(active, _)| active), Some(1), "{readings:?}");

@@ -46,7 +46,7 @@ fn rules(node: &Node) -> Value {
 }
 
 #[test]
-fn a_process_far_from_its_gpu_is_found_and_can_be_brought_near() {
+fn a_process_far_from_its_gpu_is_found_and_can_be_pinned_near_it() {
     let (node, tree) = two_sockets(8);
     on_gpu(&node, &tree, 1, "0-3");
     let finding = node.snapshot()["findings"][0].clone();
@@ -91,7 +91,7 @@ fn only_threads_that_lack_cpus_and_could_have_them_are_pinned_together() {
     assert!(crowded(&[("0", 66, 34), ("1", 66, 34), ("0-1", 66, 34), ("0-1", 50, 50)], "0-15"));
     assert!(!crowded(&[("0", 100, 0), ("1", 100, 0), ("2", 100, 0), ("8", 100, 0)], "0-15"));
     assert!(!crowded(&[("0", 100, 0), ("0", 1, 1), ("0", 2, 5)], "0-15"));
-    // In a crowd a thread may have had no turn, and so no wait that has ended.
+    // A starved thread may never have run, and the kernel counts a wait only when it ends.
     assert!(crowded(&[("0", 100, 0), ("0", 0, 0)], "0-15"));
     assert!(!crowded(&[("0", 50, 50), ("0", 50, 50)], "0"));
 }
@@ -274,7 +274,7 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn an_itinerary_stays_small_and_hops_only_from_a_gpu_that_was_left(steps in prop::collection::vec(0..16u8, 200)) {
+    fn the_hop_history_stays_bounded_and_hops_start_only_from_a_gpu_that_was_left(steps in prop::collection::vec(0..16u8, 200)) {
         let gpus = |bits: u8| (0..4).filter(|gpu| bits >> gpu & 1 == 1).map(GpuId::unidentified).collect::<Vec<_>>();
         let (mut itinerary, mut before) = (Itinerary::default(), 0);
         for (now, at) in steps.into_iter().zip(0..) {

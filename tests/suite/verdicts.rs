@@ -66,7 +66,7 @@ fn failures_at_one_duration_point_to_the_watchdog_only_with_a_display() {
 }
 
 #[test]
-fn failures_when_hot_are_heat_and_otherwise_the_kernels() {
+fn failures_are_blamed_on_heat_when_hot_and_otherwise_on_the_kernel() {
     let (node, kernel) = (Node::stand_in(1), "tests/kernels/scale.ptx --arg buf:f32:1 --arg f32:1");
     let hot = [[FINE; 4], ["700 5 91 0"; 4]].concat();
     assert_eq!(trials(&node, kernel, &hot)["verdict"]["cause"], "heat");
@@ -83,7 +83,7 @@ fn a_built_in_kernels_wrong_result_is_a_failure_and_not_its_own_fault() {
 }
 
 #[test]
-fn a_failure_outweighs_a_timeout_and_is_listed_with_its_moment() {
+fn a_failure_outranks_a_timeout_and_is_listed_with_the_gpus_state() {
     let node = Node::stand_in(1);
     node.set("script", "0 600000 60 0\n719 0 83 0").set("gpu0/throttle", "64");
     let finished = node.run("launch spin --trials 2 --timeout 500ms").exits(1);

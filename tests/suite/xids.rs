@@ -9,7 +9,7 @@ use crate::parsers::seeded;
 use crate::support::node::Node;
 use crate::support::proc_tree::Tree;
 use crate::support::terminal::Terminal;
-use crate::support::{column, graded, items, mentions, unchecked};
+use crate::support::{column, finding_summaries, items, mentions, unchecked_reason};
 
 #[test]
 fn every_form_of_the_log_is_read() {
@@ -84,7 +84,7 @@ fn each_xid_is_graded_by_its_remedy_and_only_the_gpus_own_fail_the_node() {
         let (node, tree) = one_job();
         tree.log(120, &format!("NVRM: Xid (PCI:0000:11:00): {code}, pid=700, name=sim, text"));
         let report = node.json("doctor", (grade == "critical node").into());
-        assert_eq!(graded(&report), [format!("xid {grade}")]);
+        assert_eq!(finding_summaries(&report), [format!("xid {grade}")]);
         mentions(
             &report["findings"][0]["message"],
             &format!("GPU 1 logged Xid {code} for sim (pid 700), 2 min"),
@@ -95,7 +95,7 @@ fn each_xid_is_graded_by_its_remedy_and_only_the_gpus_own_fail_the_node() {
 }
 
 #[test]
-fn an_old_xid_is_not_current_and_a_programs_own_line_is_none() {
+fn old_xids_and_lines_from_user_space_raise_no_finding() {
     let (node, tree) = one_job();
     tree.write(
         "dev/kmsg",
@@ -105,20 +105,23 @@ fn an_old_xid_is_not_current_and_a_programs_own_line_is_none() {
     tree.log(90_000, "NVRM: Xid (PCI:0000:77:00): 79, pid='<unknown>', name=<unknown>");
     assert_eq!(node.json("doctor", 0)["findings"], json!([]));
     let report = node.json("doctor --since 2d", 1);
-    assert_eq!(graded(&report), ["xid critical node"]);
+    assert_eq!(finding_summaries(&report), ["xid critical node"]);
     mentions(&report["findings"][0]["message"], "The GPU at 0000:77:00.0 logged Xid 79, 25 h ago");
     let day = node.snapshot()["xids"][0]["time"].as_str().unwrap()[..10].to_owned();
     Terminal::open(&node, "", 120, 24).press("6").shows_row(&[&day, "logged", "Xid", "79:"]);
 }
 
 #[test]
-fn a_storm_does_not_hide_the_one_that_matters() {
+fn thousands_of_minor_xids_do_not_hide_a_critical_one() {
     let (node, tree) = one_job();
     tree.log(600, "NVRM: Xid (PCI:0000:11:00): 48, a double-bit error");
     for _ in 0..3000 {
         tree.log(60, "NVRM: Xid (PCI:0000:11:00): 13, pid=700, name=sim, Graphics Exception");
     }
-    assert_eq!(graded(&node.json("doctor", 1)), ["xid critical node", "xid warning job"]);
+    assert_eq!(
+        finding_summaries(&node.json("doctor", 1)),
+        ["xid critical node", "xid warning job"]
+    );
     for _ in 0..1100 {
         tree.log(30, "NVRM: Xid (PCI:0000:11:00): 145, a link's error");
     }
@@ -131,12 +134,12 @@ fn a_log_that_cannot_be_read_is_unknown_and_events_still_count() {
     tree.remove("dev/kmsg");
     node.set("gpu1/xid", "119");
     let report = node.json("doctor", 1);
-    assert_eq!(graded(&report), ["xid critical node"]);
-    mentions(unchecked(&report, "xid"), "earlier Xids are unknown");
+    assert_eq!(finding_summaries(&report), ["xid critical node"]);
+    mentions(unchecked_reason(&report, "xid"), "earlier Xids are unknown");
 }
 
 #[test]
-fn an_event_and_its_line_are_one_xid() {
+fn an_nvml_event_and_its_log_line_count_as_one_xid() {
     let (node, tree) = one_job();
     let (_watch, mut lines) = node.watch();
     lines.until(|_| true);
@@ -147,7 +150,7 @@ fn an_event_and_its_line_are_one_xid() {
 }
 
 #[test]
-fn one_that_gpudog_caused_is_marked_so_and_no_other() {
+fn only_an_xid_that_gpudog_caused_is_marked_deliberate() {
     let (node, tree) = Tree::with_gpus(2);
     node.set("script", "700 1 40 0\n");
     node.run("launch fault -d 1").exits(1);

@@ -7,7 +7,7 @@ use super::descendants;
 use super::node::Node;
 use super::terminal::Terminal;
 
-pub fn family(pid: u32) -> Vec<u32> {
+pub fn process_tree(pid: u32) -> Vec<u32> {
     [vec![pid], descendants(pid)].concat()
 }
 
@@ -29,7 +29,7 @@ pub fn peak_resident_mib(pid: u32) -> f64 {
     status_mib(pid, "VmHWM:")
 }
 
-/// From its CPU clock, which has all its threads, and no steps of 10 ms.
+/// Reads the process's CPU clock, which covers all its threads and is finer than /proc's 10 ms.
 #[allow(unsafe_code)]
 pub fn cpu_time(pid: u32) -> Duration {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
@@ -54,7 +54,7 @@ pub fn spread(values: Vec<f64>) -> String {
     format!("median {:.2}, worst {worst:.2}", median(values))
 }
 
-/// It also prints that, with the driver's version.
+/// Also prints the name, with the driver's version.
 pub fn idle_gpu_name(node: &Node) -> String {
     let snapshot = node.snapshot();
     assert_eq!(snapshot["gpus"][0]["contexts"], 0, "this benchmark needs an idle NVIDIA GPU");
@@ -63,7 +63,7 @@ pub fn idle_gpu_name(node: &Node) -> String {
     name.to_owned()
 }
 
-/// Of a program in a terminal and all its children, while it is left alone.
+/// The cost of a program in a terminal and all its children, while it gets no input.
 pub struct Steady {
     pub cpu_ms_a_second: f64,
     pub resident_mib: f64,
@@ -90,7 +90,7 @@ fn thread_times(pids: &[u32]) -> BTreeMap<String, f64> {
 
 impl Steady {
     pub fn of(terminal: &Terminal, span: Duration) -> Self {
-        let pids = family(terminal.program.pid());
+        let pids = process_tree(terminal.program.pid());
         let totals = || {
             (
                 pids.iter().copied().map(cpu_time).sum::<Duration>(),

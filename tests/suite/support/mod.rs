@@ -51,12 +51,14 @@ impl Finished {
             .unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
     }
 
+    /// Asserts that stdout has this text.
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
         assert!(self.stdout.contains(text), "no {text:?} in:\n{}", self.stdout);
         self
     }
 
+    /// Asserts that stderr has this text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
@@ -147,7 +149,7 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
 }
 
-/// Its children, theirs, and so on.
+/// A process's children, their children, and so on.
 pub fn descendants(pid: u32) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok());
@@ -156,14 +158,14 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     children.iter().flat_map(|&child| [vec![child], descendants(child)].concat()).collect()
 }
 
-/// Its descendants, once there are `count`. A worker that has listed devices is reaped in its own time.
+/// Waits for exactly `count` descendants. A worker that has listed devices may be reaped late.
 #[track_caller]
 pub fn wait_for_descendants(pid: u32, count: usize) -> Vec<u32> {
-    let settled = || Some(descendants(pid)).filter(|family| family.len() == count);
+    let settled = || Some(descendants(pid)).filter(|processes| processes.len() == count);
     wait_for(settled, || format!("{count} descendants, not {:?}", descendants(pid)))
 }
 
-/// Its letter in /proc. None once it is gone.
+/// The state letter of a process in /proc. None once the process is gone.
 pub fn state(pid: u32) -> Option<char> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.chars().next()
@@ -204,7 +206,7 @@ pub fn mentions(value: &Value, text: &str) {
 
 /// Each finding as "RULE SEVERITY SCOPE".
 #[track_caller]
-pub fn graded(document: &Value) -> Vec<String> {
+pub fn finding_summaries(document: &Value) -> Vec<String> {
     let words = |finding: &Value| {
         ["rule", "severity", "scope"].map(|it| finding[it].as_str().unwrap()).join(" ")
     };
@@ -213,7 +215,7 @@ pub fn graded(document: &Value) -> Vec<String> {
 
 /// Why a rule could not be checked.
 #[track_caller]
-pub fn unchecked<'a>(document: &'a Value, rule: &str) -> &'a Value {
+pub fn unchecked_reason<'a>(document: &'a Value, rule: &str) -> &'a Value {
     let found = items(&document["unchecked"]).iter().find(|it| it["rule"] == rule);
     found.map_or(&Value::Null, |it| &it["reason"])
 }

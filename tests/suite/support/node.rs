@@ -15,12 +15,12 @@ use super::{Finished, Lines, Running, binary, run};
 pub struct Node {
     pub folder: TempDir,
     environment: Vec<(&'static str, OsString)>,
-    /// Commands that each run the next, such as `prlimit`.
+    /// Commands that are put before the program, such as `prlimit`.
     wrappers: Vec<String>,
     pub binary: PathBuf,
 }
 
-pub fn write_whole(path: &Path, contents: impl AsRef<[u8]>) {
+pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let draft = path.with_extension("draft");
     fs::write(&draft, contents).unwrap();
@@ -47,7 +47,7 @@ impl Node {
     pub fn without_gpu() -> Self {
         static CHECKED: Once = Once::new();
         let node = Self::with_libraries(&[]);
-        // A file that is no library ends the loader's search.
+        // An invalid library file stops the loader from finding the real one.
         node.set("lib/libnvidia-ml.so.1", "");
         node.set("vendors/pocl.icd", "libpocl.so.2");
         let vendors = node.path("vendors/");
@@ -97,8 +97,8 @@ impl Node {
     }
 
     /// With a copy of the binary that another user can run.
-    pub fn for_anyone(mut self) -> Self {
-        // By another process, or a fork meanwhile could hold it open and so keep it from running.
+    pub fn runnable_by_any_user(mut self) -> Self {
+        // `cp` makes the copy, or a fork in another test could hold it open and cause ETXTBSY.
         run(Command::new("cp").arg(&self.binary).arg(self.path("gpudog"))).exits(0);
         run(Command::new("chmod").args(["-R", "a+rwX"]).arg(self.path(""))).exits(0);
         self.binary = self.path("gpudog");
@@ -121,7 +121,7 @@ impl Node {
 
     /// See `tests/stand_ins/settings.h`.
     pub fn set(&self, name: &str, value: impl AsRef<[u8]>) -> &Self {
-        write_whole(&self.path(name), value);
+        write_atomically(&self.path(name), value);
         self
     }
 

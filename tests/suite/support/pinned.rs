@@ -13,7 +13,7 @@ pub struct PinnedJob {
     pub worker: u32,
 }
 
-/// Of a thread, as the kernel lists them.
+/// The CPUs that a thread may use, as the kernel lists them.
 pub fn allowed(tid: impl std::fmt::Display) -> String {
     let status = std::fs::read_to_string(format!("/proc/{tid}/status")).unwrap();
     status

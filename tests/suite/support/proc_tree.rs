@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::node::{Node, write_whole};
+use super::node::{Node, write_atomically};
 use super::wait::join;
 
 /// A file, and its contents after so many milliseconds.
@@ -74,21 +74,21 @@ impl Tree {
         let ticking = Arc::clone(&counters);
         let tick = move |ticks: u64| {
             for (path, contents) in &*ticking.lock().unwrap() {
-                write_whole(path, contents(began.elapsed().as_millis() as u64));
+                write_atomically(path, contents(began.elapsed().as_millis() as u64));
             }
             let mut text = String::from("cpu  0 0 0 0 0 0 0 0 0 0\n");
             for cpu in &cpus {
                 writeln!(text, "cpu{cpu} {ticks} 0 0 {} 0 0 0 0 0 0", 3 * ticks).unwrap();
             }
-            write_whole(&stat, text);
+            write_atomically(&stat, text);
         };
         tick(0);
         let (alive, dropped) = channel();
         let ticker = std::thread::spawn(move || {
-            let is_wanted = |_: &u64| {
+            let is_alive = |_: &u64| {
                 dropped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout)
             };
-            (1..u64::MAX).take_while(is_wanted).for_each(tick);
+            (1..u64::MAX).take_while(is_alive).for_each(tick);
         });
         let tree = Self { root: root.clone(), counters, ticker: Some((alive, ticker)) };
         tree.write("proc/sys/kernel/hostname", "node17\n");
@@ -104,7 +104,7 @@ impl Tree {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        write_whole(&self.path(name), contents);
+        write_atomically(&self.path(name), contents);
     }
 
     pub fn set_namespace(&self, number: u64) {
@@ -156,7 +156,7 @@ impl Tree {
         }
     }
 
-    /// One that uses and waits for a CPU for these percentages of the time.
+    /// Adds a thread that uses and waits for a CPU for these percentages of the time.
     pub fn run_thread(&self, pid: u32, tid: u32, cpus: &str, used: u64, waited: u64) {
         self.add_idle_threads(pid, tid..tid + 1, cpus);
         let folder = format!("proc/{pid}/task/{tid}");
@@ -168,7 +168,7 @@ impl Tree {
         });
     }
 
-    /// With the traces that driver 580 leaves.
+    /// Adds a process with the mappings, descriptors and threads that driver 580 gives it.
     pub fn add(&self, process: &Process) {
         let (pid, contexts) = (process.pid, process.contexts.iter().map(|it| it.1).sum::<u32>());
         let write =

@@ -82,7 +82,7 @@ impl Holder {
         self.running.pid()
     }
 
-    /// Makes this many more, or as many as it can. Returns how many it then holds.
+    /// Creates this many more contexts, or as many as it can. Returns how many it then holds.
     pub fn change(&mut self, by: i32) -> u32 {
         writeln!(self.running.0.stdin.as_ref().unwrap(), "{by}").unwrap();
         self.lines.next_line().split(' ').nth(1).unwrap().parse().unwrap()

@@ -1,4 +1,4 @@
-//! A running `gpudog serve`, and just enough HTTP to ask it or a Prometheus.
+//! A running `gpudog serve`, and a minimal HTTP client for it and for Prometheus.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -25,7 +25,7 @@ impl Served {
     }
 
     pub fn page(&self) -> String {
-        let response = ask(&self.address, "GET /metrics");
+        let response = http_request(&self.address, "GET /metrics");
         assert!(response.starts_with("HTTP/1.0 200"), "{response}");
         body(&response).to_owned()
     }
@@ -47,7 +47,7 @@ pub fn connect(address: &str) -> TcpStream {
 }
 
 #[track_caller]
-pub fn ask(address: &str, request: &str) -> String {
+pub fn http_request(address: &str, request: &str) -> String {
     let mut stream = connect(address);
     stream.write_all(format!("{request} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     Lines::new(stream, format!("the response to {request:?}")).with_timeout(DEADLINE).rest()
@@ -57,7 +57,7 @@ pub fn body(response: &str) -> &str {
     response.split_once("\r\n\r\n").map_or("", |(_, body)| body)
 }
 
-/// The beginning of a GPU's line.
-pub fn of_gpu(gpu: u32, name: &str) -> String {
+/// The name and label of one GPU's metric.
+pub fn gpu_metric(gpu: u32, name: &str) -> String {
     format!("gpudog_gpu_{name}{{uuid=\"{}\"}}", Node::uuid(gpu))
 }

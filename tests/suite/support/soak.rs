@@ -9,7 +9,7 @@ use super::programs::Holder;
 
 const CHECKPOINTS: u32 = 10;
 
-/// Of gpudog and its collector together.
+/// The resources of gpudog and its collector together.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(dead_code, reason = "the benchmark prints them all")]
 pub struct Footprint {
@@ -41,7 +41,7 @@ fn footprint(pids: &[u32]) -> Footprint {
 
 pub fn run(samples: u32) -> Vec<Footprint> {
     let (node, is_over) = (Node::stand_in(2), AtomicBool::new(false));
-    let come_and_go = || {
+    let start_and_end_processes = || {
         while !is_over.load(Ordering::Relaxed) {
             let holder = Holder::start(&node, "cuda", 2);
             std::thread::sleep(Duration::from_millis(15));
@@ -58,17 +58,17 @@ pub fn run(samples: u32) -> Vec<Footprint> {
                 processes_seen +=
                     usize::from(!pid.is_null() && std::mem::replace(&mut latest, pid) != latest);
             }
-            let family = [vec![watch.pid()], descendants(watch.pid())].concat();
+            let processes = [vec![watch.pid()], descendants(watch.pid())].concat();
             Footprint {
                 samples: number * (samples / CHECKPOINTS),
                 processes_seen,
-                ..footprint(&family)
+                ..footprint(&processes)
             }
         };
         (1..=CHECKPOINTS).map(checkpoint).collect()
     };
     std::thread::scope(|scope| {
-        scope.spawn(come_and_go);
+        scope.spawn(start_and_end_processes);
         // Needs no deadline: it takes a fixed number of samples, each with its own.
         let measured = scope.spawn(measure).join();
         is_over.store(true, Ordering::Relaxed);
@@ -76,7 +76,7 @@ pub fn run(samples: u32) -> Vec<Footprint> {
     })
 }
 
-/// From a third of the way on. A file may be open for a moment.
+/// Compares the third checkpoint with the last. The margins allow for files that are briefly open.
 #[track_caller]
 pub fn assert_flat(checkpoints: &[Footprint]) {
     let (early, last) = (checkpoints[2], checkpoints[checkpoints.len() - 1]);

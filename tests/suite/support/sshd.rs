@@ -1,4 +1,4 @@
-//! A real sshd on loopback with keys of its own, behind a relay that can count, cut and swallow.
+//! A real sshd on loopback with keys of its own, behind a relay that can count, cut and drop traffic.
 
 use std::fmt::Write as _;
 use std::io::{Read, Write};
@@ -13,15 +13,15 @@ use std::sync::{Arc, Mutex};
 use super::node::Node;
 use super::{Running, run};
 
-/// The way to some hosts.
+/// The relay in front of one host.
 #[derive(Default)]
 pub struct Link {
     pub bytes: AtomicU64,
     pub attempts: AtomicU64,
     /// New connections are closed at once.
     pub refuses: AtomicBool,
-    /// Nothing passes, and neither end is told.
-    pub swallows: AtomicBool,
+    /// All data is discarded, and the connections stay open.
+    pub drops_traffic: AtomicBool,
     open: Mutex<Vec<(TcpStream, Running)>>,
 }
 
@@ -41,7 +41,7 @@ impl Link {
         let mut chunk = [0; 1 << 14];
         while let Ok(count @ 1..) = from.read(&mut chunk) {
             self.bytes.fetch_add(count as u64, Relaxed);
-            if !self.swallows.load(Relaxed) && to.write_all(&chunk[..count]).is_err() {
+            if !self.drops_traffic.load(Relaxed) && to.write_all(&chunk[..count]).is_err() {
                 return;
             }
         }
@@ -49,7 +49,7 @@ impl Link {
 }
 
 pub struct Sshd {
-    /// Where the dashboard runs. Its folder is the home at the far end too.
+    /// Where the dashboard runs. Its folder is the remote home too.
     pub here: Node,
     hosts: Mutex<String>,
     links: Mutex<Vec<Arc<Link>>>,
@@ -82,7 +82,7 @@ impl Sshd {
                  UsePAM no\nPasswordAuthentication yes\nAcceptEnv NODE\nSetEnv HOME={folder}\n"
             ),
         );
-        // Where it is looked for without being named.
+        // gpudog looks here on a remote host when no path is given.
         here.set(".local/bin/gpudog", "#!/bin/sh\n. \"$HOME/nodes/$NODE\"\n");
         std::fs::set_permissions(here.path(".local/bin/gpudog"), PermissionsExt::from_mode(0o755))
             .unwrap();
@@ -149,16 +149,16 @@ fn serve(link: &Arc<Link>, client: TcpStream, config: &std::path::Path) {
     client.set_nodelay(true).unwrap();
     link.open.lock().unwrap().push((client.try_clone().unwrap(), Running::spawn(&mut sshd)));
     let ends = Arc::new((client, ours));
-    for is_upward in [true, false] {
+    for is_to_server in [true, false] {
         let (link, ends) = (Arc::clone(link), Arc::clone(&ends));
         std::thread::spawn(move || {
             let (client, daemon) = &*ends;
-            if is_upward {
+            if is_to_server {
                 link.relay(client, daemon);
             } else {
                 link.relay(daemon, client);
             }
-            if !link.swallows.load(Relaxed) {
+            if !link.drops_traffic.load(Relaxed) {
                 client.shutdown(Shutdown::Both).ok();
                 daemon.shutdown(Shutdown::Both).ok();
             }

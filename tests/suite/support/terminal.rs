@@ -23,8 +23,8 @@ pub const ESCAPE: &str = "\x1b";
 
 pub struct Terminal {
     pub program: Running,
-    /// None once it has hung up.
-    line: Option<Arc<File>>,
+    /// The master side of the pseudo-terminal. None after `hang_up`.
+    master: Option<Arc<File>>,
     reader: Option<JoinHandle<()>>,
     parser: Arc<Mutex<vt100::Parser>>,
     /// How many bytes have come, and when the latest did.
@@ -44,36 +44,37 @@ impl Terminal {
 
     pub fn of(mut command: Command, columns: u16, rows: u16) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let line = Arc::new(File::from(openpt(flags).unwrap()));
-        unlockpt(&*line).unwrap();
+        let master = Arc::new(File::from(openpt(flags).unwrap()));
+        unlockpt(&*master).unwrap();
         // A key press then fails at once if the input queue is full.
-        rustix::io::ioctl_fionbio(&*line, true).unwrap();
-        tcsetwinsize(&*line, size(columns, rows)).unwrap();
-        let end = || ioctl_tiocgptpeer(&*line, flags).unwrap();
+        rustix::io::ioctl_fionbio(&*master, true).unwrap();
+        tcsetwinsize(&*master, size(columns, rows)).unwrap();
+        let end = || ioctl_tiocgptpeer(&*master, flags).unwrap();
         let program = Running::spawn(command.stdin(end()).stdout(end()).stderr(end()));
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
-        let (weak_line, screen) = (Arc::downgrade(&line), Arc::clone(&parser));
+        let (weak_master, screen) = (Arc::downgrade(&master), Arc::clone(&parser));
         let traffic = Arc::new(Mutex::new((0, Instant::now())));
         let counted = Arc::clone(&traffic);
         let reader = std::thread::spawn(move || {
-            let (mut bytes, moment) = ([0; 8192], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
-            while let Some(line) = weak_line.upgrade() {
-                if poll(&mut [PollFd::new(&*line, PollFlags::IN)], Some(&moment)) == Ok(1) {
-                    let count = match (&*line).read(&mut bytes) {
+            let (mut bytes, poll_timeout) =
+                ([0; 8192], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+            while let Some(master) = weak_master.upgrade() {
+                if poll(&mut [PollFd::new(&*master, PollFlags::IN)], Some(&poll_timeout)) == Ok(1) {
+                    let count = match (&*master).read(&mut bytes) {
                         Ok(count) => count,
                         Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                         Err(_) => return,
                     };
-                    let came = Instant::now();
+                    let arrived = Instant::now();
                     let (mut screen, mut counted) =
                         (screen.lock().unwrap(), counted.lock().unwrap());
-                    *counted = (counted.0 + count as u64, came);
+                    *counted = (counted.0 + count as u64, arrived);
                     screen.process(&bytes[..count]);
                 }
             }
         });
-        Self { program, line: Some(line), reader: Some(reader), parser, traffic }
+        Self { program, master: Some(master), reader: Some(reader), parser, traffic }
     }
 
     #[allow(dead_code, reason = "the benchmarks use it")]
@@ -97,16 +98,16 @@ impl Terminal {
         panic!("timed out waiting for a change on:\n{}", self.text());
     }
 
-    fn line(&self) -> &File {
-        self.line.as_ref().expect("it has not hung up")
+    fn master(&self) -> &File {
+        self.master.as_ref().expect("it has not hung up")
     }
 
     pub fn press(&self, keys: &str) -> &Self {
-        self.line().write_all(keys.as_bytes()).unwrap();
+        self.master().write_all(keys.as_bytes()).unwrap();
         self
     }
 
-    /// On the first occurrence of `text`.
+    /// Clicks on the first occurrence of `text`.
     pub fn click(&self, text: &str) -> &Self {
         let screen = self.shows(text).text();
         let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
@@ -116,11 +117,11 @@ impl Terminal {
 
     pub fn resize(&self, columns: u16, rows: u16) {
         self.parser.lock().unwrap().screen_mut().set_size(rows, columns);
-        tcsetwinsize(self.line(), size(columns, rows)).unwrap();
+        tcsetwinsize(self.master(), size(columns, rows)).unwrap();
     }
 
-    /// As another program would, with no word to gpudog.
-    pub fn scribble(&self, text: &str) -> &Self {
+    /// Writes to the screen as another program would, without gpudog's knowledge.
+    pub fn write_to_screen(&self, text: &str) -> &Self {
         self.parser.lock().unwrap().process(text.as_bytes());
         self
     }
@@ -164,9 +165,9 @@ impl Terminal {
 
     /// Waits until the terminal is as a shell needs it.
     #[track_caller]
-    pub fn is_restored(&self) {
+    pub fn wait_until_restored(&self) {
         let check = || {
-            let (screen, modes) = (self.screen(), tcgetattr(self.line()).unwrap().local_modes);
+            let (screen, modes) = (self.screen(), tcgetattr(self.master()).unwrap().local_modes);
             let is_plain = !screen.alternate_screen() && !screen.hide_cursor();
             let mouse_is_off = screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None;
             (is_plain && mouse_is_off && modes.contains(LocalModes::ICANON | LocalModes::ECHO))
@@ -175,9 +176,9 @@ impl Terminal {
         wait_for(check, || "the terminal to be restored".into());
     }
 
-    /// As when ssh drops.
+    /// Closes the terminal, as a dropped ssh connection does.
     pub fn hang_up(&mut self) {
-        self.line = None;
+        self.master = None;
         join(self.reader.take().unwrap(), "the terminal's reader");
     }
 }

@@ -65,7 +65,7 @@ impl Launcher {
         }
     }
 
-    pub fn keeps_healthy_cuda_programs(&self) {
+    pub fn never_stops_healthy_cuda_programs(&self) {
         self.is_never_stopped(&[
             "spin:2:400",
             "stream:4 spin:300:3 stream:5 after:4 other:300",
@@ -114,7 +114,7 @@ impl Launcher {
         assert_eq!(kernel(&report, "other")["timed_launches"], 2);
     }
 
-    pub fn lets_a_cuda_kernel_fail_alone(&self) {
+    pub fn fails_a_cuda_kernel_without_killing_the_program(&self) {
         let (finished, report) =
             self.run("--timeout 200ms --on-timeout fail", "other:30000 sync", 3);
         finished.prints("cuStreamSynchronize failed with 719").says("can't use CUDA again");
@@ -173,7 +173,7 @@ pub fn kernel<'a>(report: &'a Value, name: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no kernel {name} in {report:#}"))
 }
 
-/// The first child of `gpudog run` is its own.
+/// The pid of the watched program. The first child of `gpudog run` is a helper of its own.
 pub fn program_of(job: &Running) -> u32 {
     super::descendants(job.pid())[1]
 }
