@@ -192,9 +192,11 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
     node.set("gpu0/utilisation", "error 3");
     terminal.shows("▇    ");
     node.set("gpu0/utilisation", "0");
-    terminal.shows("  ▁▁").until("both sides of the gap", |screen| {
+    // A late sample leaves a small gap of its own, which may come just after the first ▁.
+    terminal.until("both sides of the gap", |screen| {
         let row = screen.lines().find(|line| line.contains("Stand-in")).unwrap_or("");
-        row.split_once('▁').is_some_and(|(before, _)| before.trim_end().ends_with('▇'))
+        let (before, after) = row.split_at(row.find('▁').unwrap_or(0));
+        before.ends_with("  ") && before.trim_end().ends_with('▇') && after.contains("▁▁")
     });
 }
 

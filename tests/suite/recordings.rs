@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
 
 use gpudog::recording::Recording;
 use rustix::process::Signal;
@@ -24,10 +25,13 @@ fn file(node: &Node, name: &str) -> String {
     node.path(name).display().to_string()
 }
 
-/// 400 samples in two chapters.
+/// At least 400 samples, in two chapters.
 pub fn record_demo(node: &Node) -> String {
     let path = file(node, "demo.zst");
-    node.run(&format!("record {path} --demo --for 1ms")).exits(0);
+    let recorder = node.start(&format!("record {path} --demo"));
+    wait_until_written_up_to_now(&path);
+    signal(recorder.pid(), Signal::INT);
+    recorder.finish().exits(0);
     path
 }
 
@@ -48,6 +52,21 @@ fn complete_samples(truncated: &[u8]) -> usize {
     zstd::stream::copy_decode(truncated, &mut text).expect_err("it ends within a frame");
     let lines = text.split_inclusive(|&byte| byte == b'\n');
     lines.filter(|line| line.starts_with(b"{\"changes\":") && line.ends_with(b"\n")).count()
+}
+
+/// The times of a recording's first and last records. It pauses first, because opening a file in a
+/// tight loop would take the CPU time that its recorder needs.
+fn poll_span(path: &str) -> Option<(u64, u64)> {
+    std::thread::sleep(Duration::from_millis(500));
+    Recording::open(path.as_ref()).ok().map(|it| (it.span.0.0, it.span.1.0))
+}
+
+/// The demo begins with hundreds of samples at once, and a recorder that is stopped has only 3 s
+/// to write those that are still queued.
+fn wait_until_written_up_to_now(path: &str) {
+    let now = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let has_caught_up = || poll_span(path).filter(|(_, last)| *last >= now);
+    wait_for(has_caught_up, || format!("the recorder of {path} to catch up"));
 }
 
 fn wait_for_samples(path: &str, count: usize) {
@@ -131,7 +150,8 @@ fn a_recorded_hop_is_found_later_on_a_machine_with_no_gpu() {
 fn a_recording_with_arguments_has_the_live_findings_and_commands() {
     let node = Node::real();
     let path = file(&node, "demo.zst");
-    node.run(&format!("record {path} --demo --interval 10s --for 1ms --with-arguments")).exits(0);
+    // It ends before the next sample is due, and meanwhile writes the demo's history.
+    node.run(&format!("record {path} --demo --interval 10s --for 8s --with-arguments")).exits(0);
     let (recorded, live) = (
         node.json(&format!("snapshot --from {path}"), 0),
         node.json("snapshot --demo --interval 10s", 0),
@@ -242,13 +262,14 @@ fn the_size_cap_rotates_files_that_each_open_alone() {
     // The tests may run under nohup, which a recorder honours.
     let node = Node::real().wrapped("env --default-signal=HUP");
     let path = file(&node, "r");
-    let mut recorder =
+    let recorder =
         node.start(&format!("record {path} --demo --interval 20ms --max-size 64KiB --keep 2"));
-    let oldest = || sample_times(&format!("{path}.2")).first().copied();
+    let oldest = || poll_span(&format!("{path}.2")).map(|(first, _)| first);
     let first = wait_for(oldest, || "two rotations".into());
     wait_for(|| oldest().filter(|&it| it > first), || "a third".into());
+    wait_until_written_up_to_now(&path);
     signal(recorder.pid(), Signal::HUP);
-    assert_eq!(recorder.exit_status().code(), Some(0));
+    recorder.finish().exits(0);
     let names = [".2", ".1", ""].map(|ending| format!("{path}{ending}"));
     assert!(names.iter().all(|name| fs::metadata(name).unwrap().len() <= 64 << 10));
     assert!(names.iter().flat_map(|name| sample_times(name)).is_sorted_by(|a, b| a < b));
