@@ -192,8 +192,11 @@ fn under_run_unpin_restores_the_inherited_cpus() {
     let node = node.with_env("POCL_AFFINITY", "1").with_env("POCL_MAX_PTHREAD_COUNT", "1");
     let program = format!("taskset -c 0 {} work:1 read", LAUNCH_OPENCL.display());
     let threads = |pid| column(&node.json(&format!("threads {pid}"), 0)["threads"], "tid");
-    let are_free =
-        |pid| items(&threads(pid)).iter().all(|tid| allowed(number(tid) as u32) == own_cpus());
+    let are_free = |pid| {
+        let tids = threads(pid);
+        assert!(!items(&tids).is_empty(), "gpudog lists no thread of {pid}");
+        items(&tids).iter().all(|tid| allowed(number(tid) as u32) == own_cpus())
+    };
 
     let mut job = node.start(&format!("run --unpin -- {program}"));
     let mut lines = job.lines();

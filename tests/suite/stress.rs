@@ -227,7 +227,7 @@ fn experiments_skip_a_gpu_in_prohibited_mode() {
     node.set("limit_per_gpu", "3").set("gpu1/mode", "2");
     let experiments = &ceiling(&node, "--experiments", "driver")["experiments"];
     assert_eq!(experiments["scope"], "per-gpu");
-    assert!(!experiments["notes"].to_string().contains("on GPU 1"));
+    assert!(items(&experiments["notes"]).iter().all(|it| !it.to_string().contains("on GPU 1")));
 }
 
 #[test]

@@ -173,6 +173,7 @@ pub fn state(pid: u32) -> Option<char> {
 
 #[track_caller]
 pub fn wait_until_gone(pids: &[u32]) {
+    assert!(!pids.is_empty(), "the test found no process to wait for");
     let are_gone = || pids.iter().all(|&pid| matches!(state(pid), None | Some('Z'))).then_some(());
     wait_for(are_gone, || format!("the end of {pids:?}"));
 }
