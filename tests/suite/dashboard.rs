@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::terminal::{DOWN, ENTER, ESCAPE, RIGHT, Terminal, UP};
-use crate::support::{Running, settled_family, state, wait_until_gone};
+use crate::support::{Running, state, wait_for_descendants, wait_until_gone};
 
 fn on_pocl(node: &Node) -> Terminal {
     let terminal = Terminal::open(node, "", 110, 30);
@@ -42,7 +42,7 @@ fn a_kernel_nears_its_timeout_goes_overdue_and_is_aborted() {
 }
 
 #[test]
-fn the_form_can_leave_the_abort_to_the_watchdog_and_run_trials() {
+fn the_launch_form_can_abort_at_the_timeout_and_run_trials() {
     let node = Node::without_gpu();
     let terminal = on_pocl(&node);
     terminal.press(&["2l", DOWN, DOWN, "100ms", DOWN, RIGHT, ENTER].concat()).shows("timed out at");
@@ -82,7 +82,7 @@ fn a_second_launch_gets_a_worker_so_as_not_to_wait_for_the_first() {
 }
 
 #[test]
-fn a_mistake_in_a_form_is_explained_and_nothing_is_lost() {
+fn a_mistake_in_a_form_is_explained_and_the_input_is_kept() {
     let node = Node::without_gpu();
     let terminal = on_pocl(&node);
     terminal
@@ -104,7 +104,7 @@ fn a_users_file_runs_from_the_form() {
 }
 
 #[test]
-fn stress_climbs_on_the_screen_and_a_frees_all() {
+fn stress_shows_its_progress_and_the_abort_key_frees_all_contexts() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal
@@ -112,7 +112,7 @@ fn stress_climbs_on_the_screen_and_a_frees_all() {
         .press(&["s20", DOWN, "10m", ENTER].concat())
         .shows("20 of 20  holding  10.2 GiB");
     terminal.shows_row(&["Stand-in", "10.2/80", "GiB", "20"]);
-    let worker = settled_family(terminal.program.pid(), 2)[1];
+    let worker = wait_for_descendants(terminal.program.pid(), 2)[1];
     terminal
         .press("3")
         .shows("agreed at every step")
@@ -192,9 +192,11 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
     node.set("gpu0/utilisation", "error 3");
     terminal.shows("▇    ");
     node.set("gpu0/utilisation", "0");
-    terminal.shows("  ▁▁").until("both sides of the gap", |screen| {
+    // A late sample leaves a small gap of its own, which may come just after the first ▁.
+    terminal.until("both sides of the gap", |screen| {
         let row = screen.lines().find(|line| line.contains("Stand-in")).unwrap_or("");
-        row.split_once('▁').is_some_and(|(before, _)| before.trim_end().ends_with('▇'))
+        let (before, after) = row.split_at(row.find('▁').unwrap_or(0));
+        before.ends_with("  ") && before.trim_end().ends_with('▇') && after.contains("▁▁")
     });
 }
 
@@ -236,7 +238,7 @@ fn it_is_readable_without_utf8_or_colour_and_follows_a_resize() {
 }
 
 #[test]
-fn a_does_not_stray_from_a_selected_job_that_has_ended() {
+fn the_abort_key_aborts_no_other_job_when_the_selected_one_has_ended() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal
@@ -249,7 +251,7 @@ fn a_does_not_stray_from_a_selected_job_that_has_ended() {
 }
 
 #[test]
-fn actions_from_a_pause_meet_the_node_as_it_is() {
+fn actions_during_a_pause_use_the_current_state() {
     let node = Node::stand_in(1);
     let terminal = Terminal::open(&node, "", 110, 30);
     terminal.shows("Stand-in").press(" ").shows("the driver is released");
@@ -261,6 +263,7 @@ fn actions_from_a_pause_meet_the_node_as_it_is() {
     terminal.shows("of 3 s  running").press(" ").shows("The driver stays open");
     let (_watch, mut lines) = node.watch();
     lines.until(|snapshot| snapshot["kernels"][0]["state"] == "overdue");
+    // The dashboard's clock lags by the time that a sample takes to reach it.
     std::thread::sleep(std::time::Duration::from_millis(200));
     terminal.press("A").shows("aborted at");
 }
@@ -276,9 +279,9 @@ fn a_pause_just_after_a_launch_does_not_lose_it() {
 }
 
 #[test]
-fn control_l_wipes_what_another_program_has_written() {
+fn ctrl_l_redraws_over_another_programs_output() {
     let (node, _tree) = three_jobs();
     let terminal = Terminal::open(&node, "", 110, 30);
-    terminal.shows("gamma").scribble("\x1b[1;1HBroadcast").shows("Broadcast");
+    terminal.shows("gamma").write_to_screen("\x1b[1;1HBroadcast").shows("Broadcast");
     terminal.press("\x0c").loses("Broadcast").shows(" gpudog").shows("gamma");
 }

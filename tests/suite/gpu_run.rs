@@ -26,7 +26,9 @@ fn launch_counts_equal_the_profilers_and_results_are_unchanged() {
                 let (finished, report) =
                     reported(node, &format!("--timeout 2s -- python3 {FRAMEWORKS} {job}"), 0);
                 println!("{job}: {}{}", finished.stdout, finished.stderr);
-                assert_eq!(finished.json()["result"], alone.join().unwrap()["result"], "{job}");
+                // Needs no deadline: `run` has one.
+                let alone = alone.join().unwrap();
+                assert_eq!(finished.json()["result"], alone["result"], "{job}");
                 assert_eq!(report["launches"], finished.json()["kernels"], "{job}");
                 assert_eq!(
                     [&report["watched"], &report["untimed_launches"]],
@@ -68,13 +70,13 @@ fn under_fail_a_program_catches_the_error() {
     let node = idle_gpu();
     let command = format!("--timeout 500ms --on-timeout fail -- python3 {FRAMEWORKS} hang");
     reported(&node, &command, 7).0.prints("saved after 719");
-    Launcher::cuda(node).lets_a_cuda_kernel_fail_alone();
+    Launcher::cuda(node).fails_a_cuda_kernel_without_killing_the_program();
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn healthy_cuda_programs_are_never_stopped() {
-    Launcher::cuda(idle_gpu()).keeps_healthy_cuda_programs();
+    Launcher::cuda(idle_gpu()).never_stops_healthy_cuda_programs();
 }
 
 #[test]
