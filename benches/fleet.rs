@@ -11,10 +11,10 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gpudog::feed::changes::Base;
-use gpudog::feed::codec::{self, Greeting};
 use gpudog::model::Record;
 use gpudog::sources::clock;
+use gpudog::wire::link::Greeting;
+use gpudog::wire::{delta, lines};
 use support::cost::{cpu_time, resident_mib};
 use support::descendants;
 use support::sshd::Sshd;
@@ -24,12 +24,12 @@ const SPAN: Duration = Duration::from_secs(30);
 
 fn play_collector() -> io::Result<()> {
     std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
-    let (mut node, mut base, mut output) =
-        (busy::BusyNode::new(clock::now()), Base::default(), io::stdout());
-    codec::write(&mut output, &Greeting::CURRENT)?;
-    codec::write(&mut output, &Record::Inventory(node.inventory.clone()))?;
+    let (mut node, mut encoder, mut output) =
+        (busy::BusyNode::new(clock::now()), delta::Encoder::default(), io::stdout());
+    lines::write(&mut output, &Greeting::CURRENT)?;
+    lines::write(&mut output, &Record::Inventory(node.inventory.clone()))?;
     loop {
-        codec::write(&mut output, &base.encode(&node.next_sample())?)?;
+        io::Write::write_all(&mut output, &encoder.encode(&node.next_sample())?)?;
         std::thread::sleep(Duration::from_secs(1));
     }
 }

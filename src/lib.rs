@@ -24,3 +24,4 @@ pub mod story;
 mod typed_file;
 pub mod ui;
 mod watch;
+pub mod wire;

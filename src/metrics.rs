@@ -112,7 +112,7 @@ pub const GPU: &[Metric<Gpu>] = &[
     }),
     metric("clock", Number(8), 7, |gpu| gpu.sample.sm_clock_mhz.map(Value::Megahertz)),
     metric("throttle", Words(20), 6, |gpu| gpu.sample.throttle.map(Value::text)),
-    metric("mode", Words(10), 8, |gpu| Ok(Value::text(gpu.sample.compute_mode?.word()))),
+    metric("mode", Words(10), 8, |gpu| Ok(Value::text(gpu.sample.compute_mode?.stable_name()))),
     metric("watchdog", Words(16), 4, |gpu| {
         Ok(Value::Text(gpu.watchdog?.map_or("none".to_owned(), nominal)))
     }),
@@ -162,7 +162,7 @@ pub const THREAD: &[Metric<Thread>] = &[
     metric("process", Words(15), 2, |thread| Ok(Value::text(&thread.process_name))),
     metric("TID", Number(5), 0, |thread| Ok(Value::Count(thread.sample.tid.0.into()))),
     metric("thread", Words(15), 0, |thread| Ok(Value::text(&thread.sample.name))),
-    metric("state", Words(8), 1, |thread| Ok(Value::text(thread.sample.state.word()))),
+    metric("state", Words(8), 1, |thread| Ok(Value::text(thread.sample.state.stable_name()))),
     metric("CPU", Number(4), 0, |thread| thread.cpu_percent().map(Value::Percent)),
     metric("waits", Number(5), 0, |thread| thread.wait_percent().map(Value::Percent)),
     metric("wants", Number(5), 4, |thread| {

@@ -139,7 +139,7 @@ impl<'a> Review<'a> {
         match gpu.state {
             GpuState::Ok => {}
             GpuState::Lost => return Err(format!("{label} is lost. Choose another device.")),
-            GpuState::Unresponsive => {
+            GpuState::Unresponsive | GpuState::Unknown => {
                 return Err(format!("{label} does not answer. Choose another device."));
             }
         }

@@ -148,7 +148,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     })?;
     Ok(match launch.status() {
         TrialStatus::Completed => Exit::Done,
-        TrialStatus::Failed => Exit::ProblemFound,
+        TrialStatus::Failed | TrialStatus::Unknown => Exit::ProblemFound,
         TrialStatus::TimedOut => Exit::TimedOut,
         TrialStatus::Aborted => Exit::Aborted,
     })

@@ -112,5 +112,5 @@ fn progress(snapshot: &Snapshot, id: JobId) -> Option<(f64, String)> {
         Some(format!("{name} {}", show(read(stress.steps.last()?)?)))
     });
     let share = f64::from(stress.contexts()) / f64::from(stress.spec.max);
-    Some((share, format!("{}  {}", stress.phase.word(), joined(latest, "  "))))
+    Some((share, format!("{}  {}", stress.phase.stable_name(), joined(latest, "  "))))
 }

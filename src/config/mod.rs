@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::feed::LONGEST_INTERVAL;
 use crate::findings::RuleName;
+use crate::model::MAX_INTERVAL;
 use crate::model::{Thresholds, parse_duration, typed_time};
 use crate::typed_file;
 use crate::ui::{Columns, Keymap};
@@ -56,7 +56,7 @@ fn interval<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> 
 }
 
 fn as_interval(time: Duration) -> Result<Duration, String> {
-    if time <= LONGEST_INTERVAL { Ok(time) } else { Err("choose from 1ms to 1h".into()) }
+    if time <= MAX_INTERVAL { Ok(time) } else { Err("choose from 1ms to 1h".into()) }
 }
 
 /// Read only to learn the line of a mistake.

@@ -9,9 +9,9 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::codec;
 use crate::model::{EndedKernel, LONGEST_TIME, Pid, WORTH_SHOWING};
 use crate::sources::commons::{self, MOST_USERS, open};
+use crate::wire::lines;
 
 pub(super) const PREFIX: &str = "gpudog-endings-";
 /// Past this the file starts again. It is in memory, and has room for about a thousand.
@@ -28,7 +28,7 @@ pub fn note(kernel: &EndedKernel) {
         if !found.is_file() || found.uid() != user || found.nlink() != 1 {
             return Ok(());
         }
-        let line = codec::encode(kernel)?;
+        let line = lines::encode(kernel)?;
         // Going past `ulimit -f` would end this process.
         let room = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
         let room = room.map_or(LARGEST, |room| room.min(LARGEST));

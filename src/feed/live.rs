@@ -1,23 +1,25 @@
 //! The front end's side of the pipe to a collector, on this node or behind ssh.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::changes::{Base, Line};
-use super::codec::{self, Greeting};
-use super::collector::{self, Opening};
+use super::collector;
 use super::ssh::Remote;
 use super::{Arrival, Settings};
-use crate::model::{Request, age, ending};
+use crate::model::{Event, Happening, Outcome, Record, Request, age, ending, joined};
 use crate::runner::offspring;
+use crate::sources::clock;
+use crate::wire::delta::Decoder;
+use crate::wire::link::{self, Greeting, Opening};
+use crate::wire::{REVISION, Revision, lines};
 
 /// A collector that is stuck in the driver is left behind after this.
 const EXIT_PATIENCE: Duration = Duration::from_millis(400);
@@ -29,11 +31,14 @@ const KEPT_COMPLAINT: usize = 2048;
 
 pub struct Live {
     child: Child,
-    lines: UnboundedSender<Vec<u8>>,
+    requests: UnboundedSender<Vec<u8>>,
     records: BufReader<ChildStdout>,
     partial_line: Vec<u8>,
-    base: Base,
-    greeted: bool,
+    /// None until the collector has greeted.
+    decoder: Option<Decoder>,
+    collector_revision: Option<Revision>,
+    /// The outcomes of commands that were not sent.
+    refusals: Vec<Arrival>,
     link: Option<Link>,
     /// Set once its pipe has closed.
     ends_by: Option<Instant>,
@@ -47,6 +52,30 @@ struct Link {
     chatter_lines: u32,
     heard_at: Instant,
     patience: Duration,
+    /// How many of GPUs and processes have been checked for missing readings.
+    checked_parts: u8,
+    missing_readings: BTreeSet<String>,
+}
+
+impl Link {
+    /// Says which readings an older collector lacks. It looks at the first sample with a GPU, and
+    /// at the first with a process too.
+    fn upgrade_notice(&mut self, decoder: &Decoder, record: &Record) -> Option<Record> {
+        let Record::Sample(sample) = record else { return None };
+        let parts = u8::from(!sample.gpus.is_empty()) + u8::from(!sample.processes.is_empty());
+        if parts <= self.checked_parts {
+            return None;
+        }
+        self.checked_parts = parts;
+        let missing = decoder.missing_readings(record);
+        let new = missing.into_iter().filter(|name| self.missing_readings.insert(name.clone()));
+        let names = Some(joined(new, ", ").replace('_', " ")).filter(|names| !names.is_empty())?;
+        let text = format!(
+            "The gpudog on {} is older, and does not read: {names}. Upgrade it there.",
+            self.remote.host
+        );
+        Some(Record::Event(Event { at: sample.at, what: Happening::Notice(text.into()) }))
+    }
 }
 
 impl Drop for Link {
@@ -67,7 +96,7 @@ impl Live {
         };
         let mut child = Command::from(command).stderr(errors).kill_on_drop(true).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are pipes");
-        let (lines, unsent) = unbounded_channel();
+        let (requests, unsent) = unbounded_channel();
         tokio::spawn(pass_on(unsent, input, remote.is_some()));
         let link = remote.zip(child.stderr.take()).map(|(remote, errors)| {
             let complaint = Arc::default();
@@ -80,48 +109,81 @@ impl Live {
                 chatter_lines: 0,
                 heard_at: Instant::now(),
                 patience,
+                checked_parts: 0,
+                missing_readings: BTreeSet::new(),
             }
         });
-        let records = BufReader::with_capacity(1 << 16, output);
-        let (partial_line, base) = Default::default();
-        let live =
-            Self { child, lines, records, partial_line, base, greeted: false, link, ends_by: None };
-        live.send(&Opening { settings: settings.clone(), is_remote: remote.is_some() });
+        let live = Self {
+            child,
+            requests,
+            records: BufReader::with_capacity(1 << 16, output),
+            partial_line: Vec::new(),
+            decoder: None,
+            collector_revision: None,
+            refusals: Vec::new(),
+            link,
+            ends_by: None,
+        };
+        let (settings, is_remote) = (settings.clone(), remote.is_some());
+        live.send(&Opening { settings, is_remote, revision: Some(REVISION) });
         Ok(live)
     }
 
     /// A collector that has died is noticed by `next`.
-    pub fn send(&self, message: &impl serde::Serialize) {
-        let line = codec::encode(message).expect("requests hold only valid text");
-        self.lines.send(line).ok();
+    fn send(&self, message: &impl serde::Serialize) {
+        self.requests.send(lines::encode(message).expect("requests hold only valid text")).ok();
     }
 
-    pub async fn next(&mut self) -> io::Result<Arrival> {
-        while !self.greeted {
-            match (self.read::<Greeting>().await, &mut self.link) {
-                (Err(error), Some(link)) if is_garble(&error) => {
-                    link.chatter_lines += 1;
-                    if link.chatter_lines > MOST_CHATTER_LINES {
-                        return Err(io::Error::other("what answers there is not gpudog"));
-                    }
-                }
-                (greeting, _) => self.greeted = greeting?.0.check().map(|()| true)?,
+    /// The first release's collector ends at a request that it does not know, so it gets none.
+    pub fn request(&mut self, request: Request) {
+        let is_known = self.link.is_none()
+            || link::downgrade(request.clone(), self.collector_revision).as_ref() == Some(&request);
+        if is_known {
+            self.send(&request);
+        } else if let Request::Command(command) = request {
+            let what = Happening::Outcome(command.id, Outcome::refused(collector::TOO_OLD));
+            self.refusals.push(Record::Event(Event { at: clock::now(), what }).into());
+        }
+    }
+
+    pub async fn next(&mut self) -> io::Result<Vec<Arrival>> {
+        if !self.refusals.is_empty() {
+            return Ok(std::mem::take(&mut self.refusals));
+        }
+        let line = self.read_line().await?;
+        let Some(decoder) = &mut self.decoder else {
+            return self.take_greeting(&line).map(|()| Vec::new());
+        };
+        let record = decoder.decode(&line).map_err(|error| match error.kind() {
+            // These are how `serde_json` reports a line that it can't use.
+            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
+                io::Error::other(format!("its feed is garbled: {:.100}", error.to_string()))
+            }
+            _ => error,
+        });
+        let Some(record) = record? else { return Ok(Vec::new()) };
+        let notice = self.link.as_mut().and_then(|link| link.upgrade_notice(decoder, &record));
+        // Over ssh a sample comes as changes, which are of no use alone.
+        let text = self.link.is_none().then_some(line);
+        Ok(std::iter::once(Arrival { record, text }).chain(notice.map(Arrival::from)).collect())
+    }
+
+    fn take_greeting(&mut self, line: &[u8]) -> io::Result<()> {
+        match (serde_json::from_slice::<Greeting>(line), &mut self.link) {
+            (Err(_), Some(link)) if link.chatter_lines < MOST_CHATTER_LINES => {
+                link.chatter_lines += 1
+            }
+            (Err(_), _) => return Err(io::Error::other("what answers there is not gpudog")),
+            (Ok(greeting), _) => {
+                (self.decoder, self.collector_revision) =
+                    (Some(greeting.decoder()?), greeting.revision);
             }
         }
-        let arrival = self.read().await.and_then(|(line, text)| {
-            let text = (!matches!(line, Line::Changes(_))).then_some(text);
-            Ok(Arrival { record: self.base.decode(line)?, text })
-        });
-        arrival.map_err(|error| {
-            if !is_garble(&error) {
-                return error;
-            }
-            io::Error::other(format!("its feed is garbled: {:.100}", error.to_string()))
-        })
+        Ok(())
     }
 
-    async fn read<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<u8>)> {
-        let reading = codec::read_async(&mut self.records, &mut self.partial_line);
+    async fn read_line(&mut self) -> io::Result<Vec<u8>> {
+        let reading = lines::read_raw_async(&mut self.records, &mut self.partial_line);
         let message = match &mut self.link {
             None => reading.await?,
             Some(link) => {
@@ -157,18 +219,13 @@ impl Live {
 
     /// The end of its input is the collector's signal to go.
     pub async fn close(mut self) {
-        drop(self.lines);
+        drop(self.requests);
         timeout(EXIT_PATIENCE, self.child.wait()).await.ok();
     }
 }
 
-/// As `serde_json` reports a line that it can't use.
-fn is_garble(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof)
-}
-
 async fn pass_on(mut unsent: UnboundedReceiver<Vec<u8>>, mut input: ChildStdin, is_remote: bool) {
-    let heartbeat = || codec::encode(&Request::Heartbeat).ok();
+    let heartbeat = || lines::encode(&Request::Heartbeat).ok();
     loop {
         let line = if is_remote {
             timeout(collector::HEARTBEAT, unsent.recv()).await.unwrap_or_else(|_| heartbeat())

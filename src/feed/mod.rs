@@ -1,25 +1,18 @@
 //! Streams of records. Nothing downstream knows which kind it has.
 
-pub mod changes;
-pub mod codec;
 pub mod collector;
 pub mod demo;
 pub mod endings;
 mod live;
-pub mod patch;
 pub mod peers;
 pub mod ssh;
 
 use std::io;
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use crate::hosts::HostName;
-use crate::model::{Focus, Inventory, Pid, Record, Request};
+pub use crate::model::Settings;
+use crate::model::{Record, Request};
 use crate::sources::clock;
-
-pub const LONGEST_INTERVAL: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 pub enum Origin {
@@ -37,23 +30,6 @@ impl Origin {
             Self::Demo(host) => host.as_ref(),
             Self::Remote(remote) => Some(&remote.host),
         }
-    }
-}
-
-/// How a feed is to watch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Settings {
-    pub interval: Duration,
-    pub display_watchdog: Duration,
-    /// Processes to watch as well as those on GPUs.
-    pub pids: Vec<Pid>,
-    pub threads: Focus,
-}
-
-impl Settings {
-    fn blank_inventory(&self) -> Inventory {
-        let (interval, display_watchdog) = (self.interval, self.display_watchdog);
-        Inventory { interval, display_watchdog, ..Inventory::default() }
     }
 }
 
@@ -97,7 +73,7 @@ impl Feed {
     /// Safe to cancel. An error ends the feed.
     pub async fn next(&mut self) -> io::Result<Vec<Arrival>> {
         match self {
-            Self::Live(live) => Ok(vec![live.next().await?]),
+            Self::Live(live) => live.next().await,
             Self::Demo(demo) => {
                 tokio::time::sleep(demo.next_due().since(clock::now())).await;
                 Ok(demo.advance(clock::now()).into_iter().map(Arrival::from).collect())
@@ -108,7 +84,7 @@ impl Feed {
     /// Never waits.
     pub fn send(&mut self, request: Request) {
         match self {
-            Self::Live(live) => live.send(&request),
+            Self::Live(live) => live.request(request),
             Self::Demo(demo) => demo.obey(request, clock::now()),
         }
     }

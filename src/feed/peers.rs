@@ -15,32 +15,18 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::codec;
 use super::endings::{self, Endings};
-use crate::model::{Holdings, JobId, LONGEST_TIME, LiveKernel, Outcome, Pid, Timestamp};
+use crate::model::{Holdings, JobId, LONGEST_TIME, LiveKernel, Outcome, Pid};
 use crate::sources::{Errands, clock, commons};
+use crate::wire::lines;
+use crate::wire::peers::{Answer, Question};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_MESSAGE: u64 = 1 << 20;
 const MOST_PEERS: usize = 256;
 /// Of one peer's kernels, and of its processes.
 const MOST_HELD: usize = 256;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Question {
-    Kernels,
-    Abort(JobId),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Answer {
-    /// On the peer's clock.
-    now: Timestamp,
-    holdings: Holdings,
-}
 
 /// What has kernels in its care.
 pub trait Owner {
@@ -55,7 +41,7 @@ fn socket(collector: Pid) -> PathBuf {
 fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
-    let message = codec::read(&mut BufReader::new(stream.take(LONGEST_MESSAGE)))?;
+    let message = lines::read(&mut BufReader::new(stream.take(LONGEST_MESSAGE)))?;
     message.ok_or(io::ErrorKind::UnexpectedEof.into())
 }
 
@@ -97,9 +83,9 @@ fn answer(owner: &impl Owner, mut stream: &UnixStream) -> io::Result<()> {
         return Ok(());
     }
     match receive(stream)? {
-        Question::Abort(job) => codec::write(&mut stream, &owner.abort(job)),
+        Question::Abort(job) => lines::write(&mut stream, &owner.abort(job)),
         Question::Kernels => {
-            codec::write(&mut stream, &Answer { now: clock::now(), holdings: owner.holdings() })
+            lines::write(&mut stream, &Answer { now: clock::now(), holdings: owner.holdings() })
         }
     }
 }
@@ -118,7 +104,7 @@ fn ask<T: DeserializeOwned>(peer: Pid, question: &Question) -> io::Result<T> {
             fs::remove_file(&path).ok();
         }
     })?;
-    codec::write(&mut stream, question)?;
+    lines::write(&mut stream, question)?;
     receive(&stream)
 }
 

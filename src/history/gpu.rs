@@ -53,8 +53,8 @@ impl Gpu {
         let contexts: Reading<ContextCount> = match (sample.state, &sample.clients) {
             (GpuState::Lost, _) => Err(Absent::Lost),
             (GpuState::Unresponsive, _) => Err(Absent::Stale),
-            (GpuState::Ok, Err(reason)) => Err(*reason),
-            (GpuState::Ok, Ok(_)) => Ok(presences().map(|presence| presence.contexts).sum()),
+            (_, Err(reason)) => Err(*reason),
+            (_, Ok(_)) => Ok(presences().map(|presence| presence.contexts).sum()),
         };
         let owned: Reading<Bytes> =
             contexts.and_then(|_| presences().map(|presence| presence.client.memory).sum());

@@ -24,6 +24,7 @@ impl From<TrialStatus> for Tone {
             TrialStatus::Completed => Self::Good,
             TrialStatus::TimedOut | TrialStatus::Aborted => Self::Warning,
             TrialStatus::Failed => Self::Bad,
+            TrialStatus::Unknown => Self::Plain,
         }
     }
 }
@@ -98,6 +99,7 @@ impl Log {
     ) {
         let (tone, change) = match (old.map_or(GpuState::Ok, |old| old.state), new.state) {
             (old, new) if old == new => return,
+            (_, GpuState::Unknown) | (GpuState::Unknown, GpuState::Ok) => return,
             (_, GpuState::Ok) => (Tone::Good, "answers again"),
             (_, GpuState::Lost) => (Tone::Bad, "is lost"),
             (_, GpuState::Unresponsive) => (Tone::Bad, "stopped answering"),

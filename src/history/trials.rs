@@ -60,6 +60,8 @@ pub fn status(trials: &[Trial], was_aborted: bool) -> TrialStatus {
         TrialStatus::Aborted
     } else if count(trials, TrialStatus::TimedOut) > 0 {
         TrialStatus::TimedOut
+    } else if count(trials, TrialStatus::Unknown) > 0 {
+        TrialStatus::Unknown
     } else {
         TrialStatus::Completed
     }

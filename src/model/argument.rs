@@ -4,21 +4,18 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Bytes, joined};
 
 /// A buffer is held twice on the host while it is checked.
 const LARGEST_BUFFER: Bytes = Bytes::gib(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NumberType {
     pub class: NumberClass,
     pub bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NumberClass {
     Signed,
     Unsigned,
@@ -105,8 +102,7 @@ impl fmt::Display for NumberType {
 }
 
 /// What a buffer holds at the start, or should hold at the end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
     /// This number, as typed, in every element.
     Each(String),
@@ -126,8 +122,7 @@ impl From<&str> for Contents {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Argument {
     Scalar {
         of: NumberType,
@@ -187,7 +182,7 @@ impl Argument {
 }
 
 /// What one buffer must hold when the kernel has ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Expectation {
     /// Counted from 1.
     pub argument: usize,
@@ -209,7 +204,7 @@ impl FromStr for Expectation {
 }
 
 /// A count along x, y and z.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent(pub [u32; 3]);
 
 impl Extent {

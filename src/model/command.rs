@@ -2,13 +2,30 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use super::{Inventory, LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text};
 
-use super::{LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text};
+pub const MAX_INTERVAL: Duration = Duration::from_hours(1);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// How a feed is to watch.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub interval: Duration,
+    pub display_watchdog: Duration,
+    /// Processes to watch as well as those on GPUs.
+    pub pids: Vec<Pid>,
+    pub threads: Focus,
+}
+
+impl Settings {
+    pub fn blank_inventory(&self) -> Inventory {
+        let (interval, display_watchdog) = (self.interval, self.display_watchdog);
+        Inventory { interval, display_watchdog, ..Inventory::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Command(Box<Command>),
     /// Read this at every sample, because it is on show.
@@ -19,8 +36,7 @@ pub enum Request {
     Heartbeat,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Focus {
     #[default]
     None,
@@ -34,11 +50,11 @@ pub enum Focus {
     Node,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CommandId(pub u64);
 
 /// An action, which gets exactly one `Outcome`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub id: CommandId,
     pub action: Action,
@@ -46,8 +62,7 @@ pub struct Command {
     pub confirmed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Launch(LaunchSpec),
     Stress(StressSpec),
@@ -56,8 +71,7 @@ pub enum Action {
     Signal { process: ProcessId, signal: Signal },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// It follows the event with which the job began.
     Started(JobId),
@@ -76,7 +90,7 @@ impl Outcome {
 }
 
 /// A launch or stress run, named so that any gpudog on the node can find its owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
     pub collector: Pid,
     pub serial: u32,
@@ -101,8 +115,7 @@ impl FromStr for JobId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Term,
     Int,

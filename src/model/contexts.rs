@@ -4,14 +4,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Absent, Reading};
 
 /// Mappings of `/dev/nvidiaM` that a process has beside the one for each context.
 const MAPPINGS_BESIDE_CONTEXTS: u32 = 2;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Traces {
     /// Threads named `cuda-EvtHandlr`: one for each context, on whichever GPU.
     pub handler_threads: u32,
@@ -19,7 +17,7 @@ pub struct Traces {
     pub mappings: Reading<Mappings>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mappings {
     /// A minor number `M`, and how often `/dev/nvidiaM` is mapped.
     pub devices: Vec<(u32, u32)>,
@@ -30,15 +28,14 @@ pub struct Mappings {
 }
 
 /// Ordered so that a sum is as accurate as the greatest of its parts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accuracy {
     Exact,
     LowerBound,
     Estimate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ContextCount {
     pub count: u32,
     pub accuracy: Accuracy,

@@ -3,11 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 /// Sorted ranges that neither overlap nor touch, so a machine's size does not matter.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CpuSet(Vec<(u32, u32)>);
 
 /// Eight times what Linux can be built for.
@@ -94,19 +91,5 @@ impl fmt::Display for CpuSet {
             }
         }
         Ok(())
-    }
-}
-
-impl TryFrom<String> for CpuSet {
-    type Error = String;
-
-    fn try_from(list: String) -> Result<Self, String> {
-        list.parse()
-    }
-}
-
-impl From<CpuSet> for String {
-    fn from(set: CpuSet) -> Self {
-        set.to_string()
     }
 }

@@ -3,14 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use super::{GpuId, GpuInfo, PciAddress, Text};
 
-use super::{GpuId, GpuInfo, Text};
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 #[value(rename_all = "lower")]
 pub enum Api {
     Cuda,
@@ -26,7 +21,7 @@ impl fmt::Display for Api {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenClAddress {
     pub platform: u32,
     pub device: u32,
@@ -45,7 +40,7 @@ impl fmt::Display for OpenClAddress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct OpenClDevice {
     pub address: OpenClAddress,
     pub name: Text,
@@ -72,21 +67,19 @@ impl OpenClDevice {
 }
 
 /// The two variables that decide what a process's device numbers mean, as it was started.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CudaEnvironment {
     pub visible_devices: Option<Text>,
     pub device_order: Option<Text>,
 }
 
 /// A device as a user types it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
     Index(u32),
     /// In lower case, without `GPU-`.
     UuidPrefix(String),
-    /// Domain, bus and device.
-    Pci([u32; 3]),
+    Pci(PciAddress),
     Cuda(u32),
     OpenCl(OpenClAddress),
 }
@@ -99,7 +92,9 @@ impl Selector {
             Self::UuidPrefix(prefix) => {
                 gpu.id.uuid().is_some_and(|uuid| bare_uuid(uuid).starts_with(prefix))
             }
-            Self::Pci(address) => gpu.pci_address.as_deref().ok().and_then(pci) == Some(*address),
+            Self::Pci(address) => {
+                gpu.pci_address.as_deref().ok().and_then(PciAddress::parse) == Some(*address)
+            }
             Self::Cuda(_) | Self::OpenCl(_) => false,
         }
     }
@@ -108,17 +103,6 @@ impl Selector {
 fn bare_uuid(uuid: &str) -> String {
     let lower = uuid.to_ascii_lowercase();
     lower.strip_prefix("gpu-").unwrap_or(&lower).to_owned()
-}
-
-/// Reads `[domain:]bus:device[.function]`.
-fn pci(address: &str) -> Option<[u32; 3]> {
-    let numbers =
-        address.split('.').next()?.split(':').map(|hex| u32::from_str_radix(hex, 16).ok());
-    match numbers.collect::<Option<Vec<_>>>()?[..] {
-        [bus, device] => Some([0, bus, device]),
-        [domain, bus, device] => Some([domain, bus, device]),
-        _ => None,
-    }
 }
 
 impl FromStr for Selector {
@@ -134,7 +118,7 @@ impl FromStr for Selector {
                 Some(Self::OpenCl(OpenClAddress { platform, device }))
             })
         } else if lower.contains(':') {
-            pci(&lower).map(Self::Pci)
+            PciAddress::parse(&lower).or(PciAddress::parse(&format!("0:{lower}"))).map(Self::Pci)
         } else if let (Ok(index), ..=3) = (lower.parse(), lower.len()) {
             Some(Self::Index(index))
         } else {
@@ -156,7 +140,7 @@ impl fmt::Display for Selector {
         match self {
             Self::Index(index) => index.fmt(f),
             Self::UuidPrefix(prefix) => write!(f, "GPU-{prefix}"),
-            Self::Pci([domain, bus, device]) => write!(f, "{domain:04x}:{bus:02x}:{device:02x}"),
+            Self::Pci(address) => address.fmt(f),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
             Self::OpenCl(address) => address.fmt(f),
         }
@@ -186,7 +170,7 @@ pub fn visible_gpus<'a>(list: &str, gpus: &[&'a GpuInfo]) -> Vec<&'a GpuInfo> {
 }
 
 /// Where a job's work goes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub api: Api,
     pub place: Place,
@@ -197,8 +181,7 @@ pub struct Target {
     pub pci_address: Option<Text>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Gpu(GpuId),
     /// A device that NVML does not cover.

@@ -1,20 +1,17 @@
 //! Things that happen at a moment.
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     CommandId, Inventory, JobId, LaunchSpec, LiveKernel, Outcome, Pid, Sample, StressPhase,
     StressResult, StressSpec, StressStep, Target, Text, Timestamp, Trial, Xid,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub at: Timestamp,
     pub what: Happening,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Happening {
     Outcome(CommandId, Outcome),
     Launch(JobId, LaunchNews),
@@ -30,8 +27,7 @@ pub enum Happening {
     Notice(Text),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum LaunchNews {
     Began(LaunchSpec, Target),
     TrialStarted(Pid),
@@ -41,8 +37,7 @@ pub enum LaunchNews {
     Ended(LaunchEnd),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum LaunchEnd {
     Finished,
     Aborted,
@@ -50,8 +45,7 @@ pub enum LaunchEnd {
     Impossible(Vec<Text>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum StressNews {
     Began(StressSpec, Vec<Target>),
     Phase(StressPhase),

@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Absent, Bytes, CpuSet, Health, Limit, MigInstance, Pid, Reading, Room, Text, Timestamp, Traffic,
 };
 
 /// A GPU's UUID. One that fails before telling it is known by its index, until it does.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct GpuId(Text);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GpuId(pub(crate) Text);
 
 const UNIDENTIFIED: &str = "index-";
 
@@ -46,12 +44,7 @@ impl fmt::Display for GpuId {
     }
 }
 
-/// In the one spelling by which NVML's, OpenCL's and the log's devices are joined.
-pub fn pci_address(domain: u32, bus: u32, device: u32) -> Text {
-    format!("{domain:04x}:{bus:02x}:{device:02x}.0").into()
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GpuInfo {
     pub id: GpuId,
     pub index: u32,
@@ -83,25 +76,16 @@ impl GpuInfo {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuState {
     Ok,
     Lost,
     Unresponsive,
+    /// A newer gpudog has recorded a state that this one does not know.
+    Unknown,
 }
 
-impl GpuState {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Lost => "lost",
-            Self::Unresponsive => "unresponsive",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GpuSample {
     pub id: GpuId,
     pub state: GpuState,
@@ -120,10 +104,8 @@ pub struct GpuSample {
     pub compute_mode: Reading<ComputeMode>,
     pub display_active: Reading<bool>,
     pub clients: Reading<Vec<Client>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<MigInstance>,
     /// Present in the samples for which it was read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Box<Health>>,
     /// Read only while it is on show.
     pub traffic: Reading<Traffic>,
@@ -182,7 +164,7 @@ impl GpuSample {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuMemory {
     pub used: Bytes,
     /// Less than total minus used: the driver reserves some.
@@ -197,7 +179,7 @@ impl GpuMemory {
 }
 
 /// One process's presence on one GPU.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Client {
     pub pid: Pid,
     pub kind: ClientKind,
@@ -205,17 +187,16 @@ pub struct Client {
     pub utilisation_percent: Reading<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientKind {
     Compute,
     /// Draws and does not compute.
     Graphics,
     Mps,
+    Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MpsRole {
     Server,
     Client,
@@ -227,26 +208,15 @@ impl ClientKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ComputeMode {
     Default,
     Exclusive,
     Prohibited,
 }
 
-impl ComputeMode {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Default => "default",
-            Self::Exclusive => "exclusive",
-            Self::Prohibited => "prohibited",
-        }
-    }
-}
-
 /// NVML's bit mask of reasons for lowered clocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Throttle(pub u64);
 
 impl Throttle {
@@ -281,8 +251,7 @@ impl fmt::Display for Throttle {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Driver {
     #[default]
     Starting,
@@ -293,6 +262,7 @@ pub enum Driver {
     NoPermission,
     Unresponsive,
     Failed(Text),
+    Unknown,
 }
 
 impl Driver {
@@ -306,6 +276,7 @@ impl Driver {
             Self::NoPermission => "no-permission",
             Self::Unresponsive => "unresponsive",
             Self::Failed(_) => "failed",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -332,6 +303,10 @@ impl Driver {
             Self::Unresponsive => (
                 "The NVIDIA driver does not answer.",
                 "Look for NVRM lines in `dmesg`; the node may need a reboot.",
+            ),
+            Self::Unknown => (
+                "A newer gpudog has recorded a state of the driver that this one does not know.",
+                "Upgrade gpudog here.",
             ),
             Self::Failed(error) => {
                 let problem = format!("The NVIDIA driver could not be opened: {error}.");

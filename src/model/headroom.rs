@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Api, Bytes};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     OpenFiles,
     GpuMemory,
@@ -82,7 +79,7 @@ impl Limit {
 }
 
 /// What is left under one limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Room {
     pub limit: Limit,
     pub left: u64,
@@ -106,7 +103,7 @@ impl fmt::Display for Room {
 }
 
 /// What a process holds, or what one context adds to that.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// None on a device that NVML does not cover.
     pub gpu_memory: Option<Bytes>,
@@ -144,7 +141,7 @@ impl Usage {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Headroom {
     pub contexts: u64,
     pub limited_by: Limit,

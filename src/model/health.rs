@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{GpuMemory, Pid, Reading, Text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Health {
     /// Since the driver was loaded. Unsupported where ECC is off.
     pub ecc: Reading<EccErrors>,
@@ -21,27 +19,27 @@ pub struct Health {
     pub decoder_percent: Reading<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EccErrors {
     pub corrected: u64,
     pub uncorrected: u64,
 }
 
 /// Rows that are to be remapped or, before Ampere, pages that are to be retired.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Repairs {
     pub is_pending: bool,
     pub has_failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PcieLink {
     pub current: PcieRate,
     /// The most that both the GPU and its slot can do.
     pub best: PcieRate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PcieRate {
     pub generation: u32,
     pub lanes: u32,
@@ -54,13 +52,13 @@ impl fmt::Display for PcieRate {
 }
 
 /// Each pair is sent and received.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Traffic {
     pub pcie_bytes_per_second: Reading<[u64; 2]>,
     pub nvlink_bytes: Reading<[u64; 2]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct MigInstance {
     pub index: u32,
     pub uuid: Reading<Text>,
@@ -71,7 +69,7 @@ pub struct MigInstance {
 }
 
 /// An NVIDIA graphics or compute card, as the PCI bus shows it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Card {
     pub address: Text,
     /// The kernel module that has it.

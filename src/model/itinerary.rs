@@ -1,14 +1,12 @@
 //! The GPUs that a process has been on, and its hops between them.
 
-use serde::{Deserialize, Serialize};
-
 use super::{GpuId, Timestamp};
 
 const MOST_STAYS: usize = 32;
 const MOST_HOPS: usize = 8;
 
 /// Oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Itinerary {
     pub stays: Vec<Stay>,
     pub hops: Vec<Hop>,
@@ -17,17 +15,17 @@ pub struct Itinerary {
     /// With those that are no longer listed.
     pub hop_count: u64,
     /// Those that it has left, and has neither returned to nor replaced.
-    vacated: Vec<GpuId>,
+    pub(crate) vacated: Vec<GpuId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stay {
     pub gpu: GpuId,
     pub from: Timestamp,
     pub until: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Hop {
     pub from: GpuId,
     pub to: GpuId,

@@ -4,8 +4,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Absent, Api, Argument, Bytes, Expectation, Extent, GpuSample, Reading, Selector, Text, Throttle,
 };
@@ -14,8 +12,7 @@ use super::{
 pub const MOST_TRIALS: u32 = 100_000;
 pub const FAULT_WARNING: &str = "Warning: `fault` logs an Xid, on which some sites drain a node.";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuiltIn {
     Spin,
     Compute,
@@ -57,8 +54,7 @@ impl BuiltIn {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Cuda,
     Ptx,
@@ -80,7 +76,7 @@ impl Language {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UserKernel {
     pub path: PathBuf,
     pub language: Language,
@@ -94,8 +90,7 @@ pub struct UserKernel {
     pub expectations: Vec<Expectation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Kernel {
     BuiltIn { which: BuiltIn, duration: Duration },
     User(UserKernel),
@@ -129,14 +124,13 @@ impl Kernel {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     Times(u32),
     For(Duration),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LaunchSpec {
     pub kernel: Kernel,
     pub device: Option<Selector>,
@@ -164,17 +158,18 @@ impl LaunchSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrialStatus {
     Completed,
     TimedOut,
     Aborted,
     Failed,
+    Unknown,
 }
 
 impl TrialStatus {
-    pub const ALL: [Self; 4] = [Self::Completed, Self::TimedOut, Self::Aborted, Self::Failed];
+    pub const ALL: [Self; 5] =
+        [Self::Completed, Self::TimedOut, Self::Aborted, Self::Failed, Self::Unknown];
 
     pub fn words(self) -> &'static str {
         match self {
@@ -182,13 +177,13 @@ impl TrialStatus {
             Self::TimedOut => "timed out",
             Self::Aborted => "aborted",
             Self::Failed => "failed",
+            Self::Unknown => "ended",
         }
     }
 }
 
 /// Why a trial, or the making of a context, failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
     #[error("{call} returned {code} ({name})")]
     Driver { call: Text, code: i32, name: Text },
@@ -209,8 +204,7 @@ impl Fault {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Flag,
     WorkerEnded,
@@ -218,8 +212,7 @@ pub enum Stop {
     Abandoned,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Throughput {
     OperationsPerSecond(f64),
     BytesPerSecond(f64),
@@ -235,7 +228,7 @@ impl fmt::Display for Throughput {
 }
 
 /// The state of the GPU as a trial ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Conditions {
     pub temperature_celsius: Reading<u32>,
     pub throttle: Reading<Throttle>,
@@ -266,7 +259,7 @@ impl fmt::Display for Conditions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
     pub status: TrialStatus,
     /// From the kernel's start until it was seen to be over.

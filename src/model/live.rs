@@ -2,26 +2,23 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     CpuSet, GpuId, Itinerary, JobId, LaunchNews, LaunchSpec, Pid, Target, Text, Timestamp,
 };
 
 /// What gpudogs tell each other.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holdings {
     pub kernels: Vec<LiveKernel>,
     pub watched: Vec<WatchedProcess>,
     /// Since the sample before.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ended: Vec<EndedKernel>,
 }
 
 /// A shorter kernel is over before a dashboard could show it.
 pub const WORTH_SHOWING: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EndedKernel {
     pub id: JobId,
     pub pid: Pid,
@@ -34,7 +31,7 @@ pub struct EndedKernel {
 }
 
 /// A process under `gpudog run` that has used a device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WatchedProcess {
     pub pid: Pid,
     pub launches: u64,
@@ -46,7 +43,7 @@ pub struct WatchedProcess {
 }
 
 /// A launch that has not ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LiveKernel {
     pub id: JobId,
     /// The process that holds its context.
@@ -60,8 +57,7 @@ pub struct LiveKernel {
     pub running_since: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Preparing,
     Running,

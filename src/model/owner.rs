@@ -2,21 +2,19 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::Text;
 
 /// The most telling first: a container in a Slurm job is that job's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OwnerKind {
     Slurm,
     Pod,
     Container,
     Unit,
+    Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
     pub kind: OwnerKind,
     pub id: Text,
@@ -85,7 +83,7 @@ impl fmt::Display for Owner {
                 write!(f, "container {:.12}", self.id)
             }
             (OwnerKind::Container, _) => write!(f, "container {}", self.id),
-            (OwnerKind::Unit, _) => write!(f, "{}", self.id),
+            (OwnerKind::Unit | OwnerKind::Unknown, _) => write!(f, "{}", self.id),
         }
     }
 }

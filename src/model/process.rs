@@ -3,15 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Owner, Reading, Room, Text, Traces};
 
 /// How often the idle ones among threads on show are read, unless a node has too many for that.
 pub const IDLE_THREAD_PERIOD: Duration = Duration::from_secs(10);
 
 /// A process or thread number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
 
 impl Pid {
@@ -27,14 +25,14 @@ impl fmt::Display for Pid {
 }
 
 /// Pids are reused; a pid and a start time are not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId {
     pub pid: Pid,
     /// Clock ticks after boot. None for a process that only the driver can see.
     pub started: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProcessSample {
     pub id: ProcessId,
     /// Whether it is this gpudog's collector or one of its workers.
@@ -44,13 +42,10 @@ pub struct ProcessSample {
     pub status: Reading<ProcessStatus>,
     pub inspection: Reading<Inspection>,
     /// Present in the samples for which all its threads were read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadSample>>,
     /// In their place, where the others have used under 10 ms of CPU time among them since.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active_threads: Option<Vec<ThreadSample>>,
     /// Read with all the threads.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<CpuQuota>,
 }
 
@@ -91,7 +86,7 @@ impl ProcessSample {
 }
 
 /// The facts that are cheap to read and never block.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProcessStatus {
     pub name: Text,
     pub user: Text,
@@ -104,7 +99,7 @@ pub struct ProcessStatus {
 }
 
 /// The facts that are dear to read, or can block on a stuck process.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Inspection {
     pub command: Reading<Text>,
     pub traces: Traces,
@@ -116,7 +111,7 @@ pub struct Inspection {
     pub owner: Reading<Option<Owner>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ThreadSample {
     pub tid: Pid,
     pub name: Text,
@@ -127,12 +122,10 @@ pub struct ThreadSample {
     pub allowed_cpus: CpuSet,
     pub last_cpu: u32,
     /// The kernel's function, if it is in an uninterruptible wait and this user may know.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked_in: Option<Text>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunState {
     Running,
     Sleeping,
@@ -140,16 +133,5 @@ pub enum RunState {
     Blocked,
     Stopped,
     Zombie,
-}
-
-impl RunState {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Sleeping => "sleeping",
-            Self::Blocked => "blocked",
-            Self::Stopped => "stopped",
-            Self::Zombie => "zombie",
-        }
-    }
+    Unknown,
 }

@@ -1,11 +1,8 @@
 //! A value, or the reason for its absence.
 
-use serde::{Deserialize, Serialize};
-
 pub type Reading<T> = Result<T, Absent>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absent {
     Unsupported,
     NoPermission,

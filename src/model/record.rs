@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Absent, Bytes, Card, Census, ClientKind, CpuSet, Driver, Event, GpuId, GpuInfo, GpuSample,
     Holdings, OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Inventory(Inventory),
     Sample(Sample),
@@ -18,7 +15,7 @@ pub enum Record {
 }
 
 /// What rarely changes. A feed sends it first, and again when it does.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     pub host: Text,
     pub demo: bool,
@@ -57,7 +54,7 @@ impl Inventory {
 }
 
 /// Raw readings and counters. Rates are derived from two of these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     pub at: Timestamp,
     pub host: HostSample,
@@ -102,7 +99,7 @@ impl Sample {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HostSample {
     /// The online CPUs.
     pub cpus: Vec<CpuTimes>,
@@ -116,28 +113,14 @@ impl HostSample {
 }
 
 /// In clock ticks since boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "(u16, u64, u64)", into = "(u16, u64, u64)")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CpuTimes {
     pub cpu: u32,
     pub busy: u64,
     pub total: u64,
 }
 
-/// Written with no names, which hundreds of CPUs would repeat in every sample.
-impl From<CpuTimes> for (u16, u64, u64) {
-    fn from(CpuTimes { cpu, busy, total }: CpuTimes) -> Self {
-        (cpu as u16, busy, total)
-    }
-}
-
-impl From<(u16, u64, u64)> for CpuTimes {
-    fn from((cpu, busy, total): (u16, u64, u64)) -> Self {
-        Self { cpu: cpu.into(), busy, total }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostMemory {
     pub available: Bytes,
     pub total: Bytes,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Api, Bytes, ContextCount, Fault, Headroom, Limit, Pid, Reading, Room, Selector, Text, Usage,
 };
@@ -14,8 +12,7 @@ pub const MOST_WORKERS: u32 = 256;
 pub const MOST_CHURN: u32 = 10_000;
 
 /// How much GPU and host memory a run leaves free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reserve {
     Tenth,
     Amount(Bytes),
@@ -35,7 +32,7 @@ impl Reserve {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StressSpec {
     /// Contexts go to each in turn. Empty for the default device.
     pub devices: Vec<Selector>,
@@ -55,7 +52,7 @@ pub struct StressSpec {
 }
 
 /// The measurements after one context was made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StressStep {
     /// How many the run holds, over all its workers.
     pub contexts: u32,
@@ -76,8 +73,7 @@ impl StressStep {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StressPhase {
     Climbing,
     Churning,
@@ -86,20 +82,7 @@ pub enum StressPhase {
     Releasing,
 }
 
-impl StressPhase {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Climbing => "climbing",
-            Self::Churning => "churning",
-            Self::Holding => "holding",
-            Self::Experimenting => "experimenting",
-            Self::Releasing => "releasing",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StoppedBy {
     Max,
     Reserve(Room),
@@ -109,25 +92,21 @@ pub enum StoppedBy {
     Driver,
     Crash,
     User,
+    Unknown,
 }
 
 impl StoppedBy {
     /// The name that scripts see.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Max => "max",
             Self::Reserve(_) => "memory-reserve",
             Self::Exhausted(room) => room.limit.resource(),
-            Self::ComputeMode => "compute-mode",
-            Self::Mps => "mps",
-            Self::Driver => "driver",
-            Self::Crash => "crash",
-            Self::User => "user",
+            other => other.stable_name(),
         }
     }
 
     pub fn is_ceiling(self) -> bool {
-        !matches!(self, Self::Max | Self::Reserve(_) | Self::User)
+        !matches!(self, Self::Max | Self::Reserve(_) | Self::User | Self::Unknown)
     }
 
     pub fn limit(self) -> Option<Limit> {
@@ -139,8 +118,7 @@ impl StoppedBy {
 }
 
 /// What a ceiling belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CeilingScope {
     PerProcess,
     PerGpu,
@@ -149,7 +127,7 @@ pub enum CeilingScope {
     PerNode,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Experiments {
     /// None where the experiments could not settle it.
     pub scope: Option<CeilingScope>,
@@ -158,7 +136,7 @@ pub struct Experiments {
 }
 
 /// What was still held once everything should have been freed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Leaks {
     pub workers_killed: bool,
     /// GPU memory above its level before the run, other processes' set aside.
@@ -181,7 +159,7 @@ impl Leaks {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StressResult {
     /// The most that were held at once.
     pub contexts: u32,

@@ -4,12 +4,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::process::ExitStatus;
 
-use serde::{Deserialize, Serialize};
-
 /// One line with no control codes. It is cleaned when made and again when decoded, so no layer
 /// downstream has to remember to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text(String);
 
 impl Text {

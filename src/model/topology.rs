@@ -1,14 +1,12 @@
 //! How the CPUs are grouped, and changes of the CPUs that a thread may use.
 
-use serde::{Deserialize, Serialize};
-
 use super::{CpuSet, Pid, ProcessId, Text};
 
 /// The online CPUs, by NUMA node.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topology(pub Vec<NumaNode>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NumaNode {
     /// None where the kernel knows of no nodes.
     pub number: Option<u32>,
@@ -33,7 +31,7 @@ impl Topology {
 }
 
 /// A cgroup's limit on CPU time, with its counters.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CpuQuota {
     pub group: Text,
     pub cpus: f64,
@@ -41,7 +39,7 @@ pub struct CpuQuota {
     pub throttled_periods: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Move {
     pub process: ProcessId,
     pub tid: Pid,
@@ -51,7 +49,7 @@ pub struct Move {
 }
 
 /// A move that was tried, with the sets as they really were and became.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Moved {
     pub step: Move,
     pub refusal: Option<Text>,

@@ -1,12 +1,10 @@
 //! NVIDIA's Xid errors: how they are logged, what they mean, and what they call for.
 
-use serde::{Deserialize, Serialize};
-
-use super::{GpuId, Pid, Text};
+use super::{GpuId, PciAddress, Pid, Text};
 
 pub const FALLEN_OFF_THE_BUS: u64 = 79;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Xid {
     pub code: u64,
     /// None if the driver does not list a GPU at that address.
@@ -115,11 +113,7 @@ impl Xid {
     }
 }
 
-/// In the form that /sys has. The log leaves out the function.
 fn pci_address(word: &str) -> Option<Text> {
-    let address = word.trim_start_matches("PCI:").trim_end_matches([':', ',']).split('.').next()?;
-    let numbers: Option<Vec<u32>> =
-        address.split(':').map(|hex| u32::from_str_radix(hex, 16).ok()).collect();
-    let [domain, bus, device] = numbers?[..] else { return None };
-    Some(super::pci_address(domain, bus, device))
+    let address = word.trim_start_matches("PCI:").trim_end_matches([':', ',']);
+    PciAddress::parse(address).map(PciAddress::with_function)
 }

@@ -22,7 +22,6 @@ pub use recent::Recent;
 pub use recorder::Recorder;
 pub use writer::{Policy, Rotation, Writer};
 
-const VERSION: u32 = 1;
 /// A megabyte, which is also what a reader has to allow a frame.
 const WINDOW_LOG: u32 = 20;
 

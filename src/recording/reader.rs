@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use zstd::stream::read::Decoder;
 
-use super::{Header, VERSION, WINDOW_LOG};
-use crate::feed::changes::Base;
-use crate::feed::codec;
+use super::{Header, WINDOW_LOG};
 use crate::model::{Event, Happening, Record, Timestamp, counted};
 use crate::story::Story;
+use crate::wire::{VERSION, delta, lines};
 
 const FRAME_MARK: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const MOST_FAULTS: usize = 100;
@@ -56,28 +55,30 @@ impl Step {
 /// The steps of one chapter.
 pub struct Steps<R> {
     lines: BufReader<Decoder<'static, R>>,
-    base: Base,
+    records: delta::Decoder,
     latest: Timestamp,
     has_sampled: bool,
 }
 
 impl<R: BufRead> Steps<R> {
-    /// With the chapter's version.
-    fn open(frame: R) -> io::Result<(Self, u32)> {
+    /// A version that this gpudog does not know is `Unsupported`.
+    fn open(frame: R) -> io::Result<Self> {
         let mut decoder = Decoder::with_buffer(frame)?.single_frame();
         decoder.window_log_max(WINDOW_LOG + 3)?;
         let mut lines = BufReader::with_capacity(1 << 16, decoder);
-        let header: Header = codec::read(&mut lines)?.ok_or(ErrorKind::InvalidData)?;
-        Ok((
-            Self { lines, base: Base::default(), latest: Timestamp(0), has_sampled: false },
-            header.gpudog_recording,
-        ))
+        let header: Header = lines::read(&mut lines)?.ok_or(ErrorKind::InvalidData)?;
+        let version = header.gpudog_recording;
+        let records = delta::Decoder::for_version(version).ok_or_else(|| {
+            let reason = format!("its format is version {version}, and this gpudog reads version {VERSION}. Use a newer gpudog");
+            io::Error::new(ErrorKind::Unsupported, reason)
+        })?;
+        Ok(Self { lines, records, latest: Timestamp(0), has_sampled: false })
     }
 
     pub fn read(&mut self) -> io::Result<Option<Step>> {
         let mut records = Vec::new();
-        while let Some(line) = codec::read(&mut self.lines)? {
-            let record = self.base.decode(line)?;
+        while let Some(line) = lines::read_raw(&mut self.lines)? {
+            let Some(record) = self.records.decode(&line)? else { continue };
             let at = match &record {
                 // An Xid from the kernel's log is dated before it was learnt of.
                 Record::Inventory(_) | Record::Event(Event { what: Happening::Xid(_), .. }) => None,
@@ -177,7 +178,7 @@ impl Recording {
         let Range { start, end } = self.chapters[chapter].bytes;
         let mut frame = vec![0; (end - start) as usize];
         self.file.read_exact_at(&mut frame, start)?;
-        Ok(Steps::open(Cursor::new(frame))?.0)
+        Steps::open(Cursor::new(frame))
     }
 
     /// A chapter's steps. The first error ends them.
@@ -209,13 +210,11 @@ fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Faults)> {
     while !input.fill_buf()?.is_empty() && faults.len() < MOST_FAULTS {
         let start = input.stream_position()?;
         let (first_sample, fault) = match Steps::open(&mut input) {
-            Ok((mut steps, VERSION)) => match steps.first_sample() {
+            Ok(mut steps) => match steps.first_sample() {
                 Ok(at) => (at, io::copy(&mut steps.lines, &mut io::sink()).err()),
                 Err(fault) => (None, Some(fault)),
             },
-            Ok((_, other)) => bail!(
-                "its format is version {other}, and this gpudog reads version {VERSION}. Use a newer gpudog"
-            ),
+            Err(fault) if fault.kind() == ErrorKind::Unsupported => bail!(fault),
             Err(fault) if start == 0 && fault.kind() == ErrorKind::InvalidData => {
                 bail!(NO_RECORDING)
             }

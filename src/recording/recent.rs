@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::ensure;
 
 use super::{Policy, Writer};
-use crate::feed::{Arrival, codec};
+use crate::feed::Arrival;
 use crate::model::{Bytes, Inventory, Record, Timestamp, age};
+use crate::wire::lines;
 
 /// A block is closed once it has this much text, and enough samples to be like one another.
 const BLOCK_BYTES: usize = 96 << 10;
@@ -39,7 +40,7 @@ impl Recent {
     fn add(&mut self, Arrival { record, text }: &Arrival) -> io::Result<()> {
         match text {
             Some(line) => self.open.extend_from_slice(line),
-            None => codec::write(&mut self.open, record)?,
+            None => lines::write(&mut self.open, record)?,
         }
         match record {
             Record::Inventory(inventory) => self.inventory = Some(inventory.clone()),
@@ -54,7 +55,7 @@ impl Recent {
             self.open.clear();
             self.open_samples = 0;
             if let Some(inventory) = self.inventory.clone() {
-                codec::write(&mut self.open, &Record::Inventory(inventory))?;
+                lines::write(&mut self.open, &Record::Inventory(inventory))?;
             }
         }
         Ok(())
@@ -74,7 +75,7 @@ impl Recent {
         for text in closed.chain([Ok(self.open)]) {
             let text = text?;
             let mut lines = &text[..];
-            while let Some(record) = codec::read(&mut lines)? {
+            while let Some(record) = lines::read(&mut lines)? {
                 if let Record::Sample(sample) = &record {
                     span = Some((span.map_or(sample.at, |(first, _)| first), sample.at));
                 }

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use zstd::stream::write::Encoder;
 
-use super::{Header, VERSION, WINDOW_LOG};
-use crate::feed::changes::Base;
-use crate::feed::codec;
+use super::{Header, WINDOW_LOG};
 use crate::model::{Absent, Bytes, Inventory, Record};
+use crate::wire::{VERSION, delta, lines};
 
 const CHAPTER_SAMPLES: u32 = 300;
 const LEVEL: i32 = 6;
@@ -46,7 +45,7 @@ pub struct Writer {
 
 struct Chapter {
     encoder: Encoder<'static, File>,
-    base: Base,
+    changes: delta::Encoder,
     samples: u32,
 }
 
@@ -133,16 +132,16 @@ impl Writer {
         let chapter = if let Some(chapter) = &mut self.chapter {
             chapter
         } else {
-            codec::write(&mut lines, &Header { gpudog_recording: VERSION })?;
+            lines::write(&mut lines, &Header { gpudog_recording: VERSION })?;
             if let Some(inventory) = &self.inventory {
-                codec::write(&mut lines, &Record::Inventory(inventory.clone()))?;
+                lines::write(&mut lines, &Record::Inventory(inventory.clone()))?;
             }
             let mut encoder = Encoder::new(self.file.try_clone()?, LEVEL)?;
             encoder.include_checksum(true)?;
             encoder.window_log(WINDOW_LOG)?;
-            self.chapter.insert(Chapter { encoder, base: Base::default(), samples: 0 })
+            self.chapter.insert(Chapter { encoder, changes: delta::Encoder::default(), samples: 0 })
         };
-        codec::write(&mut lines, &chapter.base.encode(record)?)?;
+        lines.extend(chapter.changes.encode(record)?);
         Ok(lines)
     }
 

@@ -58,12 +58,13 @@ pub fn explanation(stopped_by: StoppedBy) -> String {
         StoppedBy::Mps => "MPS admits no further client.".to_owned(),
         StoppedBy::Driver => "No resource that gpudog can see ran out: it is the driver's.".into(),
         StoppedBy::Crash => "A worker crashed, with no resource near its limit.".to_owned(),
+        StoppedBy::Unknown => "Only a newer gpudog can say what stopped it.".to_owned(),
     }
 }
 
 pub fn remedy(stopped_by: StoppedBy) -> Option<&'static str> {
     Some(match stopped_by {
-        StoppedBy::Max | StoppedBy::User => return None,
+        StoppedBy::Max | StoppedBy::User | StoppedBy::Unknown => return None,
         StoppedBy::Reserve(_) => {
             "To go on, lower --reserve, or pass --exhaust on a node of your own."
         }
@@ -88,8 +89,10 @@ pub fn facts(stress: &Stress, width: usize) -> Facts {
     match &stress.end {
         None => {
             let (held, cap) = (stress.contexts(), stress.spec.max);
-            facts
-                .add("state", format!("{}: {held} of at most {cap} contexts", stress.phase.word()));
+            facts.add(
+                "state",
+                format!("{}: {held} of at most {cap} contexts", stress.phase.stable_name()),
+            );
         }
         Some(Ok(result)) => outcome(&mut facts, result),
         Some(Err(reason)) => facts.add_toned("error", Tone::Bad, reason.to_string()),

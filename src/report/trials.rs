@@ -67,8 +67,12 @@ fn percent(share: f64) -> String {
 
 /// One character a trial. Where there are too many, a character shows the worst of its own.
 pub fn strip(trials: &[Trial], width: usize) -> String {
-    let worst_first =
-        [(TrialStatus::Failed, 'X'), (TrialStatus::TimedOut, 'T'), (TrialStatus::Aborted, 'a')];
+    let worst_first = [
+        (TrialStatus::Failed, 'X'),
+        (TrialStatus::TimedOut, 'T'),
+        (TrialStatus::Aborted, 'a'),
+        (TrialStatus::Unknown, '?'),
+    ];
     let mark = |group: &[Trial]| {
         let found =
             worst_first.iter().find(|(status, _)| group.iter().any(|t| t.status == *status));

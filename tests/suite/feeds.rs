@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use gpudog::feed::changes::Base;
-use gpudog::feed::patch;
 use gpudog::model::{Record, Timestamp};
 use gpudog::recording::{Moment, Recording};
 use gpudog::story::Story;
 use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Input, State};
+use gpudog::wire::delta::{Decoder, Encoder};
+use gpudog::wire::patch;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
@@ -49,15 +49,15 @@ fn numbers<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
 
 #[test]
 fn every_sample_of_the_demo_round_trips_through_the_delta_encoding() {
-    let (mut sender, mut receiver) = (Base::default(), Base::default());
+    let (mut sender, mut receiver) = (Encoder::default(), Decoder::default());
     let records = demo::sampled_every(Duration::from_secs(30)).advance(demo::START);
     assert!(records.len() > 100);
     for (number, mut record) in records.into_iter().enumerate() {
         if let Record::Sample(sample) = &mut record {
             sample.processes[number % 3].threads = None;
         }
-        let line = serde_json::to_string(&sender.encode(&record).unwrap()).unwrap();
-        assert_eq!(receiver.decode(serde_json::from_str(&line).unwrap()).unwrap(), record);
+        let line = sender.encode(&record).unwrap();
+        assert_eq!(receiver.decode(&line).unwrap(), Some(record));
     }
 }
 
@@ -137,12 +137,12 @@ proptest! {
                 *line = before;
             }
         }
-        let (mut story, mut base) = (Story::default(), Base::default());
+        let (mut story, mut decoder) = (Story::default(), Decoder::default());
         let (mut state, mut drawn) = (State::new(std::rc::Rc::default(), 0), Drawn::default());
         let mut keys = "1j\rj\r2\rj3\rj4\r5\r6".chars().cycle();
         for (number, line) in lines.into_iter().enumerate() {
             let original: Record = serde_json::from_value(line.clone()).unwrap();
-            let decoded = base.decode(serde_json::from_value(line).unwrap());
+            let decoded = decoder.decode(line.to_string().as_bytes()).map(Option::unwrap);
             if matches!(&original, Record::Inventory(it) if it.interval > Duration::from_hours(1)) {
                 prop_assert!(decoded.is_err(), "an interval of over an hour is accepted");
                 continue;

@@ -38,4 +38,5 @@ mod thrift;
 mod topology;
 mod user_kernels;
 mod verdicts;
+mod wire;
 mod xids;

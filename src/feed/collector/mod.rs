@@ -9,20 +9,18 @@ mod listings;
 mod outbox;
 mod sampler;
 
-use std::io;
+use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::changes::Base;
-use super::codec::{self, Greeting};
-use super::{Settings, peers};
-use crate::model::{Happening, JobId, Pid, Record, Request};
+use super::peers;
+use crate::model::{Happening, JobId, Outcome, Pid, Record, Request};
 use crate::runner::{Observation, Station, offspring};
 use crate::sources::{Node, Root, clock};
+use crate::wire::link::{self, Greeting, Opening};
+use crate::wire::{delta, lines};
 use jobs::Jobs;
 use listings::Listings;
 use outbox::Outbox;
@@ -30,16 +28,11 @@ use sampler::Sampler;
 
 /// The first argument of its process.
 pub const ROLE: &str = "collector";
+pub const TOO_OLD: &str =
+    "Nothing was done: the gpudog on that node is too old for it. Upgrade it there.";
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// sshd may take hours to notice that a link has gone, and workers must not outlive it.
 const LONGEST_SILENCE: Duration = Duration::from_secs(12);
-
-#[derive(Serialize, Deserialize)]
-pub struct Opening {
-    pub settings: Settings,
-    /// Whether the front end sends heartbeats, and wants samples as changes.
-    pub is_remote: bool,
-}
 
 struct Collector {
     outbox: Outbox,
@@ -51,10 +44,11 @@ struct Collector {
 pub fn serve() -> io::Result<()> {
     let mut output = offspring::settle_in()?;
     // First, so that a front end of another version can say so.
-    codec::write(&mut output, &Greeting::CURRENT)?;
+    lines::write(&mut output, &Greeting::CURRENT)?;
     // The driver takes longest, so it does not wait for the settings.
     let node = Node::open(Root::configured());
-    let Some(Opening { settings, is_remote }) = codec::read(&mut io::stdin().lock())? else {
+    let Some(Opening { settings, is_remote, revision }) = lines::read(&mut io::stdin().lock())?
+    else {
         return Ok(());
     };
     let (outbox, unsent) = Outbox::new();
@@ -77,21 +71,25 @@ pub fn serve() -> io::Result<()> {
         drop(pulses);
     }
     collector.spawn("requests", move || {
-        while let Ok(Some(request)) = codec::read(&mut io::stdin().lock()) {
+        while let Ok(Some(line)) = lines::read(&mut io::stdin().lock()) {
             pulse.send(()).ok();
-            match request {
-                Request::Command(command) => commands::dispatch(collector, *command),
-                Request::Show(focus) => collector.sampler.set_focus(focus),
-                Request::FindDevices => collector.listings.find_all(collector),
-                Request::Heartbeat => {}
+            match link::understand(&line) {
+                Ok(Request::Command(command)) => commands::dispatch(collector, *command),
+                Ok(Request::Show(focus)) => collector.sampler.set_focus(focus),
+                Ok(Request::FindDevices) => collector.listings.find_all(collector),
+                Ok(Request::Heartbeat) | Err(None) => {}
+                Err(Some(id)) => {
+                    collector.announce(Happening::Outcome(id, Outcome::refused(TOO_OLD)))
+                }
             }
         }
         leave(0);
     })?;
-    let mut base = is_remote.then(Base::default);
-    let write = |record: &Record| match &mut base {
-        Some(base) => codec::write(&mut output, &base.encode(record)?),
-        None => codec::write(&mut output, record),
+    let mut encoder = is_remote.then(delta::Encoder::default);
+    let write = |record: Record| match (link::downgrade(record, revision), &mut encoder) {
+        (Some(record), Some(encoder)) => output.write_all(&encoder.encode(&record)?),
+        (Some(record), None) => lines::write(&mut output, &record),
+        (None, _) => Ok(()),
     };
     collector.outbox.deliver(&unsent, write).ok();
     leave(0)

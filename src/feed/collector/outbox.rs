@@ -53,11 +53,12 @@ impl Outbox {
     pub fn deliver(
         &self,
         unsent: &Receiver<Record>,
-        mut write: impl FnMut(&Record) -> io::Result<()>,
+        mut write: impl FnMut(Record) -> io::Result<()>,
     ) -> io::Result<()> {
         for record in unsent {
-            write(&record)?;
-            if matches!(record, Record::Sample(_)) {
+            let is_sample = matches!(record, Record::Sample(_));
+            write(record)?;
+            if is_sample {
                 self.waiting_samples.fetch_sub(1, Ordering::Relaxed);
             }
         }

@@ -69,6 +69,7 @@ fn driver(driver: &Driver) -> DriverState {
         Driver::Missing => Err(Absent::Unsupported),
         Driver::NoPermission => Err(Absent::NoPermission),
         Driver::Unresponsive => Err(Absent::Stale),
+        Driver::Unknown => Err(Absent::NotRecorded),
         Driver::NotLoaded | Driver::Mismatch | Driver::Failed(_) => Err(Absent::Failed),
     };
     let message = driver.trouble().map(|(problem, remedy)| format!("{problem} {remedy}"));

@@ -82,7 +82,7 @@ fn pci_address(device: Device) -> Option<crate::model::Text> {
         .and_then(|it| Some(u32::from_ne_bytes(*it.first_chunk()?)));
     // The slot holds the function too, in its low three bits.
     let (bus, slot) = (device.pci_bus_id_nv().ok()?, device.pci_slot_id_nv().ok()?);
-    Some(crate::model::pci_address(domain.unwrap_or(0), bus, slot >> 3))
+    Some(crate::model::PciAddress([domain.unwrap_or(0), bus, slot >> 3]).with_function())
 }
 
 pub fn devices() -> Result<Vec<OpenClDevice>, RunError> {

@@ -7,9 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Order, ROLE, Reply};
-use crate::feed::codec;
 use crate::model::{Fault, GpuId, Pid, Text, ending, joined};
 use crate::runner::{RunError, offspring};
+use crate::wire::lines;
 
 /// How often a wait for a reply looks up to see whether it should go on.
 const GLANCE: Duration = Duration::from_millis(2);
@@ -60,7 +60,7 @@ impl Worker {
 
         thread::Builder::new().spawn(move || {
             let mut lines = BufReader::new(stdout);
-            while let Ok(Some(reply)) = codec::read(&mut lines) {
+            while let Ok(Some(reply)) = lines::read(&mut lines) {
                 reply_end.send(reply).ok();
             }
         })?;
@@ -84,7 +84,7 @@ impl Worker {
     /// A worker that has died is noticed by `listen`.
     pub fn tell(&mut self, order: &Order) {
         if let Some(input) = &mut self.child().stdin {
-            codec::write(input, order).ok();
+            lines::write(input, order).ok();
         }
     }
 

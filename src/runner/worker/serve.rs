@@ -8,12 +8,12 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Order, Reply};
-use crate::feed::codec;
 use crate::model::{Bytes, Target};
 use crate::runner::backend::{self, Backend, cuda, opencl};
 use crate::runner::watchdog::Watchdog;
 use crate::runner::workload::{self, Prepared};
 use crate::runner::{RunError, offspring};
+use crate::wire::lines;
 
 /// OpenCL devices may refuse one buffer of over a quarter of their memory.
 const LARGEST_ALLOCATION: u64 = Bytes::mib(256).0;
@@ -27,10 +27,10 @@ struct State {
 pub fn serve() -> io::Result<()> {
     let parent = offspring::settle_in()?;
     let mut state = State { parent, prepared: None, contexts: VecDeque::new() };
-    while let Some(order) = codec::read(&mut io::stdin().lock())? {
+    while let Some(order) = lines::read(&mut io::stdin().lock())? {
         let reply = state.obey(order).unwrap_or_else(Reply::Error);
         offspring::flush_c_output();
-        codec::write(&mut state.parent, &reply)?;
+        lines::write(&mut state.parent, &reply)?;
     }
     Ok(())
 }
@@ -65,7 +65,7 @@ impl State {
             deadline: *deadline,
             is_aborted: &order_is_waiting,
             on_milestone: &mut |milestone| {
-                codec::write(&mut self.parent, &Reply::Milestone(milestone)).ok();
+                lines::write(&mut self.parent, &Reply::Milestone(milestone)).ok();
             },
         };
         let trial = watchdog.trial(&mut **backend, &mut **workload)?;

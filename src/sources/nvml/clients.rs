@@ -80,7 +80,7 @@ pub(super) fn list(
 fn entries(device: &Device, kind: ClientKind) -> Reading<Vec<(u32, u64)>> {
     let lib = device.nvml().lib();
     let (v3, v2, v1) = match kind {
-        ClientKind::Compute => (
+        ClientKind::Compute | ClientKind::Unknown => (
             &lib.nvmlDeviceGetComputeRunningProcesses_v3,
             &lib.nvmlDeviceGetComputeRunningProcesses_v2,
             &lib.nvmlDeviceGetComputeRunningProcesses,

@@ -10,8 +10,8 @@ use nvml_wrapper_sys::bindings::{NVML_DEVICE_NAME_V2_BUFFER_SIZE, nvmlMemory_t};
 use super::clients;
 use super::pulse::beat;
 use crate::model::{
-    Absent, Bytes, ComputeMode, GpuId, GpuInfo, GpuMemory, GpuSample, GpuState, Reading, Text,
-    Throttle, pci_address,
+    Absent, Bytes, ComputeMode, GpuId, GpuInfo, GpuMemory, GpuSample, GpuState, PciAddress,
+    Reading, Text, Throttle,
 };
 use crate::sources::clock;
 
@@ -41,8 +41,8 @@ pub(super) fn handle(nvml: &Nvml, index: u32) -> Reading<Device<'_>> {
 }
 
 pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
-    let pci_address =
-        reading(device.pci_info()).map(|pci| pci_address(pci.domain, pci.bus, pci.device));
+    let pci_address = reading(device.pci_info())
+        .map(|pci| PciAddress([pci.domain, pci.bus, pci.device]).with_function());
     GpuInfo {
         id: device.uuid().map_or_else(|_| GpuId::unidentified(index), |uuid| GpuId::new(&uuid)),
         index,

@@ -87,7 +87,7 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     let (info, sample, mut facts) = (&gpu.info, &gpu.sample, Facts::default());
     let watts = |milliwatts| Value::Watts(f64::from(milliwatts) / 1e3);
     if sample.state != GpuState::Ok {
-        let state = sample.state.word();
+        let state = sample.state.stable_name();
         let silence = age(snapshot.now.since(sample.read_at));
         facts.add_toned("state", Tone::Bad, format!("{state}; no reading for {silence}"));
     }
@@ -112,7 +112,7 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
         [sample.sm_clock_mhz, sample.memory_clock_mhz].map(|it| cell(it.map(Value::Megahertz)));
     facts.add("clocks", format!("cores {cores}, memory {memory}"));
     facts.add("throttled by", explained(sample.throttle));
-    facts.add("mode", explained(sample.compute_mode.map(crate::model::ComputeMode::word)));
+    facts.add("mode", explained(sample.compute_mode.map(|mode| mode.stable_name())));
     let display = gpu.watchdog.map(|limit| match limit {
         Some(limit) => {
             format!("yes; its watchdog is assumed to end a kernel at {}", nominal(limit))
@@ -151,7 +151,7 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
             })
         })),
     );
-    facts.add("state", explained(status.map(|status| status.state.word())));
+    facts.add("state", explained(status.map(|status| status.state.stable_name())));
     let cpu = status.map(|status| {
         let (load, threads) = (
             cell(process.cpu_percent().map(Value::Percent)),

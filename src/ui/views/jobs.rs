@@ -101,7 +101,7 @@ fn stress_state(canvas: &Canvas, stress: &Stress, width: usize) -> Line<'static>
             let share = f64::from(held) / f64::from(cap);
             let mut line = Line::from(gauge::meter(share, width, &theme.shades.contexts, theme));
             line.push_span(format!(" {held:>3} of {cap}  "));
-            line.push_span(Span::styled(stress.phase.word(), theme.contexts));
+            line.push_span(Span::styled(stress.phase.stable_name(), theme.contexts));
             if let Some(step) = stress.steps.last() {
                 let memory = step.usage.gpu_memory.unwrap_or(step.usage.host_memory);
                 line.push_span(Span::styled(format!("  {memory}"), theme.memory));

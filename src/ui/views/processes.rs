@@ -66,8 +66,10 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
     let state = process.sample.status().map(|status| status.state);
     if let ("command", Ok(state @ (RunState::Stopped | RunState::Zombie))) = (metric.heading, state)
     {
-        line.spans
-            .insert(0, ratatui::text::Span::styled(format!("{}: ", state.word()), theme.warning));
+        line.spans.insert(
+            0,
+            ratatui::text::Span::styled(format!("{}: ", state.stable_name()), theme.warning),
+        );
     }
     line
 }

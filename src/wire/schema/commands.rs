@@ -1,0 +1,70 @@
+//! What a front end asks of a collector.
+
+use crate::model::{
+    Action, Api, Command, Focus, JobId, Move, Place, Request, Selector, Settings, Signal, Target,
+};
+use crate::wire::macros::{object, variants};
+
+object! { Settings {
+    interval = "interval",
+    display_watchdog = "display_watchdog",
+    pids = "pids",
+    threads = "threads",
+} }
+
+variants! { Request {
+    Command(it) = "command",
+    Show(it) = "show",
+    FindDevices = "find-devices",
+    Heartbeat = "heartbeat",
+} }
+
+variants! { Focus { None = "none", Of(it) = "of", Gpus = "gpus", All = "all", Node = "node" } }
+
+object! { Command { id = "id", action = "action", confirmed = "confirmed" } }
+
+variants! { Action {
+    Launch(it) = "launch",
+    Stress(it) = "stress",
+    Abort(it) = "abort",
+    Move(it) = "move",
+    Signal { process = "process", signal = "signal" } = "signal",
+} }
+
+object! { JobId { collector = "collector", serial = "serial" } }
+
+object! { Move { process = "process", tid = "tid", name = "name", from = "from", to = "to" } }
+
+variants! { Signal {
+    Term = "term",
+    Int = "int",
+    Kill = "kill",
+    Hup = "hup",
+    Stop = "stop",
+    Cont = "cont",
+    Usr1 = "usr1",
+    Usr2 = "usr2",
+} }
+
+variants! { Selector {
+    Index(it) = "index",
+    UuidPrefix(it) = "uuid-prefix",
+    Pci(it) = "pci",
+    Cuda(it) = "cuda",
+    OpenCl(it) = "open-cl",
+} }
+
+variants! { Api { Cuda = "cuda", OpenCl = "opencl" } }
+
+object! { Target {
+    api = "api",
+    place = "place",
+    label = "label",
+    name = "name",
+    pci_address = "pci_address",
+} }
+
+variants! { Place {
+    Gpu(it) = "gpu",
+    OpenCl { address = "address", is_cpu = "is_cpu" } = "open-cl",
+} }

@@ -1,0 +1,56 @@
+//! Events.
+
+use crate::model::{Event, Happening, LaunchEnd, LaunchNews, Moved, Outcome, StressNews, Xid};
+use crate::wire::macros::{object, variants};
+
+object! { Event { at = "at", what = "what" } }
+
+variants! { Happening {
+    Outcome(id, outcome) = "outcome",
+    Launch(id, news) = "launch",
+    Stress(id, news) = "stress",
+    PeerKernels(it) = "peer-kernels",
+    Xid(it) = "xid",
+    Sketch(it) = "sketch",
+    Notice(it) = "notice",
+} }
+
+object! { Xid {
+    code = "code",
+    gpu = "gpu",
+    pci_address = "pci_address",
+    pid = "pid",
+    process_name = "process_name",
+    is_deliberate = "is_deliberate",
+} }
+
+variants! { Outcome {
+    Started(it) = "started",
+    Done(it) = "done",
+    Moved(it) = "moved",
+    NeedsConsent(it) = "needs-consent",
+    Refused(it) = "refused",
+} }
+
+object! { Moved { step = "step", refusal = "refusal" } }
+
+variants! { LaunchNews {
+    Began(spec, target) = "began",
+    TrialStarted(it) = "trial-started",
+    TrialEnded(it) = "trial-ended",
+    Output(it) = "output",
+    Ended(it) = "ended",
+} }
+
+variants! { LaunchEnd {
+    Finished = "finished",
+    Aborted = "aborted",
+    Impossible(it) = "impossible",
+} else Self::Finished }
+
+variants! { StressNews {
+    Began(spec, target) = "began",
+    Phase(it) = "phase",
+    Step(it) = "step",
+    Ended(it) = "ended",
+} }

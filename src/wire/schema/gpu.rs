@@ -1,0 +1,99 @@
+//! GPUs and their readings.
+
+use crate::model::{
+    Client, ClientKind, ComputeMode, EccErrors, GpuInfo, GpuMemory, GpuSample, GpuState, Health,
+    MigInstance, PcieLink, PcieRate, Repairs, Traffic,
+};
+use crate::wire::macros::{object, variants};
+
+object! { GpuInfo {
+    id = "id",
+    index = "index",
+    name = "name",
+    pci_address = "pci_address",
+    minor = "minor",
+    numa_node = "numa_node",
+    near_cpus = "near_cpus",
+} }
+
+object! { GpuSample {
+    id = "id",
+    state = "state",
+    read_at = "read_at",
+    utilisation_percent = "utilisation_percent",
+    memory_traffic_percent = "memory_traffic_percent",
+    memory = "memory",
+    temperature_celsius = "temperature_celsius",
+    power_milliwatts = "power_milliwatts",
+    power_limit_milliwatts = "power_limit_milliwatts",
+    sm_clock_mhz = "sm_clock_mhz",
+    memory_clock_mhz = "memory_clock_mhz",
+    throttle = "throttle",
+    compute_mode = "compute_mode",
+    display_active = "display_active",
+    clients = "clients",
+    instances = "instances" unless Vec::is_empty,
+    health = "health" unless Option::is_none,
+    traffic = "traffic",
+} }
+
+variants! { GpuState {
+    Ok = "ok",
+    Lost = "lost",
+    Unresponsive = "unresponsive",
+    Unknown = "unknown" since 1,
+} else Self::Unknown }
+
+object! { GpuMemory { used = "used", free = "free", total = "total" } }
+
+variants! { ComputeMode {
+    Default = "default",
+    Exclusive = "exclusive",
+    Prohibited = "prohibited",
+} }
+
+object! { Client {
+    pid = "pid",
+    kind = "kind",
+    memory = "memory",
+    utilisation_percent = "utilisation_percent",
+} }
+
+variants! { ClientKind {
+    Compute = "compute",
+    Graphics = "graphics",
+    Mps = "mps",
+    Unknown = "unknown" since 1 => Self::Compute,
+} else Self::Unknown }
+
+object! { MigInstance {
+    index = "index",
+    uuid = "uuid",
+    profile = "profile",
+    memory = "memory",
+    pids = "pids",
+} }
+
+object! { Health {
+    ecc = "ecc",
+    repairs = "repairs",
+    pcie = "pcie",
+    was_busy = "was_busy",
+    nvlinks = "nvlinks",
+    fan_percent = "fan_percent",
+    encoder_percent = "encoder_percent",
+    decoder_percent = "decoder_percent",
+} }
+
+object! { EccErrors { corrected = "corrected", uncorrected = "uncorrected" } }
+
+object! { Repairs { is_pending = "is_pending", has_failed = "has_failed" } }
+
+object! { PcieLink { current = "current", best = "best" } }
+
+object! { PcieRate { generation = "generation", lanes = "lanes" } }
+
+object! { Traffic {
+    pcie_bytes_per_second = "pcie_bytes_per_second",
+    nvlink_bytes = "nvlink_bytes",
+} }

@@ -1,0 +1,121 @@
+//! Records, the inventory and samples.
+
+use crate::model::{
+    Card, Driver, EndedKernel, Holdings, Hop, HostMemory, HostSample, Inventory, Itinerary,
+    LiveKernel, NumaNode, OpenClAddress, OpenClDevice, Record, Sample, Stay, Urgency,
+    WatchedProcess,
+};
+use crate::wire::macros::{object, variants};
+
+variants! { Record { Inventory(it) = "inventory", Sample(it) = "sample", Event(it) = "event" } }
+
+object! { Inventory {
+    host = "host",
+    demo = "demo",
+    interval = "interval",
+    display_watchdog = "display_watchdog",
+    sees_all_processes = "sees_all_processes",
+    driver = "driver",
+    gpus = "gpus",
+    topology = "topology",
+    cards = "cards",
+    kernel_log = "kernel_log",
+    cuda = "cuda",
+    cuda_by_default = "cuda_by_default",
+    opencl = "opencl",
+} }
+
+variants! { Driver {
+    Starting = "starting",
+    Ready(it) = "ready",
+    Missing = "missing",
+    NotLoaded = "not-loaded",
+    Mismatch = "mismatch",
+    NoPermission = "no-permission",
+    Unresponsive = "unresponsive",
+    Failed(it) = "failed",
+    Unknown = "unknown" since 1 => Self::Failed("its state is unknown".into()),
+} else Self::Unknown }
+
+object! { NumaNode { number = "number", cores = "cores" } }
+
+object! { Card { address = "address", driver = "driver" } }
+
+object! { OpenClDevice {
+    address = "address",
+    name = "name",
+    platform_name = "platform_name",
+    is_cpu = "is_cpu",
+    compute_units = "compute_units",
+    gpu = "gpu",
+    pci_address = "pci_address",
+} }
+
+object! { OpenClAddress { platform = "platform", device = "device" } }
+
+object! { Sample {
+    at = "at",
+    host = "host",
+    gpus = "gpus",
+    processes = "processes",
+    peers = "peers",
+    is_scouted = "is_scouted",
+} }
+
+object! { HostSample { cpus = "cpus", memory = "memory" } }
+
+object! { HostMemory { available = "available", total = "total" } }
+
+object! { Holdings {
+    kernels = "kernels",
+    watched = "watched",
+    ended = "ended" unless Vec::is_empty,
+} }
+
+object! { LiveKernel {
+    id = "id",
+    pid = "pid",
+    name = "name",
+    gpu = "gpu",
+    device = "device",
+    timeout = "timeout",
+    running_since = "running_since",
+} }
+
+object! { EndedKernel {
+    id = "id",
+    pid = "pid",
+    name = "name",
+    gpu = "gpu",
+    elapsed = "elapsed",
+    is_overdue = "is_overdue",
+    was_stopped = "was_stopped",
+} }
+
+object! { WatchedProcess {
+    pid = "pid",
+    launches = "launches",
+    abort_kills = "abort_kills",
+    given = "given",
+    itinerary = "itinerary",
+} }
+
+object! { Itinerary {
+    stays = "stays",
+    hops = "hops",
+    home = "home",
+    hop_count = "hop_count",
+    vacated = "vacated",
+} }
+
+object! { Stay { gpu = "gpu", from = "from", until = "until" } }
+
+object! { Hop { from = "from", to = "to", at = "at" } }
+
+// Only reports have it.
+variants! { Urgency {
+    Preparing = "preparing",
+    Running = "running",
+    NearTimeout = "near-timeout",
+    Overdue = "overdue",
+} }

@@ -1,0 +1,101 @@
+//! Processes, their threads and their limits.
+
+use crate::model::{
+    CpuQuota, CudaEnvironment, Inspection, Limit, Mappings, MpsRole, Owner, OwnerKind, ProcessId,
+    ProcessSample, ProcessStatus, Room, RunState, ThreadSample, Traces,
+};
+use crate::wire::macros::{object, variants};
+
+object! { ProcessSample {
+    id = "id",
+    ours = "ours",
+    incidental = "incidental",
+    status = "status",
+    inspection = "inspection",
+    threads = "threads" unless Option::is_none,
+    active_threads = "active_threads" unless Option::is_none,
+    quota = "quota" unless Option::is_none,
+} }
+
+object! { ProcessId { pid = "pid", started = "started" } }
+
+object! { ProcessStatus {
+    name = "name",
+    user = "user",
+    state = "state",
+    cpu_ms = "cpu_ms",
+    resident = "resident",
+    thread_count = "thread_count",
+    allowed_cpus = "allowed_cpus",
+} }
+
+variants! { RunState {
+    Running = "running",
+    Sleeping = "sleeping",
+    Blocked = "blocked",
+    Stopped = "stopped",
+    Zombie = "zombie",
+    Unknown = "unknown" since 1,
+} else Self::Unknown }
+
+object! { Inspection {
+    command = "command",
+    traces = "traces",
+    rooms = "rooms",
+    environment = "environment",
+    cpuset = "cpuset",
+    owner = "owner",
+} }
+
+object! { Traces { handler_threads = "handler_threads", mappings = "mappings" } }
+
+object! { Mappings {
+    devices = "devices",
+    unified_memory = "unified_memory",
+    opencl_loader = "opencl_loader",
+} }
+
+object! { Room { limit = "limit", left = "left", total = "total" } }
+
+variants! { Limit {
+    OpenFiles = "open-files",
+    GpuMemory = "gpu-memory",
+    UserThreads = "user-threads",
+    CgroupThreads = "cgroup-threads",
+    NodeMemory = "node-memory",
+    CgroupMemory = "cgroup-memory",
+    AddressSpace = "address-space",
+} }
+
+object! { CudaEnvironment { visible_devices = "visible_devices", device_order = "device_order" } }
+
+object! { Owner { kind = "kind", id = "id", name = "name" } }
+
+variants! { OwnerKind {
+    Slurm = "slurm",
+    Pod = "pod",
+    Container = "container",
+    Unit = "unit",
+    Unknown = "unknown" since 1,
+} else Self::Unknown }
+
+object! { ThreadSample {
+    tid = "tid",
+    name = "name",
+    state = "state",
+    cpu_ms = "cpu_ms",
+    waited_ms = "waited_ms",
+    allowed_cpus = "allowed_cpus",
+    last_cpu = "last_cpu",
+    blocked_in = "blocked_in" unless Option::is_none,
+} }
+
+object! { CpuQuota {
+    group = "group",
+    cpus = "cpus",
+    periods = "periods",
+    throttled_periods = "throttled_periods",
+} }
+
+// Only reports have it.
+variants! { MpsRole { Server = "server", Client = "client" } }
