@@ -188,13 +188,17 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
     let node = Node::stand_in(1);
     node.set("gpu0/utilisation", "100");
     let terminal = Terminal::open(&node, "--interval 100ms", 200, 30);
-    terminal.shows("▇▇▇");
+    let row_shows = |what: &str, test: fn(&str) -> bool| {
+        terminal
+            .until(what, |screen| screen.lines().any(|row| row.contains("Stand-in") && test(row)));
+    };
+    row_shows("the graph", |row| row.contains("▇▇▇"));
     node.set("gpu0/utilisation", "error 3");
-    terminal.shows("▇    ");
+    // Two of these spaces pad the value, and a late sample can still fill the newest cell.
+    row_shows("the gap", |row| row.contains("▇        "));
     node.set("gpu0/utilisation", "0");
     // A late sample leaves a small gap of its own, which may come just after the first ▁.
-    terminal.until("both sides of the gap", |screen| {
-        let row = screen.lines().find(|line| line.contains("Stand-in")).unwrap_or("");
+    row_shows("both sides of the gap", |row| {
         let (before, after) = row.split_at(row.find('▁').unwrap_or(0));
         before.ends_with("  ") && before.trim_end().ends_with('▇') && after.contains("▁▁")
     });
