@@ -172,7 +172,11 @@ fn unpin_keep_frees_threads_that_start_or_are_pinned_later() {
     let mut reports = keeper.lines();
     assert_eq!(reports.until(|_| true)["threads"], json!([]));
     job.press_enter();
-    let freed = reports.until(|_| true)["threads"][0].clone();
+    // PoCL's hwloc first pins the main thread to each CPU for a moment, which may be reported too.
+    let worker = |report: &Value| {
+        items(&report["threads"]).iter().find(|it| it["tid"] != job.pid()).cloned()
+    };
+    let freed = worker(&reports.until(|report| worker(report).is_some())).unwrap();
     assert_eq!(
         (&freed["before"], allowed(number(&freed["tid"]) as u32)),
         (&json!([0]), own_cpus())
