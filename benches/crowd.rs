@@ -23,7 +23,7 @@ fn answers_to_keys(terminal: &Terminal) -> String {
         std::thread::sleep(Duration::from_millis(67));
         let (opens, pressed) = (number.is_multiple_of(2), Instant::now());
         terminal.press(if opens { "/" } else { "\r" });
-        let answered = terminal.arrival(|screen| screen.contains("filter: _") == opens);
+        let answered = terminal.received(|screen| screen.contains("filter: _") == opens);
         answered.duration_since(pressed).as_secs_f64() * 1e3
     };
     format!("ms to answer a key: {}", spread((0..KEYS).map(press).collect()))

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gpudog::model::Record;
-use gpudog::sources::clock;
+use gpudog::os::clock;
 use gpudog::wire::link::Greeting;
 use gpudog::wire::{delta, lines};
 use support::cost::{cpu_time, resident_mib};

@@ -26,7 +26,7 @@ fn start(node: &Node, command: &str, model: &str) -> (Terminal, f64) {
     program.args(&words[1..]);
     let began = Instant::now();
     let terminal = Terminal::of(program, 160, 50);
-    let shown = terminal.arrival(|screen| screen.contains(model));
+    let shown = terminal.received(|screen| screen.contains(model));
     (terminal, shown.duration_since(began).as_secs_f64() * 1e3)
 }
 

@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
 use gpudog::model::{
     Bytes, Client, CpuTimes, Focus, Inventory, NumaNode, Pid, ProcessSample, Record, RunState,
-    Sample, Timestamp, Topology,
+    Sample, Settings, Timestamp, Topology,
 };
 
 const CPUS: u32 = 128;

@@ -1,46 +1,32 @@
 //! Changes the CPUs that threads may use.
-#![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::io;
 use std::time::Duration;
 
 use crate::model::{CpuSet, Move, Moved, Pid, ProcessId, Text};
-use crate::sources::family;
-use crate::sources::scheduler::{Mask, affinity};
-
-fn set(tid: Pid, cpus: &CpuSet) -> io::Result<()> {
-    let mut mask: Mask = [0; 128];
-    for cpu in cpus.cpus() {
-        mask.get_mut(cpu as usize / 64).into_iter().for_each(|word| *word |= 1 << (cpu % 64));
-    }
-    // SAFETY: the mask is as long as the call is told.
-    match unsafe {
-        libc::sched_setaffinity(tid.0.cast_signed(), size_of::<Mask>(), mask.as_ptr().cast())
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
+use crate::os::process_tree;
+use crate::os::scheduler::{affinity, set_affinity};
 
 /// None if the thread has ended.
 fn attempt(step: Move) -> Option<Moved> {
     // Numbers are reused, and there is no pidfd for this.
-    let from = affinity(step.tid).ok().filter(|_| family::has_thread(step.process, step.tid))?;
-    let refusal = match set(step.tid, &step.to).map_err(|error| (error.raw_os_error(), error)) {
-        Ok(()) => {
-            let to = affinity(step.tid).ok()?;
-            return Some(Moved { step: Move { from, to, ..step }, refusal: None });
-        }
-        Err((Some(libc::ESRCH), _)) => return None,
-        Err((Some(libc::EPERM), _)) => {
-            "no permission; run gpudog as its owner or as root".to_owned()
-        }
-        Err((Some(libc::EINVAL), _)) => {
-            format!("its cpuset has none of {}, or the kernel keeps it in place", step.to)
-        }
-        Err((_, error)) => error.to_string(),
-    };
+    let from =
+        affinity(step.tid).ok().filter(|_| process_tree::has_thread(step.process, step.tid))?;
+    let refusal =
+        match set_affinity(step.tid, &step.to).map_err(|error| (error.raw_os_error(), error)) {
+            Ok(()) => {
+                let to = affinity(step.tid).ok()?;
+                return Some(Moved { step: Move { from, to, ..step }, refusal: None });
+            }
+            Err((Some(libc::ESRCH), _)) => return None,
+            Err((Some(libc::EPERM), _)) => {
+                "no permission; run gpudog as its owner or as root".to_owned()
+            }
+            Err((Some(libc::EINVAL), _)) => {
+                format!("its cpuset has none of {}, or the kernel keeps it in place", step.to)
+            }
+            Err((_, error)) => error.to_string(),
+        };
     Some(Moved { step: Move { from, ..step }, refusal: Some(Text::from(refusal)) })
 }
 
@@ -51,12 +37,12 @@ pub fn apply(moves: Vec<Move>) -> Vec<Moved> {
 
 /// Frees threads again and again, as they start or get pinned.
 #[derive(Default)]
-pub struct Keeper {
+pub struct Unpinner {
     /// What each was left with, where that is less than was asked for. It is not tried again.
     short: BTreeMap<Pid, CpuSet>,
 }
 
-impl Keeper {
+impl Unpinner {
     pub const PERIOD: Duration = Duration::from_millis(50);
 
     pub fn sweep<'a>(
@@ -65,12 +51,12 @@ impl Keeper {
     ) -> Vec<Moved> {
         let (earlier, mut moved) = (std::mem::take(&mut self.short), Vec::new());
         for (process, given) in processes {
-            for tid in family::threads(process.pid) {
+            for tid in process_tree::threads(process.pid) {
                 let Some(from) = affinity(tid).ok().filter(|cpus| !given.is_subset(cpus)) else {
                     continue;
                 };
                 if earlier.get(&tid) != Some(&from) {
-                    let name = family::thread_name(process.pid, tid);
+                    let name = process_tree::thread_name(process.pid, tid);
                     moved.extend(attempt(Move { process, tid, name, from, to: given.clone() }));
                 }
                 // Only what the kernel would not give, so that a thread pinned anew is freed anew.

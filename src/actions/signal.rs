@@ -1,10 +1,9 @@
-//! Signals, sent through a pidfd so that a reused pid never gets one.
+//! Sends the signal that a user has asked for, and words the outcome.
 
 use rustix::io::Errno;
-use rustix::process::{self, PidfdFlags};
 
 use crate::model::{Outcome, ProcessId, Signal};
-use crate::sources::{Root, start_time};
+use crate::os::pidfd;
 
 pub fn send(target: ProcessId, signal: Signal) -> Outcome {
     let pid = target.pid;
@@ -14,7 +13,7 @@ pub fn send(target: ProcessId, signal: Signal) -> Outcome {
              the signal from the host, as its owner."
         ));
     }
-    match deliver(target, signal) {
+    match pidfd::send(target, signal) {
         Ok(()) => Outcome::Done(format!("Sent {signal} to pid {pid}.").into()),
         Err(Errno::SRCH) => Outcome::refused(format!("Process {pid} has ended; nothing was sent.")),
         Err(Errno::PERM) => Outcome::refused(format!(
@@ -24,46 +23,5 @@ pub fn send(target: ProcessId, signal: Signal) -> Outcome {
             "This kernel has no pidfd, which came with Linux 5.3. Use `kill -s {signal} {pid}`."
         )),
         Err(error) => Outcome::refused(format!("Could not signal pid {pid}: {error}.")),
-    }
-}
-
-fn raw_pid(target: ProcessId) -> Result<process::Pid, Errno> {
-    i32::try_from(target.pid.0).ok().and_then(process::Pid::from_raw).ok_or(Errno::SRCH)
-}
-
-fn is_same(target: ProcessId) -> bool {
-    target.started.is_some() && start_time(&Root::real(), target.pid).ok() == target.started
-}
-
-fn deliver(target: ProcessId, signal: Signal) -> Result<(), Errno> {
-    let handle = process::pidfd_open(raw_pid(target)?, PidfdFlags::empty())?;
-    // Checked after opening: from then on the handle can't come to mean another process.
-    if is_same(target) {
-        process::pidfd_send_signal(handle, raw_signal(signal))
-    } else {
-        Err(Errno::SRCH)
-    }
-}
-
-/// For a process that gpudog has started, whose timeout must work on kernels without pidfds too.
-pub fn kill_own(target: ProcessId) -> Result<(), Errno> {
-    match deliver(target, Signal::Kill) {
-        Err(Errno::NOSYS) if is_same(target) => {
-            process::kill_process(raw_pid(target)?, process::Signal::KILL)
-        }
-        other => other,
-    }
-}
-
-fn raw_signal(signal: Signal) -> process::Signal {
-    match signal {
-        Signal::Term => process::Signal::TERM,
-        Signal::Int => process::Signal::INT,
-        Signal::Kill => process::Signal::KILL,
-        Signal::Hup => process::Signal::HUP,
-        Signal::Stop => process::Signal::STOP,
-        Signal::Cont => process::Signal::CONT,
-        Signal::Usr1 => process::Signal::USR1,
-        Signal::Usr2 => process::Signal::USR2,
     }
 }

@@ -6,17 +6,17 @@ use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 
-use super::{Common, Exit, job, output};
-use crate::model::{Action, Focus, JobId};
+use super::{Common, Exit, operation, output};
+use crate::model::{Action, Focus, OperationId};
 use crate::report::json;
 
 /// Longer than a launch waits for a kernel or a worker that will not stop.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Args)]
 pub struct Options {
     /// As `gpudog launch` prints it and `gpudog snapshot` lists it
-    kernel_id: JobId,
+    kernel_id: OperationId,
 }
 
 #[derive(Serialize)]
@@ -30,7 +30,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     common.config.interval = Duration::from_millis(50);
     let mut session = common.open(Focus::None)?;
     session.settle(|history| history.span.is_some()).await?;
-    job::command(&mut session, Action::Abort(id), true).await?;
+    operation::command(&mut session, Action::Abort(id), true).await?;
     let asked = session.now();
     // The first sample may have come before the other gpudog's answer.
     let known_at = session.history.sampled_at();
@@ -38,7 +38,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         || session.history.live_kernels().any(|kernel| kernel.id == id)
     {
         ensure!(
-            session.now().since(asked) < PATIENCE,
+            session.now().since(asked) < TIMEOUT,
             "kernel {id} was told to stop, and has not. Its GPU may need a reset."
         );
         session.next().await?;

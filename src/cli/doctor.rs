@@ -6,29 +6,28 @@ use anyhow::ensure;
 use clap::Args;
 use tokio::time::Instant;
 
-use super::past::Past;
-use super::{Common, Exit, job, output};
-use crate::findings::active_check::{self, Attempt};
-use crate::findings::{Finding, Scope, Severity, Snapshot};
-use crate::history::History;
+use super::from_recording::FromRecording;
+use super::{Common, Exit, operation, output};
+use crate::analysis::rules::active_check::{self, Attempt};
+use crate::analysis::{Analysis, Finding, History, Scope, Severity, Snapshot};
 use crate::model::{
     Action, BuiltIn, ComputeMode, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector,
-    TrialStatus, joined, parse_duration,
+    TrialStatus, parse_duration,
 };
 use crate::recording::Marker;
 use crate::report::doctor::{self, Onset};
 use crate::report::json;
 use crate::session::{READ_ONLY, Session};
-use crate::story::Story;
+use crate::words::joined;
 
 /// So that a GPU that hangs is known to within a moment of its limit.
 const QUICK_INTERVAL: Duration = Duration::from_millis(250);
-const MOST_ONSETS: usize = 10_000;
+const MAX_ONSETS: usize = 10_000;
 const AT_ONCE: usize = 8;
 const KERNEL_TIME: Duration = Duration::from_millis(100);
 const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// With the making of contexts, which the timeout leaves out.
-const CHECK_PATIENCE: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Options {
@@ -48,7 +47,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "from")]
     active: bool,
     #[command(flatten)]
-    past: Past,
+    from_recording: FromRecording,
 }
 
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
@@ -60,18 +59,18 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     thresholds.expect_gpus = options.expect_gpus.unwrap_or(thresholds.expect_gpus);
     thresholds.xid_window = options.since.unwrap_or(thresholds.xid_window);
 
-    let (mut story, mut marker, mut onsets) =
-        (Story::new(&common.config), Marker::default(), Vec::new());
-    let note_onsets = |story: &Story, at| {
-        let room = MOST_ONSETS - onsets.len();
-        onsets.extend(marker.new_findings(story, at).into_iter().take(room).map(|it| (at, it)));
+    let (mut analysis, mut marker, mut onsets) =
+        (common.config.analysis(), Marker::default(), Vec::new());
+    let note_onsets = |analysis: &Analysis, at| {
+        let room = MAX_ONSETS - onsets.len();
+        onsets.extend(marker.new_findings(analysis, at).into_iter().take(room).map(|it| (at, it)));
         Ok(())
     };
-    if let Some(end) = options.past.read(common, &mut story, note_onsets)? {
-        if onsets.len() == MOST_ONSETS {
-            output::say(format_args!("Only the first {MOST_ONSETS} findings to begin are listed."));
+    if let Some(end) = options.from_recording.read(common, &mut analysis, note_onsets)? {
+        if onsets.len() == MAX_ONSETS {
+            output::say(format_args!("Only the first {MAX_ONSETS} findings to begin are listed."));
         }
-        return report(options, common, story.at(end), None, Some(&onsets));
+        return report(options, common, analysis.at(end), None, Some(&onsets));
     }
 
     let mut session = common.open(Focus::All)?;
@@ -97,14 +96,16 @@ fn report(
     attempt: Option<Attempt>,
     onsets: Option<&[Onset]>,
 ) -> anyhow::Result<Exit> {
-    active_check::add_to(&mut snapshot, attempt);
+    for check in active_check::checks(snapshot.history, attempt) {
+        snapshot.add(&active_check::RULE, check);
+    }
     let fails = |finding: &Finding| match options.fail_on {
         Some(least) => finding.severity >= least,
         None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
     };
     let has_failed = snapshot.findings.iter().any(fails);
     let passed = snapshot
-        .jobs
+        .operations
         .launches
         .iter()
         .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
@@ -143,10 +144,10 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
                 repeat: Repeat::Times(1),
                 slice: None,
             });
-            let mut outcome = job::outcome(session, action.clone(), common.yes).await?;
-            if matches!(&outcome, Outcome::NeedsConsent(concerns) if job::consents(concerns).unwrap_or(false))
+            let mut outcome = operation::outcome(session, action.clone(), common.yes).await?;
+            if matches!(&outcome, Outcome::NeedsConsent(concerns) if operation::consents(concerns).unwrap_or(false))
             {
-                outcome = job::outcome(session, action, true).await?;
+                outcome = operation::outcome(session, action, true).await?;
             }
             attempt.skipped.extend(match outcome {
                 Outcome::NeedsConsent(concerns) => {
@@ -157,8 +158,8 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
             });
         }
         session
-            .read_until(Instant::now() + CHECK_PATIENCE, |history| {
-                history.jobs.running().next().is_none()
+            .read_until(Instant::now() + CHECK_TIMEOUT, |history| {
+                history.operations.running().next().is_none()
             })
             .await?;
     }

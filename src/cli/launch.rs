@@ -5,15 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 
-use super::{Common, Exit, job, output};
-use crate::findings::Snapshot;
-use crate::history::trials;
+use super::{Common, Exit, operation, output};
+use crate::analysis::{Snapshot, trials};
 use crate::model::{
-    Action, Api, Argument, BuiltIn, Bytes, Expectation, Extent, Focus, JobId, Kernel, Language,
-    LaunchSpec, Repeat, Selector, TrialStatus, UserKernel, joined, measured, nominal,
-    parse_duration,
+    Action, Api, Argument, BuiltIn, Bytes, Expectation, Extent, Focus, Kernel, Language,
+    LaunchSpec, OperationId, Repeat, Selector, TrialStatus, UserKernel, parse_duration,
 };
-use crate::report::{self, json};
+use crate::present;
+use crate::report::json;
+use crate::words::{joined, measured, nominal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,17 +122,17 @@ impl Options {
 pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     let action = Action::Launch(options.into_spec()?);
     let mut session = common.open(Focus::None)?;
-    let Some(id) = job::start(&mut session, action, common).await? else {
+    let Some(id) = operation::start(&mut session, action, common).await? else {
         return Ok(Exit::Aborted);
     };
-    if let Some(launch) = session.history.jobs.launch(id) {
+    if let Some(launch) = session.history.operations.launch(id) {
         output::say(format_args!("Kernel {id}: {} on {}", launch.kernel.name, launch.target));
     }
-    job::follow(&mut session, id, progress).await?;
+    operation::follow(&mut session, id, progress).await?;
     session.close().await;
 
     let snapshot = session.snapshot();
-    let launch = snapshot.jobs.launch(id).context("the launch was never announced")?;
+    let launch = snapshot.operations.launch(id).context("the launch was never announced")?;
     if let Some([reason, log @ ..]) = launch.impossible() {
         if log.is_empty() {
             bail!("{reason}");
@@ -143,7 +143,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     output::result(&if common.json {
         json::document(&snapshot, json::launch::body(launch, &snapshot))
     } else {
-        let facts = report::launch::facts(launch, &snapshot, output::TEXT_WIDTH);
+        let facts = present::launch::facts(launch, &snapshot, output::TEXT_WIDTH);
         output::for_locale(&facts.to_text(snapshot.inventory.demo))
     })?;
     Ok(match launch.status() {
@@ -154,9 +154,9 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     })
 }
 
-fn progress(snapshot: &Snapshot, id: JobId) -> Option<(f64, String)> {
+fn progress(snapshot: &Snapshot, id: OperationId) -> Option<(f64, String)> {
     const RECENT: usize = 30;
-    let launch = snapshot.jobs.launch(id)?;
+    let launch = snapshot.operations.launch(id)?;
     let (done, timeout) = (launch.trials.len(), launch.spec.timeout);
     if launch.spec.repeat == Repeat::Times(1) {
         return Some(launch.kernel.elapsed(snapshot.now).map_or(
@@ -167,7 +167,7 @@ fn progress(snapshot: &Snapshot, id: JobId) -> Option<(f64, String)> {
             },
         ));
     }
-    let strip = report::trials::strip(&launch.trials[done.saturating_sub(RECENT)..], RECENT);
+    let strip = present::trials::strip(&launch.trials[done.saturating_sub(RECENT)..], RECENT);
     let (share, position) = launch.progress(snapshot.now);
     Some((share, format!("{position}  {strip}  {}", trials::tally(&launch.trials))))
 }

@@ -1,29 +1,34 @@
 //! The command line: one subcommand a file.
 
 mod abort;
+mod background_session;
+mod completions;
+mod config;
 mod dashboard;
 mod devices;
 mod doctor;
+mod event_loop;
 mod fleet;
-mod job;
+mod fleet_app;
+pub mod frame_diff;
+mod from_recording;
 mod launch;
+mod man;
+mod metrics_server;
+mod node_app;
+mod operation;
 mod output;
-pub mod painter;
-mod papers;
-mod past;
 mod pin;
 mod record;
 mod replay;
 mod run;
 mod serve;
 mod service;
-mod show;
 mod snapshot;
-mod stop;
+mod stop_signals;
 mod stress;
 pub mod terminal;
 mod threads;
-mod witness;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -34,14 +39,15 @@ use anyhow::{Context, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::analysis::RuleName;
+use crate::collector;
 use crate::config::{Config, parse_interval};
-use crate::feed::{Origin, Settings, collector};
-use crate::findings::RuleName;
-use crate::model::{Focus, Pid, Text, parse_duration};
-use crate::runner::{offspring, worker};
+use crate::feed::Origin;
+use crate::model::{Focus, Pid, Settings, Text, parse_duration};
+use crate::os::stat::{process_of, start_time};
+use crate::os::{Root, child};
+use crate::runner::worker;
 use crate::session::Session;
-use crate::sources::{Root, process_of, start_time};
-use crate::story::Story;
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -124,14 +130,14 @@ enum Command {
     /// Offer this node's metrics to Prometheus
     Serve(serve::Options),
     /// Print the default configuration, or a theme
-    Config(papers::ConfigOptions),
+    Config(config::Options),
     /// Print the script that completes gpudog's commands in a shell
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
     /// Print the manual page; read it with `gpudog man | man -l -`
-    Man(papers::ManOptions),
+    Man(man::Options),
 }
 
 #[derive(Args)]
@@ -192,7 +198,7 @@ impl Common {
     }
 
     fn session(&self, origin: Origin, threads: Focus) -> anyhow::Result<Session> {
-        Ok(Session::new(origin, self.settings(threads)?, Story::new(&self.config), self.read_only))
+        Ok(Session::new(origin, self.settings(threads)?, self.config.analysis(), self.read_only))
     }
 
     fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
@@ -217,7 +223,7 @@ impl Common {
 pub fn main() -> ExitCode {
     // gpudog's own children have no options, and no place in the help or the completions.
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
-        Some(collector::ROLE) => offspring::exit_at_once(collector::serve().is_err().into()),
+        Some(collector::ROLE) => child::exit_now(collector::serve().is_err().into()),
         Some(worker::ROLE) => {
             return finish(worker::serve().map(|()| Exit::Done).map_err(Into::into), || {
                 Exit::Impossible
@@ -269,7 +275,7 @@ fn finish(result: anyhow::Result<Exit>, failure: impl Fn() -> Exit) -> ExitCode 
     let exit = match result {
         Ok(exit) => exit,
         Err(error) if error.is::<output::ClosedPipe>() => Exit::Done,
-        Err(error) if error.is::<job::Interrupted>() => Exit::Aborted,
+        Err(error) if error.is::<operation::Interrupted>() => Exit::Aborted,
         Err(error) => {
             output::say(format_args!("gpudog: {}", Text::from(format!("{error:#}"))));
             failure()
@@ -286,9 +292,9 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
     }
     let on_terminal = std::io::stdout().is_terminal() && !common.json;
     match command {
-        Some(Command::Config(options)) => papers::config(&options),
-        Some(Command::Completions { shell }) => papers::completions(shell),
-        Some(Command::Man(options)) => papers::man(&options),
+        Some(Command::Config(options)) => config::run(&options),
+        Some(Command::Completions { shell }) => completions::run(shell),
+        Some(Command::Man(options)) => man::run(&options),
         Some(Command::Snapshot(options)) => block_on(snapshot::run(&options, &common)),
         Some(Command::Launch(options)) => block_on(launch::run(options, &common)),
         Some(Command::Run(options)) => run::run(&options, &common),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 
-use crate::report::{Facts, glyphs};
+use crate::present::{Facts, glyphs};
 
 /// What a fact's text has of an 80-column terminal.
 pub const TEXT_WIDTH: usize = 80 - Facts::LABEL_WIDTH;

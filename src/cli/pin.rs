@@ -3,15 +3,17 @@
 use anyhow::{anyhow, bail};
 use clap::{ArgGroup, Args};
 
-use super::stop::Stop;
-use super::{Common, Exit, job, output};
-use crate::actions::affinity::Keeper;
-use crate::history::History;
-use crate::model::{Action, CpuSet, Focus, Moved, Outcome, Pid, ProcessId, counted};
-use crate::placement::{self, Goal, Subject};
-use crate::report::{self, DEMO_MARK, json};
+use super::stop_signals::Stop;
+use super::{Common, Exit, operation, output};
+use crate::actions::affinity::Unpinner;
+use crate::analysis::History;
+use crate::analysis::placement::{self, Goal, Subject};
+use crate::model::{Action, CpuSet, Focus, Moved, Outcome, Pid, ProcessId};
+use crate::os::process_tree;
+use crate::present::DEMO_MARK;
+use crate::report::{self, json};
 use crate::session::Session;
-use crate::sources::family;
+use crate::words::counted;
 
 const FURTHER: &str =
     "--all-cpus goes that far, which may take CPUs that are meant for other jobs.";
@@ -88,7 +90,7 @@ pub async fn unpin(options: &Unpin, common: &mut Common) -> anyhow::Result<Exit>
     let (history, online) = (&session.history, &session.history.host.online);
     let kept = options.processes.iter().filter_map(|&pid| history.process(Pid(pid)));
     let kept = kept.map(|it| {
-        (it.sample.id, if options.all_cpus { it.reach(online) } else { it.given(online) })
+        (it.sample.id, if options.all_cpus { it.usable_cpus(online) } else { it.given(online) })
     });
     keep(kept.collect(), &session, common).await
 }
@@ -111,7 +113,7 @@ async fn place(
     let moved = if shared.dry_run {
         plan.moves.into_iter().map(|step| Moved { step, refusal: None }).collect()
     } else {
-        match job::command(&mut session, Action::Move(plan.moves), true).await? {
+        match operation::command(&mut session, Action::Move(plan.moves), true).await? {
             Outcome::Moved(moved) => moved,
             other => bail!("the collector answered {other:?}"),
         }
@@ -150,7 +152,7 @@ async fn keep(
 ) -> anyhow::Result<Exit> {
     let mut stop = Stop::catch()?;
     output::say("Keeping them free until they end. Ctrl-C stops that.");
-    let mut keeper = Keeper::default();
+    let mut keeper = Unpinner::default();
     while !kept.is_empty() {
         let moved = keeper.sweep(kept.iter().map(|(process, cpus)| (*process, cpus)));
         if !moved.is_empty() {
@@ -162,7 +164,7 @@ async fn keep(
         }
         tokio::select! {
             () = stop.asked() => break,
-            () = tokio::time::sleep(Keeper::PERIOD) => kept.retain(|&(process, _)| family::is_alive(process)),
+            () = tokio::time::sleep(Unpinner::PERIOD) => kept.retain(|&(process, _)| process_tree::is_alive(process)),
         }
     }
     Ok(Exit::Done)

@@ -21,12 +21,12 @@ pub struct Options {
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
     span: Option<Duration>,
     #[command(flatten)]
-    keeping: Keeping,
+    recording: RecordingOptions,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of a recording")]
-pub struct Keeping {
+pub struct RecordingOptions {
     /// Keep processes' command lines, which may hold secrets
     #[arg(long)]
     pub with_arguments: bool,
@@ -45,7 +45,7 @@ fn parse_cap(text: &str) -> Result<Bytes, String> {
     Some(text.parse()?).filter(|&cap| cap >= Bytes(64 << 10)).ok_or("choose 64KiB or more".into())
 }
 
-impl Keeping {
+impl RecordingOptions {
     pub fn recorder(&self, file: &Path) -> anyhow::Result<Recorder> {
         // With a handler, `ulimit -f` is an error to report and not the end of the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
@@ -62,7 +62,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     let mut service = Service::new()?;
     common.read_only = true;
     let mut session = common.session(common.origin(), Focus::None)?;
-    session.recorder = Some(options.keeping.recorder(&options.file)?);
+    session.recorder = Some(options.recording.recorder(&options.file)?);
     session.resume()?;
     let name = options.file.display();
     let demo = if common.demo { "the demo " } else { "" };

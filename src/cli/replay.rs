@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::Args;
 
-use super::show::{self, Interruption, Looks, Show, WHILE_KERNELS_RUN, WHILE_STILL};
+use super::event_loop::{self, App, DisplayOptions, WHILE_KERNELS_RUN, WHILE_STILL};
 use super::{Common, Exit, output};
 use crate::model::Text;
-use crate::recording::{Moment, Player, Recording, Steer};
-use crate::story::Story;
+use crate::recording::{Player, PlayerCommand, Recording, TimeSpec};
 use crate::ui::grid::Grid;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
@@ -21,12 +20,12 @@ pub struct Options {
     file: PathBuf,
     /// Open it paused at this time: 03:15 in UTC, or 90m from its start
     #[arg(long, value_name = "TIME")]
-    at: Option<Moment>,
+    at: Option<TimeSpec>,
     #[command(flatten)]
-    looks: Looks,
+    display: DisplayOptions,
 }
 
-struct Replay {
+struct ReplayApp {
     player: Player,
     state: State,
     drawn: Drawn,
@@ -37,20 +36,26 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ensure!(!common.demo, "replay reads a recording, so leave out --demo");
     let recording = Recording::open(&options.file)?;
     let from = options.at.map_or(Ok(recording.span.0), |at| at.within(recording.span))?;
-    let mut state = options.looks.states(common)?();
+    let mut state = options.display.states(common)?();
     state.paused = options.at.is_some();
-    let player = Player::start(recording, Story::new(&common.config), from)?;
-    let mut replay = Replay { player, state, drawn: Drawn::default(), played_at: Instant::now() };
-    show::run(&mut replay).await?;
-    if let Some(damage) = replay.player.transport().damage {
+    let player = Player::start(recording, common.config.analysis(), from)?;
+    let mut replay =
+        ReplayApp { player, state, drawn: Drawn::default(), played_at: Instant::now() };
+    event_loop::run(&mut replay).await?;
+    if let Some(damage) = replay.player.playback().damage {
         output::say(Text::from(format!("gpudog: {damage}")));
     }
     Ok(Exit::Done)
 }
 
-impl Replay {
+impl ReplayApp {
     fn update(&mut self, input: Input) -> Vec<Effect> {
-        ui::update(&mut self.state, input, &self.player.story.at(self.player.position), &self.drawn)
+        ui::update(
+            &mut self.state,
+            input,
+            &self.player.analysis.at(self.player.position),
+            &self.drawn,
+        )
     }
 
     fn catch_up(&mut self) {
@@ -63,49 +68,51 @@ impl Replay {
     }
 }
 
-impl Show for Replay {
+impl App for ReplayApp {
     fn draw(&mut self, grid: &mut Grid) -> Duration {
         self.catch_up();
-        self.player.complete_story();
-        let transport = self.player.transport();
-        let is_surveying = transport.surveyed.is_some();
-        self.state.mode = Mode::Replay(Box::new(transport));
+        self.player.complete_analysis();
+        let playback = self.player.playback();
+        let is_indexing = playback.indexed.is_some();
+        self.state.mode = Mode::Replay(Box::new(playback));
         let next_step = self.player.time_to_next_step().filter(|_| !self.state.paused);
-        let snapshot = self.player.story.at(self.player.position);
+        let snapshot = self.player.analysis.at(self.player.position);
         self.drawn = ui::draw(grid, &self.state, &snapshot);
         match next_step {
             Some(_) if snapshot.live_kernels().next().is_some() => WHILE_KERNELS_RUN,
             Some(wait) => wait.clamp(WHILE_KERNELS_RUN / 2, Duration::from_secs(1)),
-            None if is_surveying || !self.state.paused => WHILE_KERNELS_RUN * 2,
+            None if is_indexing || !self.state.paused => WHILE_KERNELS_RUN * 2,
             None => WHILE_STILL,
         }
     }
 
     /// Only time passes.
-    async fn hear(&mut self) -> Duration {
+    async fn receive(&mut self) -> Duration {
         std::future::pending().await
     }
 
-    fn obey(&mut self, input: Input) -> ControlFlow<Interruption> {
+    fn handle(&mut self, input: Input) -> ControlFlow<Effect> {
         let was_paused = self.state.paused;
         let effects = self.update(input);
         if was_paused {
             self.played_at = Instant::now();
         }
         if was_paused && !self.state.paused && self.player.is_at_end() {
-            self.player.steer(Steer::Place(0));
+            self.player.execute(PlayerCommand::Place(0));
         }
         for effect in effects {
             match effect {
-                Effect::Steer(steer) => {
-                    self.state.paused |= matches!(steer, Steer::Step(_) | Steer::Jump(_));
-                    if let Some(mark) = self.player.steer(steer) {
+                Effect::PlayerCommand(command) => {
+                    self.state.paused |=
+                        matches!(command, PlayerCommand::Step(_) | PlayerCommand::Jump(_));
+                    if let Some(mark) = self.player.execute(command) {
                         self.update(Input::Notice(mark.tone, mark.text));
                     }
                     self.played_at = Instant::now();
                 }
-                Effect::Suspend => return ControlFlow::Break(Interruption::Suspend),
-                Effect::Quit => return ControlFlow::Break(Interruption::Quit),
+                Effect::Redraw | Effect::Suspend | Effect::Quit => {
+                    return ControlFlow::Break(effect);
+                }
                 _ => {}
             }
         }

@@ -13,17 +13,18 @@ use clap::Args;
 use rustix::fs::fstat;
 use rustix::stdio;
 
-use super::witness::Witness;
+use super::background_session::BackgroundSession;
 use super::{Common, Exit, output};
-use crate::actions;
-use crate::history::History;
-use crate::history::trials::{self, Subject, Trials};
+use crate::analysis::History;
+use crate::analysis::trials::{self, Subject, Trials};
 use crate::model::{
-    Conditions, Focus, GpuId, MOST_TRIALS, Selector, Text, Trial, TrialStatus, parse_duration,
+    Conditions, Focus, GpuId, MAX_TRIALS, Selector, Text, Trial, TrialStatus, parse_duration,
 };
+use crate::os::clock;
 use crate::report::run::Run;
 use crate::report::{self, json};
-use crate::sources::{clock, host_name};
+use crate::runner::device_lookup::allowed_gpu;
+use crate::sources::host_name;
 use crate::watch::{self, Attempt, OnTimeout, Policy, Supervisor, TimeoutRule, Timeouts};
 
 const AFTER_HELP: &str = "\
@@ -39,7 +40,7 @@ Exit status:
   127  the program was not found
   Otherwise the program's own. With --trials, 1 if a trial failed.";
 
-const MOST_RETRIES: i64 = 1000;
+const MAX_RETRIES: i64 = 1000;
 /// How old a trial's temperature may be.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -58,11 +59,11 @@ pub struct Options {
     grace: Duration,
     /// After a timeout, end the whole program and start it again, up to this many times
     #[arg(long, value_name = "N", default_value_t = 0)]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=MOST_RETRIES))]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_RETRIES))]
     retries: u32,
     /// Run it this many times, and give the failure rate and a verdict
     #[arg(long, value_name = "N", conflicts_with = "retries")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_TRIALS)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_TRIALS)))]
     trials: Option<u32>,
     /// Let it see only this GPU: NVML index, UUID or its beginning, PCI address, cuda:N or opencl:P.D
     #[arg(long, short)]
@@ -108,19 +109,18 @@ impl Options {
         &self,
         common: &Common,
         command: &mut Command,
-    ) -> anyhow::Result<Option<Witness>> {
+    ) -> anyhow::Result<Option<BackgroundSession>> {
         if self.device.is_none() && self.trials.is_none() {
             return Ok(None);
         }
         let mut settings = common.settings(Focus::None)?;
         settings.interval = settings.interval.min(TRIAL_INTERVAL);
-        let (witness, history) = Witness::start(settings)?;
+        let (background_session, history) = BackgroundSession::start(settings)?;
         if let Some(device) = &self.device {
-            let gpu =
-                actions::allowed_gpu(&history.inventory, device).map_err(|why| anyhow!(why))?;
+            let gpu = allowed_gpu(&history.inventory, device).map_err(|why| anyhow!(why))?;
             command.env("CUDA_VISIBLE_DEVICES", gpu.to_string());
         }
-        Ok(self.trials.map(|_| witness))
+        Ok(self.trials.map(|_| background_session))
     }
 }
 
@@ -137,10 +137,10 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     let program = Text::from_bytes(options.command[0].as_encoded_bytes());
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
-    let (mut supervisor, witness) =
+    let (mut supervisor, background_session) =
         Supervisor::new(policy, command, say, |command| options.consult_node(common, command))?;
 
-    let mut series = Series { witness, history: History::default(), trials: Vec::new() };
+    let mut series = Series { background_session, history: History::default(), trials: Vec::new() };
     let (began, mut attempts) = (clock::now(), Vec::new());
     loop {
         match supervisor.run() {
@@ -203,18 +203,18 @@ fn is_standard_stream(file: &File) -> bool {
 }
 
 struct Series {
-    witness: Option<Witness>,
+    background_session: Option<BackgroundSession>,
     history: History,
     trials: Vec<Trial>,
 }
 
 impl Series {
     fn add(&mut self, attempt: &Attempt) {
-        match self.witness.as_ref().map(Witness::ask) {
+        match self.background_session.as_ref().map(BackgroundSession::ask) {
             Some(Ok(history)) => self.history = history,
             Some(Err(error)) => {
                 say(&format!("{error:#}. Later trials have no temperatures or Xids."));
-                (self.witness, self.history.gpus) = (None, Vec::new());
+                (self.background_session, self.history.gpus) = (None, Vec::new());
             }
             None => {}
         }

@@ -7,8 +7,7 @@ use clap::Args;
 use tokio::net::TcpListener;
 
 use super::service::{SIGNALS, Service};
-use super::{Common, Exit, output};
-use crate::exporter;
+use super::{Common, Exit, metrics_server, output};
 use crate::model::Focus;
 use crate::report::prometheus;
 use crate::session::Session;
@@ -33,7 +32,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     common.read_only = true;
     let mut session = common.open(Focus::None)?;
     output::say(format_args!("Serving metrics at http://{}/metrics", listener.local_addr()?));
-    let mut scrapes = exporter::start(listener);
+    let mut scrapes = metrics_server::start(listener);
     loop {
         tokio::select! {
             flow = service.attend(&mut session) => if flow.is_break() { break },

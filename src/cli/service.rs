@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::output;
-use super::stop::Stop;
-use crate::model::Happening;
+use super::stop_signals::Stop;
+use crate::model::EventKind;
+use crate::os::process_tree::ignores_hang_up;
 use crate::session::Session;
-use crate::sources::family::ignores_hang_up;
 
 pub const SIGNALS: &str =
     "SIGUSR1 lets go of the driver, for a reset or an upgrade. SIGUSR2 takes it again.";
@@ -43,9 +43,9 @@ impl Service {
             }
             _ = self.retake.recv() => {
                 output::say("Taking the driver again.");
-                session.resume().unwrap_or_else(|error| session.mourn(&error));
+                session.resume().unwrap_or_else(|error| session.handle_failure(&error));
             }
-            news = session.follow() => if let Some(Happening::Notice(text)) = news {
+            news = session.follow() => if let Some(EventKind::Notice(text)) = news {
                 let plan = if session.failure.is_some() { " Starting it again." } else { "" };
                 output::say(format_args!("gpudog: {text}{plan}"));
             },

@@ -5,14 +5,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 
-use super::past::Past;
+use super::from_recording::FromRecording;
 use super::{Common, Exit, output};
-use crate::findings::Snapshot;
-use crate::grouping::{self, GroupBy};
-use crate::history::History;
+use crate::analysis::{Analysis, History, Snapshot};
 use crate::model::Focus;
+use crate::present::grouping::{self, GroupBy};
 use crate::report::{csv, json, prometheus, table};
-use crate::story::Story;
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -32,7 +30,7 @@ pub struct Options {
     #[arg(long, value_enum, ignore_case = true, value_name = "WHAT")]
     group_by: Option<GroupBy>,
     #[command(flatten)]
-    past: Past,
+    from_recording: FromRecording,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -73,11 +71,12 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             Format::Prometheus => prometheus::text(&snapshot),
         })
     };
-    let mut story = Story::new(&common.config);
-    let each = |story: &Story, at| if options.watch { print(story.at(at)) } else { Ok(()) };
-    if let Some(end) = options.past.read(common, &mut story, each)? {
+    let mut analysis = common.config.analysis();
+    let each =
+        |analysis: &Analysis, at| if options.watch { print(analysis.at(at)) } else { Ok(()) };
+    if let Some(end) = options.from_recording.read(common, &mut analysis, each)? {
         if !options.watch {
-            print(story.at(end))?;
+            print(analysis.at(end))?;
         }
         return Ok(Exit::Done);
     }

@@ -5,13 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 
-use super::{Common, Exit, job, output};
-use crate::findings::Snapshot;
+use super::{Common, Exit, operation, output};
+use crate::analysis::Snapshot;
 use crate::model::{
-    Action, Api, Bytes, DEFAULT_CAP, Focus, JobId, Reserve, Selector, StoppedBy, StressSpec,
-    joined, parse_duration,
+    Action, Api, Bytes, DEFAULT_CAP, Focus, OperationId, Reserve, Selector, StoppedBy, StressSpec,
+    parse_duration,
 };
-use crate::report::{self, json};
+use crate::present;
+use crate::report::json;
+use crate::words::joined;
 
 #[derive(Args)]
 pub struct Options {
@@ -82,19 +84,19 @@ impl From<Options> for StressSpec {
 
 pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     let mut session = common.open(Focus::None)?;
-    let started = job::start(&mut session, Action::Stress(options.into()), common).await?;
+    let started = operation::start(&mut session, Action::Stress(options.into()), common).await?;
     let Some(id) = started else { return Ok(Exit::Aborted) };
-    let was_interrupted = job::follow(&mut session, id, progress).await?;
+    let was_interrupted = operation::follow(&mut session, id, progress).await?;
     session.close().await;
 
     let snapshot = session.snapshot();
-    let stress = snapshot.jobs.stress(id).context("the run was never announced")?;
+    let stress = snapshot.operations.stress(id).context("the run was never announced")?;
     let end = stress.end.as_ref().context("the run never ended")?;
     let result = end.as_ref().map_err(|reason| anyhow!("{reason}"))?;
     output::result(&if common.json {
         json::document(&snapshot, json::stress::body(stress, result))
     } else {
-        let facts = report::stress::facts(stress, output::TEXT_WIDTH);
+        let facts = present::stress::facts(stress, output::TEXT_WIDTH);
         output::for_locale(&facts.to_text(snapshot.inventory.demo))
     })?;
     Ok(if result.stopped_by.is_ceiling() || result.leaks.found() {
@@ -106,9 +108,9 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     })
 }
 
-fn progress(snapshot: &Snapshot, id: JobId) -> Option<(f64, String)> {
-    let stress = snapshot.jobs.stress(id)?;
-    let latest = report::stress::QUANTITIES.iter().filter_map(|(name, read, show)| {
+fn progress(snapshot: &Snapshot, id: OperationId) -> Option<(f64, String)> {
+    let stress = snapshot.operations.stress(id)?;
+    let latest = present::stress::QUANTITIES.iter().filter_map(|(name, read, show)| {
         Some(format!("{name} {}", show(read(stress.steps.last()?)?)))
     });
     let share = f64::from(stress.contexts()) / f64::from(stress.spec.max);

@@ -9,7 +9,7 @@ use crossterm::{cursor, execute, terminal};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::mpsc::{Receiver, channel};
 
-use super::painter::Painter;
+use super::frame_diff::FrameDiff;
 use crate::ui::grid::Grid;
 
 /// Clicks and the wheel only. crossterm's own mode also reports every movement, and each of those
@@ -21,7 +21,7 @@ const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 pub struct Screen {
     output: BufWriter<Stdout>,
     /// None until the terminal has been cleared for it.
-    painter: Option<Painter>,
+    frame_diff: Option<FrameDiff>,
 }
 
 fn restore() {
@@ -41,7 +41,7 @@ impl Screen {
         // NO_COLOR chooses the default theme, and does not overrule one that is named.
         style::force_color_output(true);
         let output = BufWriter::with_capacity(1 << 16, io::stdout());
-        let mut screen = Self { output, painter: None };
+        let mut screen = Self { output, frame_diff: None };
         screen.take_over()?;
         Ok(screen)
     }
@@ -54,19 +54,19 @@ impl Screen {
 
     /// The next frame is sent whole, at the size that the terminal then has.
     pub fn start_afresh(&mut self) {
-        self.painter = None;
+        self.frame_diff = None;
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Grid)) -> io::Result<()> {
-        let painter = if let Some(painter) = &mut self.painter {
-            painter
+        let frame_diff = if let Some(frame_diff) = &mut self.frame_diff {
+            frame_diff
         } else {
             let (columns, rows) = terminal::size()?;
             // At once, or after a panic it would wipe the message.
             execute!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
-            self.painter.insert(Painter::new(columns, rows))
+            self.frame_diff.insert(FrameDiff::new(columns, rows))
         };
-        painter.paint(&mut self.output, draw)
+        frame_diff.paint(&mut self.output, draw)
     }
 
     /// Returns when the shell resumes it.

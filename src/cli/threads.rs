@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::{Common, Exit, output};
-use crate::history::{History, Thread};
+use crate::analysis::{History, Thread};
 use crate::model::Focus;
 use crate::report::{json, placement};
 

@@ -1,5 +1,7 @@
 //! The configuration file.
 
+pub mod hosts;
+mod text_file;
 pub mod themes;
 
 use std::path::{Path, PathBuf};
@@ -7,10 +9,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::findings::RuleName;
-use crate::model::MAX_INTERVAL;
-use crate::model::{Thresholds, parse_duration, typed_time};
-use crate::typed_file;
+use crate::analysis::{Analysis, RuleName, Thresholds, typed_time};
+use crate::model::{MAX_INTERVAL, parse_duration};
+use crate::os::files::user_folder;
 use crate::ui::{Columns, Keymap};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -79,14 +80,12 @@ pub fn defaults() -> String {
     )
 }
 
-/// One of the user's base folders: that of the variable, or else this one in their home.
-pub fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let named =
-        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
-    Some(named(variable).or_else(|| Some(named("HOME")?.join(in_home)))?.join("gpudog"))
-}
-
 impl Config {
+    /// Of a node of which nothing is known yet.
+    pub fn analysis(&self) -> Analysis {
+        Analysis::new(self.thresholds.clone(), self.silence.clone())
+    }
+
     /// From the file that is named, or else from the usual one if there is that.
     pub fn load(named: Option<&Path>) -> anyhow::Result<Self> {
         let usual = || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
@@ -94,12 +93,12 @@ impl Config {
         let is_in_reach = |path: &PathBuf| path.metadata().is_ok();
         let path = named.map(Path::to_owned).or_else(|| usual().filter(is_in_reach));
         let Some(path) = path else { return Ok(Self::default()) };
-        let mut config: Self = typed_file::read_toml(&path)?;
+        let mut config: Self = text_file::read_toml(&path)?;
         match themes::parse_name(&config.theme) {
             Ok(name) => config.theme = name,
             Err(_) => {
                 config.theme_mistake =
-                    typed_file::read_toml::<ThemeLine>(&path).err().map(|it| it.to_string());
+                    text_file::read_toml::<ThemeLine>(&path).err().map(|it| it.to_string());
             }
         }
         Ok(config)

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::user_folder;
-use crate::model::{Text, joined};
-use crate::typed_file;
+use super::text_file;
+use crate::model::Text;
+use crate::os::files::user_folder;
 use crate::ui::{Choice, Draft, THEMES, Theme};
+use crate::words::joined;
 
 /// The best that the terminal can show.
 pub const AUTO: &str = "auto";
-const MOST_FILES: usize = 100;
+const MAX_FILES: usize = 100;
 
 /// Each name, with its file.
 fn users() -> Vec<(String, PathBuf)> {
@@ -25,7 +26,7 @@ fn users() -> Vec<(String, PathBuf)> {
     });
     let mut themes: Vec<_> = named.collect();
     themes.sort();
-    themes.truncate(MOST_FILES);
+    themes.truncate(MAX_FILES);
     themes
 }
 
@@ -46,7 +47,7 @@ pub fn all() -> Vec<Choice> {
     for (name, path) in users() {
         let known = choices.iter().position(|choice| choice.name == name);
         let base: Theme = known.and_then(|index| choices[index].theme.clone().ok()).unwrap_or(dark);
-        let theme = typed_file::read_toml::<Draft>(&path).map(|draft| draft.over(&base));
+        let theme = text_file::read_toml::<Draft>(&path).map(|draft| draft.over(&base));
         let choice = Choice { name, theme: theme.map_err(|error| format!("{error:#}")) };
         match known {
             Some(index) => choices[index] = choice,

@@ -11,22 +11,22 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::collector;
+use super::Received;
 use super::ssh::Remote;
-use super::{Arrival, Settings};
-use crate::model::{Event, Happening, Outcome, Record, Request, age, ending, joined};
-use crate::runner::offspring;
-use crate::sources::clock;
+use crate::collector;
+use crate::model::{Event, EventKind, Outcome, Record, Request, Settings};
+use crate::os::{child, clock};
 use crate::wire::delta::Decoder;
 use crate::wire::link::{self, Greeting, Opening};
 use crate::wire::{REVISION, Revision, lines};
+use crate::words::{age, ending, joined};
 
 /// A collector that is stuck in the driver is left behind after this.
-const EXIT_PATIENCE: Duration = Duration::from_millis(400);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(400);
 /// Beyond two intervals, after which a silent link is given up.
-const LINK_PATIENCE: Duration = Duration::from_secs(20);
+const LINK_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a login script may print before the collector starts.
-const MOST_CHATTER_LINES: u32 = 500;
+const MAX_CHATTER_LINES: u32 = 500;
 const KEPT_COMPLAINT: usize = 2048;
 
 pub struct Live {
@@ -38,7 +38,7 @@ pub struct Live {
     decoder: Option<Decoder>,
     collector_revision: Option<Revision>,
     /// The outcomes of commands that were not sent.
-    refusals: Vec<Arrival>,
+    refusals: Vec<Received>,
     link: Option<Link>,
     /// Set once its pipe has closed.
     ends_by: Option<Instant>,
@@ -74,7 +74,7 @@ impl Link {
             "The gpudog on {} is older, and does not read: {names}. Upgrade it there.",
             self.remote.host
         );
-        Some(Record::Event(Event { at: sample.at, what: Happening::Notice(text.into()) }))
+        Some(Record::Event(Event { at: sample.at, kind: EventKind::Notice(text.into()) }))
     }
 }
 
@@ -92,7 +92,7 @@ impl Live {
         // With none of our streams, a collector that can't die keeps no pipe or terminal open.
         let (command, errors) = match remote {
             Some(remote) => (remote.command()?, Stdio::piped()),
-            None => (offspring::command(collector::ROLE), Stdio::null()),
+            None => (child::command(collector::ROLE), Stdio::null()),
         };
         let mut child = Command::from(command).stderr(errors).kill_on_drop(true).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are pipes");
@@ -101,7 +101,7 @@ impl Live {
         let link = remote.zip(child.stderr.take()).map(|(remote, errors)| {
             let complaint = Arc::default();
             tokio::spawn(keep_end(errors, Arc::clone(&complaint)));
-            let patience = LINK_PATIENCE + 2 * settings.interval;
+            let patience = LINK_TIMEOUT + 2 * settings.interval;
             Link {
                 remote: remote.clone(),
                 group: child.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed())),
@@ -141,12 +141,12 @@ impl Live {
         if is_known {
             self.send(&request);
         } else if let Request::Command(command) = request {
-            let what = Happening::Outcome(command.id, Outcome::refused(collector::TOO_OLD));
-            self.refusals.push(Record::Event(Event { at: clock::now(), what }).into());
+            let kind = EventKind::Outcome(command.id, Outcome::refused(collector::TOO_OLD));
+            self.refusals.push(Record::Event(Event { at: clock::now(), kind }).into());
         }
     }
 
-    pub async fn next(&mut self) -> io::Result<Vec<Arrival>> {
+    pub async fn next(&mut self) -> io::Result<Vec<Received>> {
         if !self.refusals.is_empty() {
             return Ok(std::mem::take(&mut self.refusals));
         }
@@ -165,13 +165,13 @@ impl Live {
         let notice = self.link.as_mut().and_then(|link| link.upgrade_notice(decoder, &record));
         // Over ssh a sample comes as changes, which are of no use alone.
         let text = self.link.is_none().then_some(line);
-        Ok(std::iter::once(Arrival { record, text }).chain(notice.map(Arrival::from)).collect())
+        Ok(std::iter::once(Received { record, text }).chain(notice.map(Received::from)).collect())
     }
 
     fn take_greeting(&mut self, line: &[u8]) -> io::Result<()> {
         match (serde_json::from_slice::<Greeting>(line), &mut self.link) {
-            (Err(_), Some(link)) if link.chatter_lines < MOST_CHATTER_LINES => {
-                link.chatter_lines += 1
+            (Err(_), Some(link)) if link.chatter_lines < MAX_CHATTER_LINES => {
+                link.chatter_lines += 1;
             }
             (Err(_), _) => return Err(io::Error::other("what answers there is not gpudog")),
             (Ok(greeting), _) => {
@@ -199,13 +199,13 @@ impl Live {
         };
         match message {
             Some(message) => Ok(message),
-            None => Err(io::Error::other(self.account_of_end().await)),
+            None => Err(io::Error::other(self.describe_exit().await)),
         }
     }
 
-    async fn account_of_end(&mut self) -> String {
+    async fn describe_exit(&mut self) -> String {
         // Bounded by its own first call, since a caller may cancel this any number of times.
-        let deadline = *self.ends_by.get_or_insert_with(|| Instant::now() + EXIT_PATIENCE);
+        let deadline = *self.ends_by.get_or_insert_with(|| Instant::now() + EXIT_TIMEOUT);
         let status = timeout_at(deadline, self.child.wait()).await.ok().and_then(Result::ok);
         let Some(link) = &self.link else {
             return status
@@ -220,7 +220,7 @@ impl Live {
     /// The end of its input is the collector's signal to go.
     pub async fn close(mut self) {
         drop(self.requests);
-        timeout(EXIT_PATIENCE, self.child.wait()).await.ok();
+        timeout(EXIT_TIMEOUT, self.child.wait()).await.ok();
     }
 }
 

@@ -1,18 +1,15 @@
 //! Streams of records. Nothing downstream knows which kind it has.
 
-pub mod collector;
 pub mod demo;
-pub mod endings;
+mod host_name;
 mod live;
-pub mod peers;
 pub mod ssh;
 
 use std::io;
 
-use crate::hosts::HostName;
-pub use crate::model::Settings;
-use crate::model::{Record, Request};
-use crate::sources::clock;
+use crate::model::{Record, Request, Settings};
+use crate::os::clock;
+pub use host_name::HostName;
 
 #[derive(Clone)]
 pub enum Origin {
@@ -33,13 +30,13 @@ impl Origin {
     }
 }
 
-pub struct Arrival {
+pub struct Received {
     pub record: Record,
     /// Its line, if it came as one, which saves encoding it again.
     pub text: Option<Vec<u8>>,
 }
 
-impl From<Record> for Arrival {
+impl From<Record> for Received {
     fn from(record: Record) -> Self {
         Self { record, text: None }
     }
@@ -71,12 +68,12 @@ impl Feed {
     }
 
     /// Safe to cancel. An error ends the feed.
-    pub async fn next(&mut self) -> io::Result<Vec<Arrival>> {
+    pub async fn next(&mut self) -> io::Result<Vec<Received>> {
         match self {
             Self::Live(live) => live.next().await,
             Self::Demo(demo) => {
                 tokio::time::sleep(demo.next_due().since(clock::now())).await;
-                Ok(demo.advance(clock::now()).into_iter().map(Arrival::from).collect())
+                Ok(demo.advance(clock::now()).into_iter().map(Received::from).collect())
             }
         }
     }
@@ -85,7 +82,7 @@ impl Feed {
     pub fn send(&mut self, request: Request) {
         match self {
             Self::Live(live) => live.request(request),
-            Self::Demo(demo) => demo.obey(request, clock::now()),
+            Self::Demo(demo) => demo.handle(request, clock::now()),
         }
     }
 

@@ -4,10 +4,11 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use super::collector;
-use crate::hosts::HostName;
-use crate::model::{Text, clipped};
-use crate::runner::offspring;
+use super::HostName;
+use crate::collector;
+use crate::model::Text;
+use crate::os::child;
+use crate::words::clipped;
 
 /// They win over the user's configuration. Nothing may prompt, open a port or take a terminal.
 const OPTIONS: [&str; 11] = [
@@ -53,7 +54,7 @@ impl Remote {
         // A jump host's ssh does not inherit BatchMode. In a session of its own it has no terminal
         // to ask on, and this denies it a window.
         ssh.env("SSH_ASKPASS_REQUIRE", "never");
-        offspring::tie_to_parent(&mut ssh);
+        child::tie_to_parent(&mut ssh);
         Ok(ssh)
     }
 

@@ -66,7 +66,7 @@ pub struct Command {
 pub enum Action {
     Launch(LaunchSpec),
     Stress(StressSpec),
-    Abort(JobId),
+    Abort(OperationId),
     Move(Vec<Move>),
     Signal { process: ProcessId, signal: Signal },
 }
@@ -74,7 +74,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// It follows the event with which the job began.
-    Started(JobId),
+    Started(OperationId),
     Done(Text),
     /// Threads that have ended are left out.
     Moved(Vec<Moved>),
@@ -91,18 +91,18 @@ impl Outcome {
 
 /// A launch or stress run, named so that any gpudog on the node can find its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId {
+pub struct OperationId {
     pub collector: Pid,
     pub serial: u32,
 }
 
-impl fmt::Display for JobId {
+impl fmt::Display for OperationId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.collector, self.serial)
     }
 }
 
-impl FromStr for JobId {
+impl FromStr for OperationId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -125,23 +125,4 @@ pub enum Signal {
     Cont,
     Usr1,
     Usr2,
-}
-
-impl Signal {
-    pub const ALL: [(Self, &str); 8] = [
-        (Self::Term, "ask it to end"),
-        (Self::Int, "interrupt it, as Ctrl-C does"),
-        (Self::Kill, "end it at once"),
-        (Self::Hup, "hang up"),
-        (Self::Stop, "freeze it; it keeps its GPU memory"),
-        (Self::Cont, "let a frozen process go on"),
-        (Self::Usr1, "defined by the program"),
-        (Self::Usr2, "defined by the program"),
-    ];
-}
-
-impl fmt::Display for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("SIG{self:?}").to_ascii_uppercase())
-    }
 }

@@ -1,34 +1,34 @@
 //! Things that happen at a moment.
 
 use super::{
-    CommandId, Inventory, JobId, LaunchSpec, LiveKernel, Outcome, Pid, Sample, StressPhase,
+    CommandId, Inventory, LaunchSpec, LiveKernel, OperationId, Outcome, Pid, Sample, StressPhase,
     StressResult, StressSpec, StressStep, Target, Text, Timestamp, Trial, Xid,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub at: Timestamp,
-    pub what: Happening,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Happening {
+pub enum EventKind {
     Outcome(CommandId, Outcome),
-    Launch(JobId, LaunchNews),
-    Stress(JobId, StressNews),
+    Launch(OperationId, LaunchEvent),
+    Stress(OperationId, StressEvent),
     /// Other gpudogs' kernels have changed since the last sample.
     PeerKernels(Vec<LiveKernel>),
     /// One from the kernel's log has the time at which it was logged.
     Xid(Xid),
     /// The GPUs' first readings, while their processes are still being read. It is only for show,
     /// and is no part of a history or a recording.
-    Sketch(Box<(Inventory, Sample)>),
+    Preview(Box<(Inventory, Sample)>),
     /// Trouble in gpudog itself, or a warning about what it is doing.
     Notice(Text),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum LaunchNews {
+pub enum LaunchEvent {
     Began(LaunchSpec, Target),
     TrialStarted(Pid),
     TrialEnded(Trial),
@@ -46,7 +46,7 @@ pub enum LaunchEnd {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum StressNews {
+pub enum StressEvent {
     Began(StressSpec, Vec<Target>),
     Phase(StressPhase),
     Step(StressStep),

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{
-    Absent, Bytes, CpuSet, Health, Limit, MigInstance, Pid, Reading, Room, Text, Timestamp, Traffic,
+    Absent, Bytes, Capacity, CpuSet, Health, Limit, MigInstance, Pid, Reading, Text, Timestamp,
+    Traffic,
 };
 
 /// A GPU's UUID. One that fails before telling it is known by its index, until it does.
@@ -145,7 +146,7 @@ impl GpuSample {
     }
 
     /// By a fault, or by a limit while it has work.
-    pub fn is_held_back(&self) -> bool {
+    pub fn is_throttled(&self) -> bool {
         let is_working = self.utilisation_percent != Ok(0);
         self.throttle.is_ok_and(|it| {
             it.includes(Throttle::FAULTS) || (is_working && !it.reasons().is_empty())
@@ -173,8 +174,8 @@ pub struct GpuMemory {
 }
 
 impl GpuMemory {
-    pub fn room(self) -> Room {
-        Room { limit: Limit::GpuMemory, left: self.free.0, total: self.total.0 }
+    pub fn capacity(self) -> Capacity {
+        Capacity { limit: Limit::GpuMemory, left: self.free.0, total: self.total.0 }
     }
 }
 
@@ -263,56 +264,4 @@ pub enum Driver {
     Unresponsive,
     Failed(Text),
     Unknown,
-}
-
-impl Driver {
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Ready(_) => "ok",
-            Self::Starting => "starting",
-            Self::Missing => "missing",
-            Self::NotLoaded => "not-loaded",
-            Self::Mismatch => "mismatch",
-            Self::NoPermission => "no-permission",
-            Self::Unresponsive => "unresponsive",
-            Self::Failed(_) => "failed",
-            Self::Unknown => "unknown",
-        }
-    }
-
-    /// What is wrong and what to do, unless the driver works or may yet.
-    pub fn trouble(&self) -> Option<(String, &'static str)> {
-        let (problem, remedy) = match self {
-            Self::Starting | Self::Ready(_) => return None,
-            Self::Missing => (
-                "No NVIDIA driver: libnvidia-ml.so.1 was not found.",
-                "Install the driver or, in a container, pass the GPUs in.",
-            ),
-            Self::NotLoaded => (
-                "NVIDIA's libraries are installed, but its kernel module is not loaded.",
-                "Run `sudo modprobe nvidia`, and read `dmesg` if that fails.",
-            ),
-            Self::Mismatch => (
-                "NVIDIA's libraries and kernel module are of different versions.",
-                "The driver was upgraded and not reloaded: reboot, or reload the nvidia modules.",
-            ),
-            Self::NoPermission => (
-                "This user may not talk to the NVIDIA driver.",
-                "Check the permissions of /dev/nvidia*.",
-            ),
-            Self::Unresponsive => (
-                "The NVIDIA driver does not answer.",
-                "Look for NVRM lines in `dmesg`; the node may need a reboot.",
-            ),
-            Self::Unknown => (
-                "A newer gpudog has recorded a state of the driver that this one does not know.",
-                "Upgrade gpudog here.",
-            ),
-            Self::Failed(error) => {
-                let problem = format!("The NVIDIA driver could not be opened: {error}.");
-                return Some((problem, "Look for NVRM lines in `dmesg`."));
-            }
-        };
-        Some((problem.to_owned(), remedy))
-    }
 }

@@ -1,7 +1,5 @@
 //! The limits on new contexts, and how many more fit under them.
 
-use std::fmt;
-
 use super::{Api, Bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,45 +25,6 @@ impl Limit {
         }
     }
 
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::OpenFiles => "open files",
-            Self::GpuMemory => "GPU memory",
-            Self::UserThreads => "the user's threads",
-            Self::CgroupThreads => "the cgroup's threads",
-            Self::NodeMemory => "host memory",
-            Self::CgroupMemory => "the cgroup's memory",
-            Self::AddressSpace => "address space",
-        }
-    }
-
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::OpenFiles => {
-                "Raise the open-file limit: `ulimit -n 65536` before the job starts, or \
-                 `prlimit --nofile=65536 --pid PID` while it runs."
-            }
-            Self::GpuMemory => {
-                "Share contexts, allocate less in each, or spread them over more GPUs."
-            }
-            Self::UserThreads => "Raise the user's thread limit with `ulimit -u`.",
-            Self::CgroupThreads => {
-                "Raise the cgroup's pids.max: TasksMax in systemd, --pids-limit in Docker."
-            }
-            Self::NodeMemory => "Free host memory, or hold fewer contexts at once.",
-            Self::CgroupMemory => "Ask for more memory for the job or container.",
-            Self::AddressSpace => "Lift the address-space limit with `ulimit -v unlimited`.",
-        }
-    }
-
-    /// An amount of what this limit counts.
-    pub fn amount(self, amount: u64) -> String {
-        match self {
-            Self::OpenFiles | Self::UserThreads | Self::CgroupThreads => amount.to_string(),
-            _ => Bytes(amount).to_string(),
-        }
-    }
-
     /// The part of `usage` that counts against this limit.
     pub fn part_of(self, usage: &Usage) -> Option<u64> {
         match self {
@@ -80,25 +39,18 @@ impl Limit {
 
 /// What is left under one limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
+pub struct Capacity {
     pub limit: Limit,
     pub left: u64,
     pub total: u64,
 }
 
-impl Room {
+impl Capacity {
     /// How many contexts of this cost fit. None where they take nothing of it.
     pub fn fits(&self, cost: &Usage) -> Option<u64> {
         // The driver opens files for a moment as it makes one, so a context never gets the last.
         let spare = u64::from(self.limit == Limit::OpenFiles);
         self.left.saturating_sub(spare).checked_div(self.limit.part_of(cost)?)
-    }
-}
-
-impl fmt::Display for Room {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, left, total } = *self;
-        write!(f, "{} of {} left", limit.amount(left), limit.amount(total))
     }
 }
 
@@ -149,8 +101,8 @@ pub struct Headroom {
 
 impl Headroom {
     /// The least over all limits.
-    pub fn under(rooms: &[Room], cost: &Usage) -> Option<Self> {
-        let each = rooms
+    pub fn under(capacities: &[Capacity], cost: &Usage) -> Option<Self> {
+        let each = capacities
             .iter()
             .filter_map(|room| Some(Self { contexts: room.fits(cost)?, limited_by: room.limit }));
         each.min_by_key(|headroom| headroom.contexts)

@@ -1,6 +1,5 @@
 //! A kernel launch: what was asked for, and how each trial ended.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +8,7 @@ use super::{
 };
 
 /// Every trial is kept for the percentiles, so their number is bounded.
-pub const MOST_TRIALS: u32 = 100_000;
-pub const FAULT_WARNING: &str = "Warning: `fault` logs an Xid, on which some sites drain a node.";
+pub const MAX_TRIALS: u32 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuiltIn {
@@ -32,16 +30,6 @@ impl BuiltIn {
             Self::Memory => "memory",
             Self::Runaway => "runaway",
             Self::Fault => "fault",
-        }
-    }
-
-    pub fn purpose(self) -> &'static str {
-        match self {
-            Self::Spin => "Waits, and honours the abort flag.",
-            Self::Compute => "Integer arithmetic on the whole device, verified.",
-            Self::Memory => "Reads and writes the device's memory, verified.",
-            Self::Runaway => "Ignores the abort flag, so its worker is ended.",
-            Self::Fault => FAULT_WARNING,
         }
     }
 
@@ -170,16 +158,6 @@ pub enum TrialStatus {
 impl TrialStatus {
     pub const ALL: [Self; 5] =
         [Self::Completed, Self::TimedOut, Self::Aborted, Self::Failed, Self::Unknown];
-
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Completed => "completed",
-            Self::TimedOut => "timed out",
-            Self::Aborted => "aborted",
-            Self::Failed => "failed",
-            Self::Unknown => "ended",
-        }
-    }
 }
 
 /// Why a trial, or the making of a context, failed.
@@ -218,15 +196,6 @@ pub enum Throughput {
     BytesPerSecond(f64),
 }
 
-impl fmt::Display for Throughput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::OperationsPerSecond(rate) => write!(f, "{:.1} G integer op/s", rate / 1e9),
-            Self::BytesPerSecond(rate) => write!(f, "{:.1} GB/s", rate / 1e9),
-        }
-    }
-}
-
 /// The state of the GPU as a trial ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Conditions {
@@ -243,19 +212,6 @@ impl Conditions {
             throttle: gpu.and_then(|gpu| gpu.throttle),
             display_active: gpu.and_then(|gpu| gpu.display_active),
         }
-    }
-}
-
-impl fmt::Display for Conditions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |reading: Reading<String>| reading.unwrap_or_else(|why| why.word().to_owned());
-        write!(
-            f,
-            "temperature {}, throttling {}, display {}",
-            show(self.temperature_celsius.map(|degrees| format!("{degrees}°C"))),
-            show(self.throttle.map(|throttle| throttle.to_string())),
-            show(self.display_active.map(|on| if on { "on" } else { "off" }.to_owned())),
-        )
     }
 }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Absent, Bytes, CpuQuota, CpuSet, CudaEnvironment, Owner, Reading, Room, Text, Traces};
+use super::{
+    Absent, Bytes, Capacity, CpuQuota, CpuSet, CudaEnvironment, Job, Reading, Text, Traces,
+};
 
 /// How often the idle ones among threads on show are read, unless a node has too many for that.
 pub const IDLE_THREAD_PERIOD: Duration = Duration::from_secs(10);
@@ -11,12 +13,6 @@ pub const IDLE_THREAD_PERIOD: Duration = Duration::from_secs(10);
 /// A process or thread number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
-
-impl Pid {
-    pub fn own() -> Self {
-        Self(std::process::id())
-    }
-}
 
 impl fmt::Display for Pid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -40,7 +36,7 @@ pub struct ProcessSample {
     /// Whether it is here only for its threads' sake, and nobody has named it.
     pub incidental: bool,
     pub status: Reading<ProcessStatus>,
-    pub inspection: Reading<Inspection>,
+    pub details: Reading<ProcessDetails>,
     /// Present in the samples for which all its threads were read.
     pub threads: Option<Vec<ThreadSample>>,
     /// In their place, where the others have used under 10 ms of CPU time among them since.
@@ -57,7 +53,7 @@ impl ProcessSample {
             incidental: false,
             quota: None,
             status: Err(reason),
-            inspection: Err(reason),
+            details: Err(reason),
             threads: None,
             active_threads: None,
         }
@@ -67,21 +63,13 @@ impl ProcessSample {
         self.status.as_ref().map_err(|reason| *reason)
     }
 
-    pub fn inspection(&self) -> Reading<&Inspection> {
-        self.inspection.as_ref().map_err(|reason| *reason)
+    pub fn details(&self) -> Reading<&ProcessDetails> {
+        self.details.as_ref().map_err(|reason| *reason)
     }
 
     pub fn is_mps_server(&self) -> bool {
         // The kernel cuts names at 15 bytes.
         self.status().is_ok_and(|status| status.name.starts_with("nvidia-cuda-mps"))
-    }
-
-    /// "sim (pid 7312)".
-    pub fn label(&self) -> String {
-        match &self.status {
-            Ok(status) => format!("{} (pid {})", status.name, self.id.pid),
-            Err(_) => format!("pid {}", self.id.pid),
-        }
     }
 }
 
@@ -100,15 +88,15 @@ pub struct ProcessStatus {
 
 /// The facts that are dear to read, or can block on a stuck process.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Inspection {
+pub struct ProcessDetails {
     pub command: Reading<Text>,
     pub traces: Traces,
     /// What is left under each limit of the host. Absent when a limit could not be read.
-    pub rooms: Reading<Vec<Room>>,
+    pub capacities: Reading<Vec<Capacity>>,
     pub environment: Reading<CudaEnvironment>,
     /// What its cgroup lets it use, if that sets a limit.
     pub cpuset: Option<CpuSet>,
-    pub owner: Reading<Option<Owner>>,
+    pub job: Reading<Option<Job>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Absent, Bytes, Card, Census, ClientKind, CpuSet, Driver, Event, GpuId, GpuInfo, GpuSample,
-    Holdings, OpenClDevice, Pid, ProcessSample, Reading, Text, Timestamp, Topology, census,
+    Absent, Bytes, Card, ClientKind, ContextCounts, CpuSet, Driver, Event, GpuId, GpuInfo,
+    GpuSample, OpenClDevice, PeerState, Pid, ProcessSample, Reading, Text, Timestamp, Topology,
+    count_contexts,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,10 +43,6 @@ impl Inventory {
         self.gpus.iter().find(|gpu| gpu.id == *id)
     }
 
-    pub fn gpu_label(&self, id: &GpuId) -> String {
-        self.gpu(id).map_or_else(|| id.to_string(), |gpu| format!("GPU {}", gpu.index))
-    }
-
     /// The OpenCL devices that are not among the GPUs.
     pub fn other_devices(&self) -> impl Iterator<Item = &OpenClDevice> {
         let devices = self.opencl.iter().flatten().flatten();
@@ -61,9 +58,9 @@ pub struct Sample {
     pub gpus: Vec<GpuSample>,
     pub processes: Vec<ProcessSample>,
     /// Those of the other gpudogs on this node.
-    pub peers: Holdings,
+    pub peers: PeerState,
     /// Whether the search for processes that no GPU lists has had its first result.
-    pub is_scouted: bool,
+    pub is_discovery_done: bool,
 }
 
 impl Sample {
@@ -82,7 +79,7 @@ impl Sample {
     }
 
     /// A process's contexts on the GPUs where it computes, in their order.
-    pub fn census(&self, process: &ProcessSample, inventory: &Inventory) -> Census {
+    pub fn count_contexts(&self, process: &ProcessSample, inventory: &Inventory) -> ContextCounts {
         let computes = |gpu: &&GpuSample| {
             gpu.client(process.id.pid).is_some_and(|client| client.kind.computes())
         };
@@ -90,7 +87,7 @@ impl Sample {
             inventory.gpu(&gpu.id).ok_or(Absent::Pending).and_then(|info| info.minor)
         };
         let minors: Vec<_> = self.gpus.iter().filter(computes).map(minor).collect();
-        census(process.inspection().map(|inspection| &inspection.traces), &minors)
+        count_contexts(process.details().map(|details| &details.traces), &minors)
     }
 
     pub fn uses_mps(&self, gpu: &GpuSample) -> bool {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::{
-    Api, Bytes, ContextCount, Fault, Headroom, Limit, Pid, Reading, Room, Selector, Text, Usage,
+    Api, Bytes, Capacity, ContextCount, Fault, Headroom, Limit, Pid, Reading, Selector, Text, Usage,
 };
 
 pub const DEFAULT_CAP: u32 = 64;
-pub const HIGHEST_CAP: u32 = 4096;
-pub const MOST_WORKERS: u32 = 256;
-pub const MOST_CHURN: u32 = 10_000;
+pub const MAX_CAP: u32 = 4096;
+pub const MAX_WORKERS: u32 = 256;
+pub const MAX_CHURN: u32 = 10_000;
 
 /// How much GPU and host memory a run leaves free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Reserve {
 
 impl Reserve {
     /// Whether one more context of this cost would eat into the reserve.
-    pub fn forbids(self, room: &Room, cost: &Usage) -> bool {
+    pub fn forbids(self, room: &Capacity, cost: &Usage) -> bool {
         let kept = match self {
             Self::Tenth => room.total / 10,
             Self::Amount(bytes) => bytes.0,
@@ -85,8 +85,8 @@ pub enum StressPhase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StoppedBy {
     Max,
-    Reserve(Room),
-    Exhausted(Room),
+    Reserve(Capacity),
+    Exhausted(Capacity),
     ComputeMode,
     Mps,
     Driver,
@@ -168,7 +168,7 @@ pub struct StressResult {
     /// What one more context takes. None before a worker has made its second.
     pub cost: Option<Usage>,
     /// What was left under each limit at the end of the climb.
-    pub rooms: Vec<Room>,
+    pub capacities: Vec<Capacity>,
     /// Where a run that met no ceiling would meet one, counted from zero.
     pub predicted: Option<Headroom>,
     pub experiments: Option<Experiments>,

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::process::ExitStatus;
 
 /// One line with no control codes. It is cleaned when made and again when decoded, so no layer
 /// downstream has to remember to.
@@ -58,48 +57,5 @@ impl Deref for Text {
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
-    }
-}
-
-/// "1 context", "2 contexts", "2 processes".
-pub fn counted(count: impl fmt::Display, noun: &str) -> String {
-    let count = count.to_string();
-    let ending = match (count.as_str(), noun.ends_with('s') || noun.ends_with("ch")) {
-        ("1", _) => "",
-        (_, true) => "es",
-        (_, false) => "s",
-    };
-    format!("{count} {noun}{ending}")
-}
-
-/// "exited with 3", "was ended by signal 9 (SIGKILL)".
-pub fn ending(status: ExitStatus) -> String {
-    match status.code() {
-        Some(code) => format!("exited with {code}"),
-        None => format!("was ended by {status}").replacen("signal: ", "signal ", 1),
-    }
-}
-
-pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
-}
-
-/// At most `most` characters, the last an ellipsis if there were more.
-pub fn clipped(text: &str, most: usize) -> String {
-    if text.chars().count() <= most {
-        return text.to_owned();
-    }
-    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
-}
-
-/// "a, b and c", or "a, b, c and 4 others".
-pub fn listed(labels: impl ExactSizeIterator<Item = String>) -> String {
-    const MOST_NAMED: usize = 3;
-    let more = labels.len().saturating_sub(MOST_NAMED);
-    let labels: Vec<_> =
-        labels.take(MOST_NAMED).chain((more > 0).then(|| counted(more, "other"))).collect();
-    match labels.split_last() {
-        Some((last, first @ [_, ..])) => format!("{} and {last}", first.join(", ")),
-        _ => labels.concat(),
     }
 }

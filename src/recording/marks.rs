@@ -1,9 +1,7 @@
 //! The moments of a recording that are worth a jump: where a finding begins, or an event is logged.
 
-use crate::findings::{Finding, Severity};
-use crate::history::Tone;
+use crate::analysis::{Analysis, Finding, Severity, Tone};
 use crate::model::{Text, Timestamp};
-use crate::story::Story;
 
 #[derive(Clone)]
 pub struct Mark {
@@ -21,21 +19,21 @@ pub struct Marker {
 
 impl Marker {
     /// Those that have begun, or got worse. The worst is first.
-    pub fn new_findings(&mut self, story: &Story, now: Timestamp) -> Vec<Finding> {
-        let earlier = std::mem::replace(&mut self.findings, story.at(now).findings);
+    pub fn new_findings(&mut self, analysis: &Analysis, now: Timestamp) -> Vec<Finding> {
+        let earlier = std::mem::replace(&mut self.findings, analysis.at(now).findings);
         let is_known =
             |it: &Finding| earlier.iter().any(|old| old.is_like(it) && old.severity >= it.severity);
         self.findings.iter().filter(|it| !is_known(it)).cloned().collect()
     }
 
     /// The worst of what is new.
-    pub fn look(&mut self, story: &Story, at: Timestamp) -> Option<Mark> {
-        let log = &story.history.log;
+    pub fn look(&mut self, analysis: &Analysis, at: Timestamp) -> Option<Mark> {
+        let log = &analysis.history.log;
         let seen = std::mem::replace(&mut self.entries, log.count);
         let entries = log.entries.iter().rev().filter(|entry| entry.number >= seen);
         let entries =
             entries.take((log.count - seen) as usize).map(|it| (it.tone, it.text.clone()));
-        let finding = self.new_findings(story, at).into_iter().next().map(|finding| {
+        let finding = self.new_findings(analysis, at).into_iter().next().map(|finding| {
             let tone = match finding.severity {
                 Severity::Info => Tone::Plain,
                 Severity::Warning => Tone::Warning,

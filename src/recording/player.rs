@@ -5,20 +5,19 @@ use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::survey::{Survey, TICKS};
+use super::index::{Index, TICKS};
 use super::{Mark, Recording, Step};
-use crate::history::Tone;
+use crate::analysis::{Analysis, Tone};
 use crate::model::Timestamp;
-use crate::story::Story;
 
 pub const SPEEDS: std::ops::RangeInclusive<f64> = 0.125..=1024.0;
 /// Where the survey has not been yet, this many chapters before a place stand in for all its past.
 const RUN_UP: usize = 2;
 /// Fast play falls behind its speed sooner than leave a key waiting.
-const LONGEST_STINT: Duration = Duration::from_millis(40);
+const MAX_STINT: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Steer {
+pub enum PlayerCommand {
     /// These four go forward if positive.
     Step(i8),
     Nudge(i8),
@@ -32,11 +31,11 @@ pub enum Steer {
 
 /// What the timeline shows.
 #[derive(Clone)]
-pub struct Transport {
+pub struct Playback {
     pub span: (Timestamp, Timestamp),
     pub speed: f64,
     pub ticks: [Option<Tone>; TICKS],
-    pub surveyed: Option<Timestamp>,
+    pub indexed: Option<Timestamp>,
     /// Set while what happened before this time is missing from the story.
     pub known_from: Option<Timestamp>,
     pub damage: Option<String>,
@@ -44,13 +43,13 @@ pub struct Transport {
 
 pub struct Player {
     recording: Arc<Recording>,
-    survey: Arc<Survey>,
-    pub story: Story,
+    index: Arc<Index>,
+    pub analysis: Analysis,
     pub position: Timestamp,
     pub speed: f64,
     chapter: usize,
     /// The story before that chapter, for steps back.
-    before_chapter: Story,
+    before_chapter: Analysis,
     steps: Peekable<Box<dyn Iterator<Item = Step>>>,
     is_partial: bool,
 }
@@ -62,17 +61,17 @@ fn steps(recording: &Recording, chapter: usize) -> Peekable<Box<dyn Iterator<Ite
 }
 
 impl Player {
-    pub fn start(recording: Recording, blank: Story, from: Timestamp) -> io::Result<Self> {
-        let survey = Arc::new(Survey::new(&recording, blank.clone()));
+    pub fn start(recording: Recording, blank: Analysis, from: Timestamp) -> io::Result<Self> {
+        let index = Arc::new(Index::new(&recording, blank.clone()));
         let recording = Arc::new(recording);
-        let shared = (Arc::clone(&survey), Arc::clone(&recording));
+        let shared = (Arc::clone(&index), Arc::clone(&recording));
         std::thread::Builder::new().name("survey".into()).spawn(move || shared.0.run(&shared.1))?;
         let mut player = Self {
             steps: steps(&recording, 0),
             position: recording.span.0,
             recording,
-            survey,
-            story: blank.clone(),
+            index,
+            analysis: blank.clone(),
             speed: 1.0,
             chapter: 0,
             before_chapter: blank,
@@ -86,28 +85,33 @@ impl Player {
         self.position >= self.recording.span.1
     }
 
-    pub fn transport(&self) -> Transport {
-        let found = self.survey.found();
-        Transport {
+    pub fn playback(&self) -> Playback {
+        let found = self.index.found();
+        Playback {
             span: self.recording.span,
             speed: self.speed,
             ticks: found.ticks,
-            surveyed: found.reached,
-            known_from: self.story.history.span.map(|(first, _)| first).filter(|_| self.is_partial),
+            indexed: found.reached,
+            known_from: self
+                .analysis
+                .history
+                .span
+                .map(|(first, _)| first)
+                .filter(|_| self.is_partial),
             damage: self.recording.damage.clone().or_else(|| found.fault.clone()),
         }
     }
 
     fn upcoming(&mut self) -> Option<&Step> {
         while self.steps.peek().is_none() && self.chapter + 1 < self.recording.chapter_count() {
-            self.enter(self.chapter + 1, self.story.clone());
+            self.enter(self.chapter + 1, self.analysis.clone());
         }
         self.steps.peek()
     }
 
-    fn enter(&mut self, chapter: usize, before: Story) {
+    fn enter(&mut self, chapter: usize, before: Analysis) {
         (self.chapter, self.steps) = (chapter, steps(&self.recording, chapter));
-        (self.story, self.before_chapter) = (before.clone(), before);
+        (self.analysis, self.before_chapter) = (before.clone(), before);
     }
 
     /// Takes in what happened up to `target`, or as much as it can by the deadline.
@@ -116,7 +120,7 @@ impl Player {
         while self.upcoming().is_some_and(|step| step.at <= target) {
             let Some(step) = self.steps.next() else { return };
             let at = step.at;
-            step.tell(&mut self.story);
+            step.apply_to(&mut self.analysis);
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 self.position = at;
                 return;
@@ -126,7 +130,7 @@ impl Player {
 
     pub fn play(&mut self, passed: Duration) {
         let target = (self.position + passed.mul_f64(self.speed)).min(self.recording.span.1);
-        self.advance(target, Some(Instant::now() + LONGEST_STINT));
+        self.advance(target, Some(Instant::now() + MAX_STINT));
     }
 
     /// On our clock, at the present speed.
@@ -139,8 +143,8 @@ impl Player {
     pub fn seek(&mut self, target: Timestamp) {
         let (first, last) = self.recording.span;
         let target = target.clamp(first, last);
-        let (chapter, stride) = (self.recording.chapter_at(target), self.survey.stride);
-        let exact = self.survey.found().checkpoints.get(chapter / stride).cloned();
+        let (chapter, stride) = (self.recording.chapter_at(target), self.index.stride);
+        let exact = self.index.found().checkpoints.get(chapter / stride).cloned();
         let start = if exact.is_some() {
             chapter - chapter % stride
         } else {
@@ -149,7 +153,7 @@ impl Player {
         let would_gain = self.is_partial && exact.is_some();
         if would_gain || !(start..=chapter).contains(&self.chapter) {
             self.is_partial = exact.is_none() && start > 0;
-            let before = exact.unwrap_or_else(|| self.survey.found().checkpoints[0].clone());
+            let before = exact.unwrap_or_else(|| self.index.found().checkpoints[0].clone());
             self.enter(start, before);
         } else if target < self.position {
             self.enter(self.chapter, self.before_chapter.clone());
@@ -158,40 +162,42 @@ impl Player {
     }
 
     /// Swaps a partial story for the whole one, once the survey has come far enough.
-    pub fn complete_story(&mut self) {
-        let checkpoint = self.recording.chapter_at(self.position) / self.survey.stride;
-        if self.is_partial && checkpoint < self.survey.found().checkpoints.len() {
+    pub fn complete_analysis(&mut self) {
+        let checkpoint = self.recording.chapter_at(self.position) / self.index.stride;
+        if self.is_partial && checkpoint < self.index.found().checkpoints.len() {
             self.seek(self.position);
         }
     }
 
     /// Returns what there is to tell of where it has gone.
-    pub fn steer(&mut self, steer: Steer) -> Option<Mark> {
+    pub fn execute(&mut self, command: PlayerCommand) -> Option<Mark> {
         let (first, last) = self.recording.span;
         let moved =
             |from: Timestamp, way: i8, by: Duration| if way < 0 { from - by } else { from + by };
-        match steer {
-            Steer::Step(way) => self.step(way),
-            Steer::Nudge(way) => self.seek(moved(self.position, way, Duration::from_secs(10))),
-            Steer::Leap(way) => {
+        match command {
+            PlayerCommand::Step(way) => self.step(way),
+            PlayerCommand::Nudge(way) => {
+                self.seek(moved(self.position, way, Duration::from_secs(10)));
+            }
+            PlayerCommand::Leap(way) => {
                 let by = (last.since(first) / 20).max(Duration::from_mins(1));
                 self.seek(moved(self.position, way, by));
             }
-            Steer::Jump(way) => return Some(self.jump(way)),
-            Steer::Speed(times) => {
+            PlayerCommand::Jump(way) => return Some(self.jump(way)),
+            PlayerCommand::Speed(times) => {
                 self.speed =
                     (self.speed * 2f64.powi(times.into())).clamp(*SPEEDS.start(), *SPEEDS.end());
             }
-            Steer::Place(part) => self.seek(first + last.since(first) * part.into() / 1000),
+            PlayerCommand::Place(part) => self.seek(first + last.since(first) * part.into() / 1000),
         }
         None
     }
 
     fn step(&mut self, way: i8) {
         if way < 0 {
-            let sampled = self.story.history.sampled_at().unwrap_or(self.position);
+            let sampled = self.analysis.history.sampled_at().unwrap_or(self.position);
             self.seek(sampled - Duration::from_millis(1));
-            self.seek(self.story.history.sampled_at().unwrap_or(self.position));
+            self.seek(self.analysis.history.sampled_at().unwrap_or(self.position));
             return;
         }
         let last = self.recording.span.1;
@@ -205,7 +211,7 @@ impl Player {
 
     fn jump(&mut self, way: i8) -> Mark {
         let (mark, reached) = {
-            let found = self.survey.found();
+            let found = self.index.found();
             let mark = if way < 0 {
                 found.marks.iter().rfind(|mark| mark.at < self.position)
             } else {

@@ -10,12 +10,13 @@ use anyhow::{Context, bail, ensure};
 use zstd::stream::read::Decoder;
 
 use super::{Header, WINDOW_LOG};
-use crate::model::{Event, Happening, Record, Timestamp, counted};
-use crate::story::Story;
+use crate::analysis::Analysis;
+use crate::model::{Event, EventKind, Record, Timestamp};
 use crate::wire::{VERSION, delta, lines};
+use crate::words::counted;
 
 const FRAME_MARK: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-const MOST_FAULTS: usize = 100;
+const MAX_FAULTS: usize = 100;
 const NO_RECORDING: &str = "it is not a gpudog recording. `gpudog record FILE` makes one";
 
 pub struct Recording {
@@ -41,9 +42,9 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn tell(self, story: &mut Story) {
+    pub fn apply_to(self, analysis: &mut Analysis) {
         for record in self.records {
-            story.take_in(record);
+            analysis.ingest(record);
         }
     }
 
@@ -81,7 +82,7 @@ impl<R: BufRead> Steps<R> {
             let Some(record) = self.records.decode(&line)? else { continue };
             let at = match &record {
                 // An Xid from the kernel's log is dated before it was learnt of.
-                Record::Inventory(_) | Record::Event(Event { what: Happening::Xid(_), .. }) => None,
+                Record::Inventory(_) | Record::Event(Event { kind: EventKind::Xid(_), .. }) => None,
                 // Before the first sample, the recorder may not have known the node's clock.
                 Record::Event(event) => Some(event.at).filter(|_| self.has_sampled),
                 Record::Sample(sample) => Some(sample.at),
@@ -134,7 +135,7 @@ impl Recording {
         recording.damage = faults.first().map(|(whole, fault)| {
             let others = (faults.len() > 1)
                 .then(|| format!(" It has {} too.", counted(faults.len() - 1, "later fault")));
-            recording.account_of(fault, recording.end_of(*whole)) + &others.unwrap_or_default()
+            recording.describe_damage(fault, recording.end_of(*whole)) + &others.unwrap_or_default()
         });
         Ok(recording)
     }
@@ -146,7 +147,7 @@ impl Recording {
     }
 
     /// What to tell of a fault that was met after this time.
-    pub fn account_of(&self, fault: &io::Error, after: Timestamp) -> String {
+    pub fn describe_damage(&self, fault: &io::Error, after: Timestamp) -> String {
         let (name, time) = (self.path.display(), after.date_and_time());
         let place = if after < self.span.0 {
             "at its start".to_owned()
@@ -207,7 +208,7 @@ fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Faults)> {
         "it has been unpacked. Use the file as gpudog wrote it"
     );
     ensure!(opening.iter().zip(FRAME_MARK).all(|(&found, mark)| found == mark), NO_RECORDING);
-    while !input.fill_buf()?.is_empty() && faults.len() < MOST_FAULTS {
+    while !input.fill_buf()?.is_empty() && faults.len() < MAX_FAULTS {
         let start = input.stream_position()?;
         let (first_sample, fault) = match Steps::open(&mut input) {
             Ok(mut steps) => match steps.first_sample() {

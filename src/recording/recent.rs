@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::ensure;
 
 use super::{Policy, Writer};
-use crate::feed::Arrival;
-use crate::model::{Bytes, Inventory, Record, Timestamp, age};
+use crate::feed::Received;
+use crate::model::{Bytes, Inventory, Record, Timestamp};
 use crate::wire::lines;
+use crate::words::age;
 
 /// A block is closed once it has this much text, and enough samples to be like one another.
 const BLOCK_BYTES: usize = 96 << 10;
@@ -33,11 +34,11 @@ impl Recent {
         Self { room, blocks: VecDeque::new(), open: Vec::new(), open_samples: 0, inventory: None }
     }
 
-    pub fn note(&mut self, arrival: &Arrival) {
-        self.add(arrival).expect("records hold only valid text, and memory takes every write");
+    pub fn note(&mut self, received: &Received) {
+        self.add(received).expect("records hold only valid text, and memory takes every write");
     }
 
-    fn add(&mut self, Arrival { record, text }: &Arrival) -> io::Result<()> {
+    fn add(&mut self, Received { record, text }: &Received) -> io::Result<()> {
         match text {
             Some(line) => self.open.extend_from_slice(line),
             None => lines::write(&mut self.open, record)?,

@@ -2,18 +2,21 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 
 use super::Writer;
-use crate::model::{Record, counted};
+use crate::model::Record;
+use crate::words::counted;
 
 /// Just over the usual interval, so that two samples share the cost of a flush.
-const LONGEST_UNFLUSHED: Duration = Duration::from_millis(1100);
-const MOST_WAITING: usize = 512;
-const DISK_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_UNFLUSHED: Duration = Duration::from_millis(1100);
+const MAX_WAITING: usize = 512;
+const DISK_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Recorder {
     pub path: PathBuf,
@@ -22,14 +25,17 @@ pub struct Recorder {
     held_back: VecDeque<Record>,
     dropped_samples: u64,
     has_failed: bool,
+    /// Counts the records that the thread has taken.
+    progress: Arc<AtomicU64>,
     ending: Receiver<anyhow::Result<()>>,
 }
 
 impl Recorder {
     pub fn start(writer: Writer) -> anyhow::Result<Self> {
-        let ((queue, records), (end, ending)) = (mpsc::sync_channel(MOST_WAITING), mpsc::channel());
-        let path = writer.path().to_owned();
-        let work = move || end.send(write_all(writer, &records)).ok();
+        let ((queue, records), (end, ending)) = (mpsc::sync_channel(MAX_WAITING), mpsc::channel());
+        let (path, progress) = (writer.path().to_owned(), Arc::default());
+        let counter = Arc::clone(&progress);
+        let work = move || end.send(write_all(writer, &records, &counter)).ok();
         std::thread::Builder::new().name("recorder".into()).spawn(work)?;
         Ok(Self {
             path,
@@ -37,6 +43,7 @@ impl Recorder {
             held_back: VecDeque::new(),
             dropped_samples: 0,
             has_failed: false,
+            progress,
             ending,
         })
     }
@@ -66,7 +73,14 @@ impl Recorder {
     pub fn finish(self) -> anyhow::Result<()> {
         drop(self.queue);
         let path = self.path.display();
-        let ending = self.ending.recv_timeout(DISK_PATIENCE);
+        // A writer that is short of CPU time is waited for, as long as it gets on.
+        let ending = loop {
+            let before = self.progress.load(Relaxed);
+            let ending = self.ending.recv_timeout(DISK_TIMEOUT);
+            if ending.is_ok() || self.progress.load(Relaxed) == before {
+                break ending;
+            }
+        };
         ending.unwrap_or_else(|_| Err(anyhow!("the disk does not answer"))).with_context(|| {
             format!("the recording has stopped, and {path} holds what came before")
         })?;
@@ -79,11 +93,16 @@ impl Recorder {
     }
 }
 
-fn write_all(mut writer: Writer, records: &Receiver<Record>) -> anyhow::Result<()> {
+fn write_all(
+    mut writer: Writer,
+    records: &Receiver<Record>,
+    progress: &AtomicU64,
+) -> anyhow::Result<()> {
     while let Ok(first) = records.recv() {
-        let due = Instant::now() + LONGEST_UNFLUSHED;
+        let due = Instant::now() + MAX_UNFLUSHED;
         writer.write(first)?;
         while let Some(left) = due.checked_duration_since(Instant::now()) {
+            progress.fetch_add(1, Relaxed);
             match records.recv_timeout(left) {
                 Ok(record) => writer.write(record)?,
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,

@@ -93,9 +93,9 @@ impl Writer {
 
     pub fn write(&mut self, mut record: Record) -> anyhow::Result<()> {
         if let Record::Sample(sample) = &mut record {
-            let inspections = sample.processes.iter_mut().flat_map(|it| &mut it.inspection);
-            for inspection in inspections.filter(|_| !self.policy.keeps_arguments) {
-                inspection.command = Err(Absent::NotRecorded);
+            let inspections = sample.processes.iter_mut().flat_map(|it| &mut it.details);
+            for details in inspections.filter(|_| !self.policy.keeps_arguments) {
+                details.command = Err(Absent::NotRecorded);
             }
             if self.chapter.as_ref().is_some_and(|chapter| chapter.samples >= CHAPTER_SAMPLES) {
                 self.end_chapter()?;

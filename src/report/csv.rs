@@ -1,105 +1,79 @@
 //! A snapshot as rows for a spreadsheet: the node, each GPU, and each process on each GPU.
 
-use serde::Serialize;
+use std::collections::BTreeMap;
 
-use crate::findings::Snapshot;
-use crate::history::{Gpu, Presence, Process};
-use crate::metrics;
-use crate::model::{Accuracy, Pid};
+use crate::analysis::{GpuUse, Process, Snapshot};
+use crate::model::{Absent, Reading};
+use crate::present::metrics::{GPU, Metrics, PROCESS};
+use crate::words::Value;
 
-#[derive(Clone, Default, Serialize)]
-struct Row<'a> {
-    time: String,
-    host: String,
-    demo: bool,
-    kind: &'static str,
-    gpu: Option<u32>,
-    uuid: Option<&'a str>,
-    pid: Option<Pid>,
-    name: Option<String>,
-    state: Option<&'static str>,
-    user: Option<String>,
-    job: Option<String>,
-    contexts: Option<u32>,
-    contexts_accuracy: Option<Accuracy>,
-    headroom: Option<u64>,
-    utilisation_percent: Option<u32>,
-    gpu_memory_bytes: Option<u64>,
-    gpu_memory_total_bytes: Option<u64>,
-    temperature_celsius: Option<u32>,
-    power_watts: Option<u32>,
-    cpu_percent: Option<u32>,
-    host_memory_bytes: Option<u64>,
-    command: Option<String>,
-}
+/// Scripts count on the places of these columns, so those of other metrics come after them.
+const FIRST_COLUMNS: &str = "time host demo kind gpu uuid pid name state user job contexts \
+    contexts_accuracy headroom utilisation_percent gpu_memory_bytes gpu_memory_total_bytes \
+    temperature_celsius power_watts cpu_percent host_memory_bytes command";
+
+type Cells = Vec<(&'static str, Reading<Value>)>;
 
 pub fn text(snapshot: &Snapshot, processes: &[&Process], with_header: bool) -> csv::Result<String> {
-    let blank = Row {
-        time: snapshot.now.rfc3339(),
-        host: inert(&snapshot.inventory.host),
-        demo: snapshot.inventory.demo,
-        ..Row::default()
+    let mut columns: Vec<&str> = FIRST_COLUMNS.split(' ').collect();
+    for name in GPU.all.iter().map(|it| it.csv).chain(PROCESS.all.iter().map(|it| it.csv)) {
+        columns.extend(name.filter(|name| !columns.contains(name)));
+    }
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    if with_header {
+        writer.write_record(&columns)?;
+    }
+    let (inventory, host) = (&snapshot.inventory, &snapshot.host);
+    let mut write = |kind: &str, cells: Cells| {
+        let mut row: BTreeMap<_, _> =
+            cells.into_iter().map(|(name, it)| (name, cell(it))).collect();
+        row.extend([("time", snapshot.now.rfc3339()), ("host", inert(&inventory.host))]);
+        row.extend([("demo", inventory.demo.to_string()), ("kind", kind.to_owned())]);
+        writer.write_record(columns.iter().map(|name| row.get(name).map_or("", String::as_str)))
     };
-    let mut writer = csv::WriterBuilder::new().has_headers(with_header).from_writer(Vec::new());
-    writer.serialize(Row {
-        kind: "node",
-        state: Some(snapshot.inventory.driver.word()),
-        cpu_percent: snapshot.host.cpu_percent.ok().map(|it| it.round() as u32),
-        host_memory_bytes: snapshot.host.memory.ok().map(|it| it.used().0),
-        ..blank.clone()
-    })?;
+    let node = vec![
+        ("state", Ok(Value::text(inventory.driver.word()))),
+        ("cpu_percent", host.cpu_percent.map(Value::Percent)),
+        ("host_memory_bytes", host.memory.map(|it| Value::Bytes(it.used()))),
+    ];
+    write("node", node)?;
     for gpu in &snapshot.gpus {
-        writer.serialize(gpu_row(gpu, blank.clone()))?;
+        write("gpu", cells(&GPU, gpu, snapshot))?;
     }
     for process in processes {
-        for on in process.gpus.iter().map(Some).chain(process.gpus.is_empty().then_some(None)) {
-            writer.serialize(process_row(process, on, blank.clone()))?;
+        for on in process.gpus.iter().map(on_gpu).chain(process.gpus.is_empty().then(Vec::new)) {
+            write("process", [cells(&PROCESS, process, snapshot), on].concat())?;
         }
     }
     writer.flush()?;
     Ok(String::from_utf8_lossy(writer.get_ref()).into_owned())
 }
 
-fn gpu_row<'a>(gpu: &'a Gpu, blank: Row<'a>) -> Row<'a> {
-    let (info, sample) = (&gpu.info, &gpu.sample);
-    Row {
-        kind: "gpu",
-        gpu: Some(info.index),
-        uuid: info.id.uuid(),
-        name: info.name.as_deref().ok().map(inert),
-        state: Some(sample.state.stable_name()),
-        contexts: gpu.contexts.ok().map(|it| it.count),
-        contexts_accuracy: gpu.contexts.ok().map(|it| it.accuracy),
-        utilisation_percent: sample.utilisation_percent.ok(),
-        gpu_memory_bytes: sample.memory.ok().map(|it| it.used.0),
-        gpu_memory_total_bytes: sample.memory.ok().map(|it| it.total.0),
-        temperature_celsius: sample.temperature_celsius.ok(),
-        power_watts: sample.power_milliwatts.ok().map(|it| it.saturating_add(500) / 1000),
-        ..blank
-    }
+fn cells<T>(metrics: &Metrics<T>, item: &T, snapshot: &Snapshot) -> Cells {
+    metrics.all.iter().filter_map(|it| Some((it.csv?, (it.read)(item, snapshot)))).collect()
 }
 
-fn process_row<'a>(process: &Process, on: Option<&'a Presence>, blank: Row<'a>) -> Row<'a> {
-    let status = process.sample.status().ok();
-    let contexts = on.map(|on| on.contexts).or(process.contexts.ok());
-    Row {
-        kind: "process",
-        gpu: on.map(|on| on.index),
-        uuid: on.and_then(|on| on.gpu.uuid()),
-        pid: Some(process.pid()),
-        name: status.map(|it| inert(&it.name)),
-        state: status.map(|it| it.state.stable_name()),
-        user: status.map(|it| inert(&it.user)),
-        job: process.owner().ok().flatten().map(|it| inert(&it.to_string())),
-        contexts: contexts.map(|it| it.count),
-        contexts_accuracy: contexts.map(|it| it.accuracy),
-        headroom: process.headroom().ok().map(|it| it.contexts),
-        utilisation_percent: on.and_then(|on| on.client.utilisation_percent.ok()),
-        gpu_memory_bytes: on.and_then(|on| on.client.memory.ok()).map(|it| it.0),
-        cpu_percent: process.cpu_percent().ok().map(|it| it.round() as u32),
-        host_memory_bytes: status.map(|it| it.resident.0),
-        command: status.map(|_| inert(&metrics::command(process))),
-        ..blank
+/// These take the place of the figures of the whole process.
+fn on_gpu(on: &GpuUse) -> Cells {
+    vec![
+        ("gpu", Ok(Value::count(on.index))),
+        ("uuid", on.gpu.uuid().map(Value::text).ok_or(Absent::Failed)),
+        ("contexts", Ok(Value::Contexts(on.contexts))),
+        ("contexts_accuracy", Ok(Value::text(on.contexts.accuracy.stable_name()))),
+        ("utilisation_percent", on.client.utilisation_percent.map(Value::WholePercent)),
+        ("gpu_memory_bytes", on.client.memory.map(Value::Bytes)),
+    ]
+}
+
+/// Numbers are whole, and times are in milliseconds, as in JSON.
+fn cell(reading: Reading<Value>) -> String {
+    match reading {
+        Err(_) | Ok(Value::None(_)) => String::new(),
+        Ok(Value::Flag(flag)) => flag.to_string(),
+        Ok(Value::Time(span)) => span.as_millis().to_string(),
+        Ok(value) => {
+            value.number().map_or_else(|| inert(&value.to_string()), |it| it.round().to_string())
+        }
     }
 }
 

@@ -1,31 +1,35 @@
 //! The report of `gpudog doctor`, in plain text that pastes well into a ticket.
 
 use super::table::{heading, sections};
-use crate::findings::{Finding, Scope, Severity, Snapshot};
-use crate::history::Gpu;
-use crate::metrics::{self, Value, cell};
-use crate::model::{GpuState, Pid, Timestamp, counted, joined};
+use crate::analysis::{Finding, Gpu, Scope, Severity, Snapshot};
+use crate::model::{GpuState, Pid, Timestamp};
+use crate::present::metrics;
+use crate::words::{Value, cell, counted, joined};
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 /// A finding as it was when it began, in a recording.
 pub type Onset = (Timestamp, Finding);
 
 /// The readings behind a finding, as they are now.
 pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
-    let gpus = finding.case.gpus.iter().filter_map(|id| snapshot.gpu(id)).map(readings);
-    let cpus =
-        finding.case.pids.iter().filter(|_| finding.rule.is_about_cpus()).filter_map(|&pid| {
-            let process = snapshot.process(pid)?;
-            let (main, busy) = (&process.sample.status().ok()?.allowed_cpus, process.busy_cpus());
-            let busy =
-                if busy.count() == 0 { String::new() } else { format!(", its busy ones {busy}") };
-            let load = cell(process.cpu_percent().map(Value::Percent));
-            Some(format!(
-                "pid {pid}: CPU {load}; its main thread may use {main}{busy}; its cpuset is {}",
-                process.reach(&snapshot.host.online)
-            ))
-        });
+    let gpus = finding
+        .case
+        .gpus
+        .iter()
+        .filter_map(|id| snapshot.gpu(id))
+        .map(|gpu| readings(gpu, snapshot));
+    let cpus = finding.case.pids.iter().filter(|_| finding.rule.is_about_cpus).filter_map(|&pid| {
+        let process = snapshot.process(pid)?;
+        let (main, busy) = (&process.sample.status().ok()?.allowed_cpus, process.busy_cpus());
+        let busy =
+            if busy.count() == 0 { String::new() } else { format!(", its busy ones {busy}") };
+        let load = cell(process.cpu_percent().map(Value::Percent));
+        Some(format!(
+            "pid {pid}: CPU {load}; its main thread may use {main}{busy}; its cpuset is {}",
+            process.usable_cpus(&snapshot.host.online)
+        ))
+    });
     let driver = snapshot
         .inventory
         .cards
@@ -38,10 +42,10 @@ pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
                 snapshot.inventory.gpus.len()
             )
         });
-    gpus.chain(cpus.take(MOST_NAMED)).chain(driver).collect()
+    gpus.chain(cpus.take(MAX_NAMED)).chain(driver).collect()
 }
 
-fn readings(gpu: &Gpu) -> String {
+fn readings(gpu: &Gpu, snapshot: &Snapshot) -> String {
     let identity = format!(
         "{} ({}, {})",
         gpu.label(),
@@ -51,29 +55,24 @@ fn readings(gpu: &Gpu) -> String {
     if gpu.sample.state != GpuState::Ok {
         return format!("{identity}: no reading since {:.19}Z", gpu.sample.read_at.rfc3339());
     }
-    let reading = |heading| {
-        format!(
-            "{heading} {}",
-            cell((metrics::GPU[metrics::position(metrics::GPU, heading)].read)(gpu))
-        )
-    };
+    let reading =
+        |heading| format!("{heading} {}", cell(metrics::GPU.read(heading, gpu, snapshot)));
     format!("{identity}: {}", joined(["util", "memory", "ctx", "temp", "power"].map(reading), ", "))
 }
 
 fn affected(pid: Pid, snapshot: &Snapshot) -> String {
     let Some(process) = snapshot.process(pid) else { return format!("pid {pid}") };
     let user = process.sample.status().ok().map(|status| format!("user {}", status.user));
-    let job = process.owner().ok().flatten().map(ToString::to_string);
+    let job = process.job().ok().flatten().map(ToString::to_string);
     joined([Some(process.sample.label()), user, job].into_iter().flatten(), ", ")
 }
 
 fn entry(finding: &Finding, snapshot: &Snapshot) -> String {
     let Finding { rule, severity, scope, case } = finding;
     let mut who: Vec<String> =
-        case.pids.iter().take(MOST_NAMED).map(|&pid| affected(pid, snapshot)).collect();
+        case.pids.iter().take(MAX_NAMED).map(|&pid| affected(pid, snapshot)).collect();
     who.extend(
-        (case.pids.len() > MOST_NAMED)
-            .then(|| format!("and {} more", case.pids.len() - MOST_NAMED)),
+        (case.pids.len() > MAX_NAMED).then(|| format!("and {} more", case.pids.len() - MAX_NAMED)),
     );
     who.extend(case.pids.is_empty().then(|| "no process that is known to run now".to_owned()));
     let parts = [

@@ -1,83 +1,9 @@
-//! What gpudog says of a snapshot or a job, as text and as JSON.
+//! What gpudog prints: one format, or one command's text, a file.
 
-pub mod cores;
 pub mod csv;
 pub mod doctor;
-pub mod fleet;
-pub mod glyphs;
 pub mod json;
-pub mod launch;
 pub mod placement;
 pub mod prometheus;
 pub mod run;
-pub mod stress;
 pub mod table;
-pub mod trials;
-
-use std::fmt::Write;
-
-use crate::history::Tone;
-use crate::model::Inventory;
-
-pub const DEMO_MARK: &str = "DEMO: simulated data";
-
-/// One labelled statement. The command line prints these, and the dashboard shows the same.
-pub struct Fact {
-    /// Empty where it continues the fact before.
-    pub label: &'static str,
-    pub text: String,
-    pub tone: Tone,
-}
-
-#[derive(Default)]
-pub struct Facts(pub Vec<Fact>);
-
-impl Facts {
-    pub const LABEL_WIDTH: usize = 13;
-
-    pub fn add(&mut self, label: &'static str, text: impl Into<String>) {
-        self.add_toned(label, Tone::Plain, text);
-    }
-
-    pub fn add_toned(&mut self, label: &'static str, tone: Tone, text: impl Into<String>) {
-        self.0.push(Fact { label, text: text.into(), tone });
-    }
-
-    /// Several lines under one label.
-    pub fn add_lines(
-        &mut self,
-        label: &'static str,
-        lines: impl IntoIterator<Item = impl ToString>,
-    ) {
-        for (index, line) in lines.into_iter().enumerate() {
-            self.add(if index == 0 { label } else { "" }, line.to_string());
-        }
-    }
-
-    pub fn to_text(&self, is_demo: bool) -> String {
-        let mut text = if is_demo { format!("{DEMO_MARK}\n") } else { String::new() };
-        for fact in &self.0 {
-            writeln!(text, "{:width$}{}", fact.label, fact.text, width = Self::LABEL_WIDTH).ok();
-        }
-        text
-    }
-}
-
-/// What is missing on a node that shows no NVIDIA GPU, and what can be used all the same.
-pub fn without_gpus(inventory: &Inventory) -> Vec<String> {
-    let mut lines = match (inventory.driver.trouble(), &inventory.driver) {
-        (Some((problem, remedy)), _) => vec![problem, remedy.to_owned()],
-        (None, crate::model::Driver::Starting) => return vec!["Opening the NVIDIA driver…".into()],
-        (None, _) => vec!["The NVIDIA driver works, but lists no GPU.".to_owned()],
-    };
-    let why_none = match &inventory.opencl {
-        Some(Ok(devices)) if devices.is_empty() => Some("OpenCL lists none"),
-        Some(Err(reason)) => Some(&**reason),
-        Some(Ok(_)) | None => None,
-    };
-    if let Some(reason) = why_none {
-        lines.push(format!("No OpenCL device: {reason}."));
-        lines.push("To run kernels on the CPU, install PoCL (Debian: pocl-opencl-icd).".to_owned());
-    }
-    lines
-}

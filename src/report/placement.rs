@@ -3,29 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::table::{aligned, findings, heading, of_metrics, sections};
-use super::{cores, without_gpus};
-use crate::findings::Snapshot;
-use crate::history::{Gpu, Thread};
-use crate::metrics::{self, cell};
-use crate::model::{Move, Moved, OpenClAddress, Pid, Reading, counted, joined};
-use crate::placement::collisions;
-use crate::placement::numbering::{self, Numbers};
+use crate::analysis::placement::collisions;
+use crate::analysis::placement::numbering::{self, Numbers};
+use crate::analysis::{Gpu, Snapshot, Thread};
+use crate::model::{Moved, OpenClAddress, Pid};
+use crate::present::{core_map, metrics, number, without_gpus};
+use crate::words::{cell, joined};
 
 /// More cores than this take a character each.
 const MAP_HEIGHT: usize = 36;
 const MAP_WIDTH: usize = 80;
-const SHOWN_IN_BRIEF: usize = 8;
 
 pub fn threads(snapshot: &Snapshot, threads: &[&Thread]) -> String {
-    let map = cores::map(snapshot, MAP_WIDTH, MAP_HEIGHT).into_iter();
+    let map = core_map::map(snapshot, MAP_WIDTH, MAP_HEIGHT).into_iter();
     let map = map
         .map(|row| row.into_iter().map(|(text, _)| text).collect::<String>().trim_end().to_owned());
     let table = if threads.is_empty() {
         "No process uses a GPU or OpenCL, or has busy threads pinned together. Name a PID to see it.".to_owned()
     } else {
-        of_metrics(metrics::THREAD, threads.iter().copied())
+        of_metrics(&metrics::THREAD, threads.iter().copied(), snapshot)
     };
-    let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus());
+    let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus);
     let is_told = |pid: &Pid| about_cpus.clone().any(|it| it.case.pids.contains(pid));
     let crowded = collisions(snapshot).into_iter().flat_map(|it| it.threads).map(|it| it.pid);
     let untold: BTreeSet<Pid> = crowded.filter(|pid| !is_told(pid)).collect();
@@ -54,30 +52,6 @@ pub fn moves(moved: &[Moved], with_headings: bool) -> String {
         ]
     });
     joined(aligned(&columns, rows).lines().skip((!with_headings).into()), "\n")
-}
-
-/// A line for each run of like moves, and only the first few of those.
-pub fn in_brief(snapshot: &Snapshot, moves: &[Move]) -> Vec<String> {
-    let runs: Vec<_> =
-        moves.chunk_by(|a, b| (a.process, &a.from, &a.to) == (b.process, &b.from, &b.to)).collect();
-    let lines = runs.iter().take(SHOWN_IN_BRIEF).map(|run| {
-        let Move { process, tid, name, from, to } = &run[0];
-        let owner = snapshot
-            .process(process.pid)
-            .and_then(|it| Some((it.sample.label(), &it.sample.status().ok()?.user)));
-        let owner = owner
-            .map_or(format!("pid {}", process.pid), |(label, user)| format!("{label} of {user}"));
-        let which =
-            if run.len() == 1 { format!("{name} ({tid})") } else { counted(run.len(), "thread") };
-        format!("{owner}, {which}: CPU {from} → {to}")
-    });
-    let rest: usize = runs.iter().skip(SHOWN_IN_BRIEF).map(|run| run.len()).sum();
-    lines.chain((rest > 0).then(|| format!("and {}", counted(rest, "other thread")))).collect()
-}
-
-/// "1", "hidden", or why it is unknown.
-pub fn number(number: Reading<Option<impl ToString>>) -> String {
-    cell(number.map(|number| number.map_or("hidden".to_owned(), |it| it.to_string())))
 }
 
 pub fn devices(snapshot: &Snapshot) -> String {

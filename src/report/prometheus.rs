@@ -4,59 +4,12 @@ use std::collections::BTreeMap;
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder, proto};
 
-use crate::findings::{RuleName, Snapshot};
-use crate::history::{Endings, Gpu, Process};
-use crate::model::{Accuracy, GpuId, GpuState, Health, LiveKernel, Text, Timestamp, Urgency};
+use crate::analysis::{Gpu, KernelDurations, RuleName, Snapshot};
+use crate::model::{GpuId, GpuState, Text, Timestamp};
+use crate::present::metrics::{GPU, GPU_HEALTH, Metrics};
+use crate::words::Value;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-/// What a reading of one GPU is worked out from.
-struct Scene<'a> {
-    gpu: &'a Gpu,
-    processes: Vec<&'a Process>,
-    kernels: Vec<&'a LiveKernel>,
-    now: Timestamp,
-}
-
-impl Scene<'_> {
-    fn health(&self) -> Option<&Health> {
-        self.gpu.health.as_ref().ok().filter(|_| self.gpu.sample.state == GpuState::Ok)
-    }
-
-    fn longest_kernel(&self) -> Option<&LiveKernel> {
-        let running = self.kernels.iter().filter(|it| it.running_since.is_some());
-        running.min_by_key(|it| it.running_since).copied()
-    }
-}
-
-type Read = fn(&Scene) -> Option<f64>;
-
-/// The name after `gpudog_gpu_`, the help, and the value if it is known.
-#[rustfmt::skip]
-const OF_A_GPU: &[(&str, &str, Read)] = &[
-    ("up", "Whether the GPU answers.", |it| Some((it.gpu.sample.state == GpuState::Ok).into())),
-    ("data_age_seconds", "Time since the GPU last answered.", |it| Some(it.now.since(it.gpu.sample.read_at).as_secs_f64())),
-    ("utilisation_ratio", "Share of the time that a kernel ran.", |it| Some(f64::from(it.gpu.sample.utilisation_percent.ok()?) / 100.0)),
-    ("memory_used_bytes", "Memory in use.", |it| Some(it.gpu.sample.memory.ok()?.used.0 as f64)),
-    ("memory_size_bytes", "Memory in all.", |it| Some(it.gpu.sample.memory.ok()?.total.0 as f64)),
-    ("temperature_celsius", "Temperature of the chip.", |it| Some(it.gpu.sample.temperature_celsius.ok()?.into())),
-    ("power_watts", "Power drawn.", |it| Some(f64::from(it.gpu.sample.power_milliwatts.ok()?) / 1e3)),
-    ("power_limit_watts", "The limit on power.", |it| Some(f64::from(it.gpu.sample.power_limit_milliwatts.ok()?) / 1e3)),
-    ("sm_clock_hertz", "Clock of the multiprocessors.", |it| Some(f64::from(it.gpu.sample.sm_clock_mhz.ok()?) * 1e6)),
-    ("processes", "Processes that the driver lists.", |it| it.gpu.sample.clients.is_ok().then(|| it.gpu.sample.pids().len() as f64)),
-    ("contexts", "Contexts of all processes.", |it| Some(it.gpu.contexts.ok()?.count.into())),
-    ("contexts_exact", "Whether that count is exact.", |it| Some((it.gpu.contexts.ok()?.accuracy == Accuracy::Exact).into())),
-    ("least_headroom_contexts", "How many more contexts fit in the process that has room for the fewest.", |it| {
-        Some(it.processes.iter().filter_map(|it| Some(it.headroom().ok()?.contexts)).min()? as f64)
-    }),
-    ("running_kernel_seconds", "How long the oldest watched kernel has run.", |it| Some(it.longest_kernel()?.elapsed(it.now)?.as_secs_f64())),
-    ("running_kernel_timeout_seconds", "The timeout of that kernel.", |it| Some(it.longest_kernel()?.timeout?.as_secs_f64())),
-    ("overdue_kernels", "Watched kernels that run past their timeout.", |it| {
-        Some(it.kernels.iter().filter(|kernel| kernel.urgency(it.now) == Urgency::Overdue).count() as f64)
-    }),
-    ("ecc_corrected_errors_total", "Corrected ECC errors since the driver was loaded.", |it| Some(it.health()?.ecc.ok()?.corrected as f64)),
-    ("ecc_uncorrected_errors_total", "Uncorrected ECC errors since the driver was loaded.", |it| Some(it.health()?.ecc.ok()?.uncorrected as f64)),
-];
 
 #[derive(Default)]
 struct Page(Registry);
@@ -102,11 +55,16 @@ pub fn text(snapshot: &Snapshot) -> String {
 /// What only a gpudog that stays can count.
 pub fn counters(snapshot: &Snapshot) -> String {
     let of_gpu = |gpu: &Gpu| {
-        (gpu.info.id.to_string(), snapshot.endings.get(&gpu.info.id).cloned().unwrap_or_default())
+        (
+            gpu.info.id.to_string(),
+            snapshot.kernel_durations.get(&gpu.info.id).cloned().unwrap_or_default(),
+        )
     };
-    let all: Vec<(String, Endings)> = snapshot.gpus.iter().map(of_gpu).collect();
+    let all: Vec<(String, KernelDurations)> = snapshot.gpus.iter().map(of_gpu).collect();
     let page = Page::default();
-    let overdue = all.iter().map(|(uuid, endings)| ([uuid.clone()], endings.overdue as f64));
+    let overdue = all
+        .iter()
+        .map(|(uuid, kernel_durations)| ([uuid.clone()], kernel_durations.overdue as f64));
     page.add(
         "gpu_kernel_timeouts_total",
         "Watched kernels that ended at or past their timeout.",
@@ -117,23 +75,26 @@ pub fn counters(snapshot: &Snapshot) -> String {
     durations.set_name("gpudog_gpu_kernel_duration_seconds".into());
     durations.set_help("Watched kernels that ran for 100 ms or more, or timed out.".into());
     durations.set_field_type(proto::MetricType::HISTOGRAM);
-    durations.set_metric(all.iter().map(|(uuid, endings)| histogram(uuid, endings)).collect());
+    durations.set_metric(
+        all.iter().map(|(uuid, kernel_durations)| histogram(uuid, kernel_durations)).collect(),
+    );
     if all.is_empty() { String::new() } else { page.text() + &encode(&[durations]) }
 }
 
-fn histogram(uuid: &str, endings: &Endings) -> proto::Metric {
-    let buckets = Endings::BOUNDS.into_iter().zip(endings.at_most).map(|(bound, count)| {
-        let mut bucket = proto::Bucket::default();
-        bucket.set_upper_bound(bound);
-        bucket.set_cumulative_count(count);
-        bucket
-    });
+fn histogram(uuid: &str, kernel_durations: &KernelDurations) -> proto::Metric {
+    let buckets =
+        KernelDurations::BOUNDS.into_iter().zip(kernel_durations.at_most).map(|(bound, count)| {
+            let mut bucket = proto::Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(count);
+            bucket
+        });
     let (mut label, mut histogram) = (proto::LabelPair::default(), proto::Histogram::default());
     label.set_name("uuid".into());
     label.set_value(uuid.into());
     histogram.set_bucket(buckets.collect());
-    histogram.set_sample_count(endings.count);
-    histogram.set_sample_sum(endings.seconds);
+    histogram.set_sample_count(kernel_durations.count);
+    histogram.set_sample_sum(kernel_durations.seconds);
     let mut metric = proto::Metric::from_label(vec![label]);
     metric.set_histogram(histogram);
     metric
@@ -166,12 +127,31 @@ fn beginning(snapshot: &Snapshot, state: &str) -> Page {
     page
 }
 
-fn add_gpus(page: &Page, snapshot: &Snapshot) {
-    let scenes: Vec<Scene> = snapshot.gpus.iter().map(|gpu| scene(snapshot, gpu)).collect();
-    for (name, help, read) in OF_A_GPU {
-        let rows = scenes.iter().filter_map(|it| Some(([it.gpu.info.id.to_string()], read(it)?)));
+fn add_metrics<T>(
+    page: &Page,
+    snapshot: &Snapshot,
+    metrics: &Metrics<T>,
+    part: fn(&Gpu) -> Option<&T>,
+) {
+    for (metric, (name, help)) in metrics.all.iter().filter_map(|it| Some((it, it.prometheus?))) {
+        let rows = snapshot.gpus.iter().filter_map(|gpu| {
+            let value = (metric.read)(part(gpu)?, snapshot).ok()?;
+            let in_base_units = match value {
+                Value::Percent(_) | Value::WholePercent(_) => value.number()? / 100.0,
+                Value::Megahertz(_) => value.number()? * 1e6,
+                _ => value.number()?,
+            };
+            Some(([gpu.info.id.to_string()], in_base_units))
+        });
         page.add(&format!("gpu_{name}"), help, ["uuid"], rows);
     }
+}
+
+fn add_gpus(page: &Page, snapshot: &Snapshot) {
+    add_metrics(page, snapshot, &GPU, |gpu| Some(gpu));
+    add_metrics(page, snapshot, &GPU_HEALTH, |gpu| {
+        gpu.health.as_ref().ok().filter(|_| gpu.sample.state == GpuState::Ok)
+    });
     let names = snapshot.gpus.iter().map(|Gpu { info, .. }| {
         let [name, address] =
             [&info.name, &info.pci_address].map(|it| it.as_ref().map(Text::to_string));
@@ -206,19 +186,6 @@ fn add_gpus(page: &Page, snapshot: &Snapshot) {
         ["uuid", "code"],
         latest,
     );
-}
-
-fn scene<'a>(snapshot: &'a Snapshot, gpu: &'a Gpu) -> Scene<'a> {
-    let is_here = |process: &&Process| process.gpus.iter().any(|on| on.gpu == gpu.info.id);
-    Scene {
-        gpu,
-        processes: snapshot.processes.iter().filter(is_here).collect(),
-        kernels: snapshot
-            .live_kernels()
-            .filter(|it| it.gpu.as_ref() == Some(&gpu.info.id))
-            .collect(),
-        now: snapshot.now,
-    }
 }
 
 fn add_findings(page: &Page, snapshot: &Snapshot) {

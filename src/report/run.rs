@@ -1,11 +1,12 @@
 //! The summary of `gpudog run`.
 
 use super::table::aligned;
-use super::{Facts, trials};
-use crate::history::trials::Trials;
-use crate::history::{History, Tone};
-use crate::model::{TrialStatus, clipped, counted, joined, measured};
+use crate::analysis::trials::Trials;
+use crate::analysis::{History, Tone};
+use crate::model::TrialStatus;
+use crate::present::{Facts, trials};
 use crate::watch::{Attempt, Remedy, Tally};
+use crate::words::{clipped, counted, joined, measured};
 
 const KERNELS_SHOWN: usize = 10;
 /// What a name has of 80 columns.

@@ -2,12 +2,13 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{DEMO_MARK, without_gpus};
-use crate::findings::{Finding, Snapshot};
-use crate::grouping::Group;
-use crate::history::Process;
-use crate::metrics::{self, Metric, Shape, Value, cell};
-use crate::model::{Driver, Inventory, MigInstance, counted, joined, measured, nominal};
+use crate::analysis::{Analysis, Finding, Process, Snapshot};
+use crate::model::{Driver, Inventory};
+use crate::os::clock;
+use crate::present::grouping::Group;
+use crate::present::metrics::{self, Metrics, Shape};
+use crate::present::{DEMO_MARK, fleet, instance, without_gpus};
+use crate::words::{Value, cell, counted, joined, measured, nominal};
 
 /// Each column is a heading, and whether it is aligned right.
 pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -25,13 +26,15 @@ pub(super) fn aligned(columns: &[(&str, bool)], rows: impl Iterator<Item = Vec<S
     joined(rows.iter().map(line), "\n")
 }
 
-pub(super) fn of_metrics<'a, T: 'a>(
-    metrics: &[Metric<T>],
+pub(super) fn of_metrics<'a, T>(
+    metrics: &Metrics<T>,
     items: impl IntoIterator<Item = &'a T>,
+    snapshot: &Snapshot,
 ) -> String {
+    let metrics = metrics.columns();
     let columns: Vec<_> =
         metrics.iter().map(|it| (it.heading, matches!(it.shape, Shape::Number(_)))).collect();
-    let row = |item| metrics.iter().map(|metric| cell((metric.read)(item))).collect();
+    let row = |item| metrics.iter().map(|metric| cell((metric.read)(item, snapshot))).collect();
     aligned(&columns, items.into_iter().map(row))
 }
 
@@ -65,7 +68,7 @@ pub fn snapshot(
     if snapshot.gpus.is_empty() {
         parts.push(without_gpus(&snapshot.inventory).join("\n"));
     } else {
-        parts.push(of_metrics(metrics::GPU, &snapshot.gpus));
+        parts.push(of_metrics(&metrics::GPU, &snapshot.gpus, snapshot));
     }
     let instances = snapshot.gpus.iter().flat_map(|gpu| {
         gpu.sample
@@ -76,38 +79,19 @@ pub fn snapshot(
     parts.push(joined(instances, "\n"));
     parts.push(other_devices(&snapshot.inventory));
     if !processes.is_empty() {
-        parts.push(of_metrics(metrics::PROCESS, processes.iter().copied()));
+        parts.push(of_metrics(&metrics::PROCESS, processes.iter().copied(), snapshot));
         parts.extend(groups.map(sums));
         if with_threads {
             let threads = processes.iter().copied().flat_map(|it| it.threads.iter());
-            parts.push(of_metrics(metrics::THREAD, threads));
+            parts.push(of_metrics(&metrics::THREAD, threads, snapshot));
         }
-    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::history::Gpu::is_idle) {
+    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::analysis::Gpu::is_idle) {
         parts.push("No process is using a GPU.".to_owned());
     }
     if snapshot.live_kernels().next().is_some() {
         parts.push(kernels(snapshot));
     }
     sections(parts)
-}
-
-/// "3g.40gb, 12.0/40 GiB, pid 7, 9".
-pub fn instance(instance: &MigInstance) -> String {
-    let pids = instance.pids.as_ref().map_or_else(
-        |reason| format!("processes {}", reason.word()),
-        |pids| {
-            if pids.is_empty() {
-                "no process".to_owned()
-            } else {
-                format!("pid {}", joined(pids, ", "))
-            }
-        },
-    );
-    format!(
-        "{}, {}, {pids}",
-        cell(instance.profile.clone()),
-        cell(instance.memory.map(Value::Memory))
-    )
 }
 
 fn sums(groups: &[Group]) -> String {
@@ -160,4 +144,13 @@ fn kernels(snapshot: &Snapshot) -> String {
         ]
     });
     aligned(&columns.map(|heading| (heading, false)), rows)
+}
+
+pub fn fleet(nodes: &[fleet::Node]) -> String {
+    let demo = if nodes.iter().any(|node| node.is_demo) { DEMO_MARK } else { "" };
+    sections([
+        demo.to_owned(),
+        fleet::summary(nodes),
+        of_metrics(&fleet::METRICS, nodes, &Analysis::default().at(clock::now())),
+    ])
 }

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use super::watchdog::{Milestone, Watchdog};
 use super::worker::{Heard, Order, Reply, Worker};
 use super::workload::{self, Prepared};
-use super::{Job, RunError};
+use super::{Operation, RunError};
 use crate::model::{
-    Conditions, Fault, Happening, LaunchEnd, LaunchNews, LaunchSpec, MOST_TRIALS, Pid, Place,
+    Conditions, EventKind, Fault, LaunchEnd, LaunchEvent, LaunchSpec, MAX_TRIALS, Pid, Place,
     Repeat, Stop, Target, Text, Trial, TrialStatus,
 };
 
 /// How long a worker's kernel that has the flag gets to honour it.
 const FLAG_GRACE: Duration = Duration::from_millis(50);
-const DEATH_PATIENCE: Duration = Duration::from_secs(3);
+const DEATH_TIMEOUT: Duration = Duration::from_secs(3);
 /// How old the readings beside a trial may be, unless it failed.
 const CONDITIONS_AGE: Duration = Duration::from_millis(500);
 
@@ -25,7 +25,7 @@ const CONDITIONS_AGE: Duration = Duration::from_millis(500);
 static IN_PROCESS: Mutex<bool> = Mutex::new(true);
 
 struct Launcher<'a> {
-    job: &'a Job<'a>,
+    operation: &'a Operation<'a>,
     spec: &'a LaunchSpec,
     target: &'a Target,
     in_process: Option<Prepared>,
@@ -36,12 +36,12 @@ struct Launcher<'a> {
     printed: Vec<Text>,
 }
 
-pub fn run(job: &Job, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
+pub fn run(operation: &Operation, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
     // The flag is known to reach running kernels on these devices, and on no others.
     let flag_arrives = matches!(target.place, Place::Gpu(_) | Place::OpenCl { is_cpu: true, .. });
     let right = (spec.kernel.is_harmless() && flag_arrives).then(|| IN_PROCESS.try_lock().ok());
     let mut launcher = Launcher {
-        job,
+        operation,
         spec,
         target,
         in_process: None,
@@ -55,14 +55,14 @@ pub fn run(job: &Job, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
     let mut output = std::mem::take(&mut launcher.printed);
     output.append(&mut launcher.buffers);
     if !output.is_empty() && !matches!(end, LaunchEnd::Impossible(_)) {
-        launcher.announce(LaunchNews::Output(output));
+        launcher.announce(LaunchEvent::Output(output));
     }
     end
 }
 
 impl Launcher<'_> {
-    fn announce(&self, news: LaunchNews) {
-        self.job.station.announce(Happening::Launch(self.job.id, news));
+    fn announce(&self, news: LaunchEvent) {
+        self.operation.collector.announce(EventKind::Launch(self.operation.id, news));
     }
 
     fn run_trials(&mut self) -> LaunchEnd {
@@ -78,7 +78,7 @@ impl Launcher<'_> {
             let began = *began.get_or_insert_with(|| Instant::now().checked_sub(trial.elapsed));
             let (status, stop) = (trial.status, trial.stop);
             trial.conditions = self.conditions(status);
-            self.announce(LaunchNews::TrialEnded(trial));
+            self.announce(LaunchEvent::TrialEnded(trial));
             if status == TrialStatus::Failed {
                 self.retire_worker();
             }
@@ -86,10 +86,10 @@ impl Launcher<'_> {
             let enough = match self.spec.repeat {
                 Repeat::Times(times) => done >= times,
                 Repeat::For(span) => {
-                    done >= MOST_TRIALS || began.is_none_or(|at| at.elapsed() >= span)
+                    done >= MAX_TRIALS || began.is_none_or(|at| at.elapsed() >= span)
                 }
             };
-            if status == TrialStatus::Aborted || (self.job.is_aborted() && !enough) {
+            if status == TrialStatus::Aborted || (self.operation.is_aborted() && !enough) {
                 return LaunchEnd::Aborted;
             }
             // More work must not be piled on a kernel that would not stop.
@@ -103,7 +103,7 @@ impl Launcher<'_> {
     fn conditions(&self, status: TrialStatus) -> Conditions {
         let Some(gpu) = self.target.gpu() else { return Conditions::of(None) };
         let max_age = if status == TrialStatus::Failed { Duration::ZERO } else { CONDITIONS_AGE };
-        Conditions::of(self.job.station.observe(max_age).sample.gpu(gpu))
+        Conditions::of(self.operation.collector.observe(max_age).sample.gpu(gpu))
     }
 
     fn condemn_process(&mut self) {
@@ -113,8 +113,8 @@ impl Launcher<'_> {
     }
 
     fn here(&mut self) -> Result<Trial, RunError> {
-        let job = self.job;
-        job.station.claim(job.id, vec![Pid::own()]);
+        let operation = self.operation;
+        operation.collector.claim(operation.id, vec![Pid::own()]);
         let prepared = match self.in_process.take() {
             Some(prepared) => Ok(prepared),
             None => workload::prepare(self.spec, self.target),
@@ -126,10 +126,10 @@ impl Launcher<'_> {
         })?;
         let mut watchdog = Watchdog {
             deadline: self.spec.deadline(),
-            is_aborted: &|| job.is_aborted(),
+            is_aborted: &|| operation.is_aborted(),
             on_milestone: &mut |milestone| {
                 if milestone == Milestone::Started {
-                    self.announce(LaunchNews::TrialStarted(Pid::own()));
+                    self.announce(LaunchEvent::TrialStarted(Pid::own()));
                 }
             },
         };
@@ -148,14 +148,14 @@ impl Launcher<'_> {
     }
 
     fn in_worker(&mut self) -> Result<Trial, RunError> {
-        let job = self.job;
+        let operation = self.operation;
         if self.worker.is_none() {
             let started =
                 Worker::start(None).map_err(|error| Worker::unstarted(&error).to_string());
             let worker = self.worker.insert(started.map_err(RunError::unusable)?);
-            job.station.claim(job.id, vec![worker.pid()]);
+            operation.collector.claim(operation.id, vec![worker.pid()]);
             let order = Order::Prepare(Box::new(self.spec.clone()), self.target.clone());
-            match worker.ask(&order, &|| job.is_aborted()) {
+            match worker.ask(&order, &|| operation.is_aborted()) {
                 Ok(Some(_)) => {}
                 Ok(None) => return Ok(self.stop_worker(TrialStatus::Aborted, None)),
                 // As a failed trial this would be blamed on a kernel that never ran.
@@ -172,7 +172,7 @@ impl Launcher<'_> {
 
     /// Follows one trial in the worker, and ends the worker if the kernel will not end.
     fn supervise(&mut self) -> Result<Trial, RunError> {
-        let (job, spec) = (self.job, self.spec);
+        let (operation, spec) = (self.operation, self.spec);
         let worker = self.worker.as_mut().expect("`in_worker` has started one");
         let grace = if spec.kernel.honours_abort_flag() { FLAG_GRACE } else { Duration::ZERO };
         let (mut started, mut due) = (None::<Instant>, None::<(Instant, TrialStatus)>);
@@ -183,8 +183,8 @@ impl Launcher<'_> {
                 Heard::Reply(Reply::Milestone(milestone)) => {
                     if milestone == Milestone::Started {
                         started = Some(Instant::now());
-                        let news = LaunchNews::TrialStarted(worker.pid());
-                        job.station.announce(Happening::Launch(job.id, news));
+                        let news = LaunchEvent::TrialStarted(worker.pid());
+                        operation.collector.announce(EventKind::Launch(operation.id, news));
                     }
                     if !is_aborting {
                         let limit = spec.deadline().filter(|_| milestone == Milestone::Started);
@@ -200,7 +200,7 @@ impl Launcher<'_> {
                 Heard::Died(fault) => return Ok(crashed(fault, started)),
                 Heard::Nothing => {}
             }
-            if job.is_aborted() && !std::mem::replace(&mut is_aborting, true) {
+            if operation.is_aborted() && !std::mem::replace(&mut is_aborting, true) {
                 if !grace.is_zero() {
                     worker.tell(&Order::Abort);
                 }
@@ -222,7 +222,7 @@ impl Launcher<'_> {
     fn retire_worker(&mut self) -> bool {
         let Some(mut worker) = self.worker.take() else { return true };
         worker.kill();
-        if worker.wait_until(Instant::now() + DEATH_PATIENCE).is_some() {
+        if worker.wait_until(Instant::now() + DEATH_TIMEOUT).is_some() {
             self.printed = worker.printed();
             return true;
         }
@@ -230,10 +230,10 @@ impl Launcher<'_> {
             "Worker {} is still there {} s after SIGKILL: the driver will not let it go. gpudog \
              is not waiting for it, and {} may need a reset.",
             worker.pid(),
-            DEATH_PATIENCE.as_secs(),
+            DEATH_TIMEOUT.as_secs(),
             self.target.label,
         );
-        self.job.station.announce(Happening::Notice(notice.into()));
+        self.operation.collector.announce(EventKind::Notice(notice.into()));
         false
     }
 }

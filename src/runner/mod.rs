@@ -1,8 +1,9 @@
 //! Puts work on devices: kernels under a watchdog, and context stress.
 
 mod backend;
+pub mod device_lookup;
+pub mod guard;
 pub mod launch;
-pub mod offspring;
 pub mod stress;
 mod watchdog;
 pub mod worker;
@@ -14,16 +15,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Fault, Happening, Inventory, JobId, Pid, Sample, Text};
+use crate::model::{EventKind, Fault, Inventory, OperationId, Pid, Sample, Text};
 pub use backend::opencl::error_name as opencl_error_name;
 pub use backend::ptx;
 
 /// What a running job needs of the collector.
-pub trait Station {
+pub trait CollectorHandle {
     /// Never blocks, so a watchdog may call it.
-    fn announce(&self, what: Happening);
+    fn announce(&self, what: EventKind);
     /// Says which processes hold this job's contexts.
-    fn claim(&self, job: JobId, processes: Vec<Pid>);
+    fn claim(&self, operation: OperationId, processes: Vec<Pid>);
     /// The node as it was at most `max_age` ago.
     fn observe(&self, max_age: Duration) -> Arc<Observation>;
 }
@@ -33,13 +34,13 @@ pub struct Observation {
     pub sample: Sample,
 }
 
-pub struct Job<'a> {
-    pub id: JobId,
-    pub station: &'a dyn Station,
+pub struct Operation<'a> {
+    pub id: OperationId,
+    pub collector: &'a dyn CollectorHandle,
     pub abort: &'a AtomicBool,
 }
 
-impl Job<'_> {
+impl Operation<'_> {
     fn is_aborted(&self) -> bool {
         self.abort.load(Ordering::Relaxed)
     }
@@ -59,8 +60,8 @@ impl RunError {
     }
 
     fn with_log(reason: impl Into<Text>, log: &str) -> Self {
-        const MOST_LINES: usize = 500;
-        let log = Text::lines_of(log).into_iter().take(MOST_LINES);
+        const MAX_LINES: usize = 500;
+        let log = Text::lines_of(log).into_iter().take(MAX_LINES);
         Self::Unusable(std::iter::once(reason.into()).chain(log).collect())
     }
 

@@ -11,8 +11,8 @@ use crate::model::{Stop, Trial, TrialStatus};
 
 /// How long a kernel that honours the flag may take to do so, before it is given up for stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
-const SHORTEST_POLL: Duration = Duration::from_micros(20);
-const LONGEST_POLL: Duration = Duration::from_millis(1);
+const MIN_POLL: Duration = Duration::from_micros(20);
+const MAX_POLL: Duration = Duration::from_millis(1);
 
 /// The ends of the time that the timeout counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,7 +160,7 @@ impl Watchdog<'_> {
                 }
                 (None, None) => running / 100,
             };
-            std::thread::sleep(pause.clamp(SHORTEST_POLL, LONGEST_POLL));
+            std::thread::sleep(pause.clamp(MIN_POLL, MAX_POLL));
         }
     }
 }

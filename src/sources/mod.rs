@@ -1,31 +1,11 @@
-//! Reads the machine and returns plain values. Nothing else names NVML, `/proc` or `/sys`.
+//! Reads the node and returns plain values: its host, its processes and its GPUs.
 
-mod cgroup;
-pub mod clock;
-pub mod commons;
-mod errands;
-pub mod family;
-mod glance;
+pub mod gpu;
 mod host;
-mod inspection;
-mod kernel_log;
-mod limits;
 mod node;
-mod nvml;
-mod processes;
-pub mod provocations;
-mod root;
-mod roster;
-pub mod scheduler;
-mod scout;
-pub mod stat;
-mod threads;
-mod topology;
-mod tracked;
+mod process;
 
-pub use errands::Errands;
 pub use host::host_name;
-pub use limits::{host_rooms, host_usage};
 pub use node::Node;
-pub use processes::{Interest, process_of, start_time};
-pub use root::{OWN_BINARY, Root};
+pub use process::Interest;
+pub use process::limits::{host_capacities, host_usage};

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::kernel_log::KernelLog;
-use super::nvml::Gpus;
-use super::processes::{Interest, Processes};
-use super::root::Root;
-use super::{clock, host, provocations, topology};
+use super::gpu::Gpus;
+use super::host::kernel_log::KernelLog;
+use super::host::{self, topology};
+use super::process::{Interest, Processes};
 use crate::model::{
-    Absent, CpuSet, Driver, Focus, GpuSample, Holdings, HostSample, Inventory, Pid, ProcessSample,
+    Absent, CpuSet, Driver, Focus, GpuSample, HostSample, Inventory, PeerState, Pid, ProcessSample,
     Reading, Sample, Text, Timestamp, Xid,
 };
+use crate::os::{Root, clock};
 
 pub struct Node {
     root: Root,
@@ -46,7 +46,7 @@ impl Node {
         inventory.sees_all_processes = self.processes.sees_all();
         let online = self.host().online();
         self.locate(inventory, &online);
-        self.processes.scout.patrol(&self.root, &online, focus == Focus::Node, [], clock::now());
+        self.processes.discovery.scan(&self.root, &online, focus == Focus::Node, [], clock::now());
     }
 
     fn host(&self) -> HostSample {
@@ -54,40 +54,37 @@ impl Node {
     }
 
     /// Brings `inventory` up to date too. It returns within a moment, whatever hangs. Until the
-    /// driver has settled, `sketch` gets the GPUs' readings before any process has been read.
+    /// driver has settled, `preview` gets the GPUs' readings before any process has been read.
     pub fn sample(
         &mut self,
         interest: &Interest,
         inventory: &mut Inventory,
-        sketch: impl FnOnce(&Inventory, Sample),
+        preview: impl FnOnce(&Inventory, Sample),
     ) -> (Sample, Vec<(Timestamp, Xid)>) {
-        let (gpus, events) = self.gpus.sample(interest.threads == Focus::Gpus);
-        inventory.driver = self.gpus.driver().clone();
-        inventory.gpus = self.gpus.infos();
+        let (gpus, events) = self.gpus.sample(inventory, interest.threads == Focus::Gpus);
         let at = clock::now();
         let host = self.host();
         let online = host.online();
         self.locate(inventory, &online);
-        let (processes, peers) = (Vec::new(), Holdings::default());
-        let mut sample = Sample { at, host, gpus, processes, peers, is_scouted: false };
+        let (processes, peers) = (Vec::new(), PeerState::default());
+        let mut sample = Sample { at, host, gpus, processes, peers, is_discovery_done: false };
         let listed: BTreeSet<Pid> =
             sample.gpus.iter().flat_map(GpuSample::listed).map(|client| client.pid).collect();
         if self.settled_on.is_none() && !listed.is_empty() {
             let unread = listed.iter().map(|&pid| ProcessSample::unseen(pid, Absent::Pending));
-            sketch(inventory, Sample { processes: unread.collect(), ..sample.clone() });
+            preview(inventory, Sample { processes: unread.collect(), ..sample.clone() });
         }
         sample.processes = self.processes.sample(&listed, &sample.gpus, interest, &online, at);
-        sample.is_scouted = self.processes.scout.has_reported();
+        sample.is_discovery_done = self.processes.discovery.has_reported();
         drop_offline_cpus(&mut sample.processes, &online);
-        let mut xids = self.look_behind_the_driver(inventory, at);
+        let mut xids = self.read_bus_and_log(inventory, at);
         xids.extend(events.into_iter().map(|xid| (at, xid)));
-        provocations::mark(&mut xids);
         self.settled_on = sample.is_settled(inventory).then(|| inventory.driver.clone());
         (sample, xids)
     }
 
-    /// At the bus and the kernel's log, which tell of GPUs even where the driver can't.
-    fn look_behind_the_driver(
+    /// The bus and the kernel's log tell of GPUs even where the driver can't.
+    fn read_bus_and_log(
         &mut self,
         inventory: &mut Inventory,
         now: Timestamp,
@@ -96,11 +93,12 @@ impl Node {
             return Vec::new();
         }
         if inventory.cards.is_none() || self.settled_on.as_ref() != Some(&inventory.driver) {
-            inventory.cards = Some(topology::cards(&self.root));
+            inventory.cards = Some(self.gpus.cards(&self.root));
         }
         let log = self.log.get_or_insert_with(|| KernelLog::open(&self.root));
         inventory.kernel_log = Some(log.as_ref().map(drop).map_err(|reason| *reason));
-        let mut xids = log.as_mut().map(|log| log.read(&self.root, now)).unwrap_or_default();
+        let parse = |message: &str| self.gpus.parse_log(message);
+        let mut xids = log.as_mut().map(|log| log.read(&self.root, now, parse)).unwrap_or_default();
         for (_, xid) in &mut xids {
             let gpu = inventory
                 .gpus

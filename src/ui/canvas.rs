@@ -7,13 +7,13 @@ use ratatui::text::{Line, Span};
 
 use super::grid::{Glyph, Grid};
 use super::keys::Intent;
-use super::rows::Row;
+use super::row::Row;
 use super::state::State;
+use super::text::fit;
 use super::theme::Theme;
-use super::widgets::text::fit;
-use crate::findings::Snapshot;
+use crate::analysis::Snapshot;
 use crate::model::Focus;
-use crate::recording::Steer;
+use crate::recording::PlayerCommand;
 
 /// What a click means.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub enum Hit {
     Heading(usize),
     /// In the open dialog.
     Choice(usize),
-    Steer(Steer),
+    PlayerCommand(PlayerCommand),
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 
-use crate::report::glyphs;
+use crate::present::glyphs;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Ink {

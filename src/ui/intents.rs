@@ -2,30 +2,49 @@
 
 use super::canvas::Drawn;
 use super::keys::Intent;
-use super::rows::Row;
-use super::state::{Cursor, Dialog, FormKind, Mode, Sort, State, View};
+use super::mode::Mode;
+use super::row::Row;
+use super::state::{Cursor, Dialog, FormKind, Sort, State};
 use super::theme::Choice;
-use super::update::Effect;
-use crate::findings::{Cure, Snapshot};
-use crate::grouping::GroupBy;
-use crate::history::Tone;
-use crate::metrics;
-use crate::model::{Action, JobId, Signal, Text, Urgency};
-use crate::placement::{Goal, Subject, numbering};
+use super::views::{VIEWS, place};
+use crate::analysis::placement::{Goal, Subject, numbering};
+use crate::analysis::{Fix, Snapshot, Tone};
+use crate::model::{Action, OperationId, Signal, Text, Urgency};
+use crate::present::grouping::GroupBy;
+use crate::present::metrics;
+use crate::recording::PlayerCommand;
 use crate::session::READ_ONLY;
 
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Submit {
+        action: Box<Action>,
+        confirmed: bool,
+    },
+    FindDevices,
+    Save,
+    PlayerCommand(PlayerCommand),
+    /// Open this node of the fleet, and go back from it.
+    Visit(usize),
+    Leave,
+    Redraw,
+    Suspend,
+    Quit,
+}
+
 /// The handling of one input.
-pub struct Turn<'a> {
+pub struct Handler<'a> {
     pub state: &'a mut State,
     pub snapshot: &'a Snapshot<'a>,
     pub drawn: &'a Drawn,
     pub effects: Vec<Effect>,
 }
 
-impl Turn<'_> {
-    pub fn obey(&mut self, intent: Intent) {
+impl Handler<'_> {
+    pub fn handle(&mut self, intent: Intent) {
         let state = &mut *self.state;
         match intent {
+            Intent::Show(index) if index >= VIEWS.len() => {}
             _ if !intent.applies(&state.mode) => match state.mode {
                 Mode::Replay(_) => {
                     self.tell(Tone::Plain, "This is a recording, which can only be looked at.");
@@ -37,10 +56,10 @@ impl Turn<'_> {
             },
             // The session would refuse it too, but only after a form had been filled in.
             _ if intent.acts() && state.read_only => self.tell(Tone::Bad, READ_ONLY),
-            Intent::Show(index) => (state.view, state.details) = (View::ALL[index], None),
+            Intent::Show(index) => (state.view, state.details) = (index, None),
             Intent::Turn(by) => {
-                let index = (state.view as isize + by).rem_euclid(View::ALL.len().cast_signed());
-                self.obey(Intent::Show(index as usize));
+                let index = (state.view.cast_signed() + by).rem_euclid(VIEWS.len().cast_signed());
+                self.handle(Intent::Show(index as usize));
             }
             Intent::Move(_) | Intent::Page(_) if state.details.is_some() => self.scroll(intent),
             Intent::Move(_) | Intent::Page(_) => {
@@ -59,8 +78,9 @@ impl Turn<'_> {
                 self.effects.push(Effect::Leave);
             }
             Intent::Back => state.filter.clear(),
+            Intent::Redraw => self.effects.push(Effect::Redraw),
             Intent::Save => self.effects.push(Effect::Save),
-            Intent::Steer(steer) => self.effects.push(Effect::Steer(steer)),
+            Intent::PlayerCommand(command) => self.effects.push(Effect::PlayerCommand(command)),
             Intent::Launch => self.open_form(FormKind::Launch),
             Intent::Stress => self.open_form(FormKind::Stress),
             Intent::Abort => self.abort(),
@@ -69,9 +89,9 @@ impl Turn<'_> {
             Intent::Pin => self.open_pin_form(),
             Intent::Unpin => self.unpin(),
             Intent::Undo => self.undo(),
-            Intent::Cure => self.cure(),
+            Intent::Fix => self.fix(),
             Intent::Group => {
-                (state.view, state.details) = (View::Overview, None);
+                (state.view, state.details) = (place("Overview"), None);
                 state.group_by = match state.group_by {
                     None => Some(GroupBy::User),
                     Some(GroupBy::User) => Some(GroupBy::Job),
@@ -83,7 +103,7 @@ impl Turn<'_> {
             Intent::Pause => state.paused = !state.paused,
             Intent::Theme => {
                 state.set_theme(state.theme_index + 1);
-                let (tone, text) = match &state.tastes.themes[state.theme_index] {
+                let (tone, text) = match &state.preferences.themes[state.theme_index] {
                     Choice { name, theme: Ok(_) } => (Tone::Plain, format!("Theme: {name}")),
                     Choice { theme: Err(mistake), .. } => (Tone::Bad, mistake.clone()),
                 };
@@ -120,7 +140,7 @@ impl Turn<'_> {
     pub fn select(&mut self, row: Row) {
         let rows = self.state.rows(self.snapshot);
         let position = rows.iter().position(|listed| *listed == row).unwrap_or(0);
-        self.state.cursors[self.state.view as usize] = Cursor { row: Some(row), position };
+        self.state.cursors[self.state.view] = Cursor { row: Some(row), position };
     }
 
     pub fn sort_by(&mut self, metric: usize) {
@@ -131,17 +151,17 @@ impl Turn<'_> {
     }
 
     /// Makes sure that a job that has just started is on the screen.
-    pub fn show_job(&mut self, id: JobId, is_stress: bool) {
-        let home = if is_stress { View::Contexts } else { View::Kernels };
-        for view in [home, View::Overview] {
+    pub fn show_operation(&mut self, id: OperationId, is_stress: bool) {
+        let home = place(if is_stress { "Contexts" } else { "Kernels" });
+        for view in [home, place("Overview")] {
             // On the overview a selected GPU or process stays so, for the next launch.
-            let cursor = &mut self.state.cursors[view as usize];
-            if view == home || matches!(cursor.row, Some(Row::Job(_))) {
-                *cursor = Cursor { row: Some(Row::Job(id)), position: 0 };
+            let cursor = &mut self.state.cursors[view];
+            if view == home || matches!(cursor.row, Some(Row::Operation(_))) {
+                *cursor = Cursor { row: Some(Row::Operation(id)), position: 0 };
             }
         }
         self.state.details = None;
-        if self.state.view != View::Overview {
+        if self.state.view != place("Overview") {
             self.state.view = home;
         }
     }
@@ -169,8 +189,8 @@ impl Turn<'_> {
     }
 
     fn open_form(&mut self, kind: FormKind) {
-        let chosen = self.state.details.is_some()
-            || self.state.cursors[self.state.view as usize].row.is_some();
+        let chosen =
+            self.state.details.is_some() || self.state.cursors[self.state.view].row.is_some();
         // Without a choice it is the default device, which honours CUDA_VISIBLE_DEVICES.
         let device =
             self.state.selected(self.snapshot).filter(|_| chosen).and_then(|row| match row {
@@ -183,20 +203,24 @@ impl Turn<'_> {
     }
 
     fn abort(&mut self) {
-        let (snapshot, jobs) = (self.snapshot, &self.snapshot.jobs);
+        let (snapshot, operations) = (self.snapshot, &self.snapshot.operations);
         let selected = match self.state.selected(snapshot) {
-            Some(Row::Job(id)) if !snapshot.is_running(id) => {
+            Some(Row::Operation(id)) if !snapshot.is_running(id) => {
                 return self.tell(Tone::Plain, "The selected job has ended. Select one that runs.");
             }
-            Some(Row::Job(id)) => Some(id),
-            Some(row) => row.process(snapshot).and_then(|process| snapshot.job_of(process.pid())),
+            Some(Row::Operation(id)) => Some(id),
+            Some(row) => {
+                row.process(snapshot).and_then(|process| snapshot.operation_of(process.pid()))
+            }
             None => None,
         };
         let most_urgent =
-            jobs.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
+            operations.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
         let overdue = most_urgent.filter(|kernel| kernel.urgency(snapshot.now) == Urgency::Overdue);
-        let chosen =
-            selected.or(overdue.map(|kernel| kernel.id)).or(jobs.running().max()).or(snapshot
+        let chosen = selected
+            .or(overdue.map(|kernel| kernel.id))
+            .or(operations.running().max())
+            .or(snapshot
                 .peer_kernels
                 .iter()
                 .max_by_key(|it| it.urgency(snapshot.now))
@@ -206,10 +230,10 @@ impl Turn<'_> {
             return self
                 .tell(Tone::Plain, format!("Nothing is running. Press {key} to launch a kernel."));
         };
-        self.abort_job(id);
+        self.abort_operation(id);
     }
 
-    fn abort_job(&mut self, id: JobId) {
+    fn abort_operation(&mut self, id: OperationId) {
         let snapshot = self.snapshot;
         let Some(theirs) = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id) else {
             return self.submit(Action::Abort(id), true);
@@ -223,11 +247,11 @@ impl Turn<'_> {
     }
 
     /// Outside the Findings view it is the one at the top of the screen.
-    fn cure(&mut self) {
+    fn fix(&mut self) {
         let (snapshot, selected) = (self.snapshot, self.state.selected(self.snapshot));
         let finding = snapshot.findings.iter().find(|it| selected == Some(Row::of_finding(it)));
-        let Some((cure, case)) =
-            finding.or(snapshot.findings.first()).and_then(|it| Some((it.case.cure?, &it.case)))
+        let Some((fix, case)) =
+            finding.or(snapshot.findings.first()).and_then(|it| Some((it.case.fix?, &it.case)))
         else {
             return self.tell(
                 Tone::Plain,
@@ -235,13 +259,13 @@ impl Turn<'_> {
             );
         };
         let subject = Subject { pids: case.pids.clone(), thread: None };
-        match cure {
-            Cure::Unpin { all_cpus } => {
+        match fix {
+            Fix::Unpin { all_cpus } => {
                 self.offer_goal("Unpin", &subject, &Goal::Free { all_cpus });
             }
-            Cure::PinNearGpu => self.offer_goal("Pin", &subject, &Goal::NearGpu),
-            Cure::Abort(id) => self.abort_job(id),
-            Cure::Continue => {
+            Fix::PinNearGpu => self.offer_goal("Pin", &subject, &Goal::NearGpu),
+            Fix::Abort(id) => self.abort_operation(id),
+            Fix::Continue => {
                 self.state.dialog =
                     case.pids.first().and_then(|&pid| snapshot.process(pid)).map(|process| {
                         Dialog::Confirm {
@@ -259,7 +283,7 @@ impl Turn<'_> {
 
     fn abort_overdue(&mut self) {
         let snapshot = self.snapshot;
-        for kernel in snapshot.jobs.running_launches() {
+        for kernel in snapshot.operations.running_launches() {
             if kernel.urgency(snapshot.now) == Urgency::Overdue {
                 self.submit(Action::Abort(kernel.id), true);
             }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crossterm::event::KeyCode::{self, Char, F, Left, Right};
 use serde::{Deserialize, Deserializer, de};
 
-use super::keys::{Action, Binding, Intent, actions};
-use crate::model::joined;
+use super::keys::{Action, Binding, CONTROL_L, Intent, actions};
+use crate::words::joined;
 
 /// Each key, with what it does.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -49,7 +49,11 @@ impl TryFrom<BTreeMap<ActionName, Keys>> for Keymap {
 
 impl Keymap {
     pub(super) fn intent(&self, pressed: KeyCode) -> Option<Intent> {
-        self.0.iter().find(|(key, _)| *key == pressed).map(|&(_, intent)| intent)
+        let bound = self.0.iter().find(|(key, _)| *key == pressed).map(|&(_, intent)| intent);
+        // Users may have bound the higher digits, so those open a view only where they are free.
+        bound.or_else(|| {
+            Some(Intent::Show((pressed.as_char()?.to_digit(10)? as usize).checked_sub(1)?))
+        })
     }
 
     fn keys(&self, wanted: Intent) -> impl Iterator<Item = KeyCode> {
@@ -66,12 +70,16 @@ impl Keymap {
     }
 
     pub(super) fn short_label(&self, binding: &Binding) -> String {
-        joined(binding.actions.iter().map(|&(_, intent, _)| self.label(intent)), " ")
+        let keys = binding.actions.iter().map(|&(_, intent, _)| self.key(intent));
+        joined(keys.filter(|&key| key != CONTROL_L).map(label), " ")
     }
 
-    pub(super) fn full_label(&self, binding: &Binding) -> String {
+    pub(super) fn full_label(&self, binding: &Binding, views: usize) -> String {
         let keys = binding.actions.iter().flat_map(|&(_, intent, _)| self.keys(intent));
-        binding.label.map_or_else(|| joined(keys.map(label), " "), str::to_owned)
+        binding.label.map_or_else(
+            || joined(keys.map(label), " "),
+            |label| label.replace("LAST", &views.to_string()),
+        )
     }
 
     /// The defaults, as lines of the configuration file.
@@ -98,6 +106,7 @@ fn word(key: KeyCode) -> String {
 
 fn label(key: KeyCode) -> String {
     match key {
+        CONTROL_L => "Ctrl-L".to_owned(),
         Left => "←".to_owned(),
         Right => "→".to_owned(),
         other => word(other),

@@ -4,8 +4,11 @@ use crossterm::event::KeyCode::{
     self, BackTab, Char, Down, End, Enter, Esc, F, Home, Left, PageDown, PageUp, Right, Tab, Up,
 };
 
-use super::state::Mode;
-use crate::recording::Steer;
+use super::mode::Mode;
+use crate::recording::PlayerCommand;
+
+/// As its control code, which no user can bind.
+pub const CONTROL_L: KeyCode = Char('\x0c');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
@@ -25,22 +28,24 @@ pub enum Intent {
     Pin,
     Unpin,
     Undo,
-    Cure,
+    Fix,
     Group,
     Filter,
     Sort,
     Pause,
     Theme,
+    Redraw,
     Help,
     Quit,
     Save,
-    Steer(Steer),
+    PlayerCommand(PlayerCommand),
 }
 
 impl Intent {
     pub fn applies(self, mode: &Mode) -> bool {
         match (self, mode) {
-            (Self::Steer(_), _) => matches!(mode, Mode::Replay(_)),
+            (Self::PlayerCommand(_), _) => matches!(mode, Mode::Replay(_)),
+            (Self::Redraw, _) | (_, Mode::Node | Mode::Member) => true,
             (Self::Save, Mode::Replay(_)) => false,
             (_, Mode::Replay(_)) => !self.acts(),
             (_, Mode::Fleet(_)) => matches!(
@@ -54,7 +59,6 @@ impl Intent {
                     | Self::Help
                     | Self::Quit
             ),
-            (_, Mode::Node | Mode::Member) => true,
         }
     }
 
@@ -69,7 +73,7 @@ impl Intent {
                 | Self::Pin
                 | Self::Unpin
                 | Self::Undo
-                | Self::Cure
+                | Self::Fix
         )
     }
 }
@@ -80,7 +84,7 @@ pub type Action = (&'static str, Intent, &'static [KeyCode]);
 
 /// A line of the help.
 pub struct Binding {
-    /// Where it is not just the list of its keys.
+    /// Where it is not just the list of its keys. `LAST` stands for the number of views.
     pub label: Option<&'static str>,
     pub help: &'static str,
     /// Its word in the footer, and its rank there: the highest is the first to give way.
@@ -102,7 +106,7 @@ const fn labelled(label: &'static str, help: &'static str, actions: &'static [Ac
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = &[
-    labelled("1-6 Tab", "switch view", &[
+    labelled("1-LAST Tab", "switch view", &[
         ("", Intent::Show(0), &[Char('1')]), ("", Intent::Show(1), &[Char('2')]), ("", Intent::Show(2), &[Char('3')]),
         ("", Intent::Show(3), &[Char('4')]), ("", Intent::Show(4), &[Char('5')]), ("", Intent::Show(5), &[Char('6')]),
         ("", Intent::Turn(1), &[Tab]), ("", Intent::Turn(-1), &[BackTab]),
@@ -112,22 +116,22 @@ pub const BINDINGS: &[Binding] = &[
         ("", Intent::Page(-1), &[PageUp]), ("", Intent::Page(1), &[PageDown]),
         ("", Intent::Move(isize::MIN), &[Home]), ("", Intent::Move(isize::MAX), &[End]),
     ]),
-    bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::Steer(Steer::Jump(1)), &[Char('n')])]),
-    bind("jump to the one before", None, &[("previous-event", Intent::Steer(Steer::Jump(-1)), &[Char('N')])]),
+    bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::PlayerCommand(PlayerCommand::Jump(1)), &[Char('n')])]),
+    bind("jump to the one before", None, &[("previous-event", Intent::PlayerCommand(PlayerCommand::Jump(-1)), &[Char('N')])]),
     bind("seek by 10 s; or click the timeline", Some(("seek", 1)), &[
-        ("seek-back", Intent::Steer(Steer::Nudge(-1)), &[Left]), ("seek-on", Intent::Steer(Steer::Nudge(1)), &[Right]),
+        ("seek-back", Intent::PlayerCommand(PlayerCommand::Nudge(-1)), &[Left]), ("seek-on", Intent::PlayerCommand(PlayerCommand::Nudge(1)), &[Right]),
     ]),
     bind("seek by a twentieth of the recording, or at least a minute", None, &[
-        ("leap-back", Intent::Steer(Steer::Leap(-1)), &[Char('[')]), ("leap-on", Intent::Steer(Steer::Leap(1)), &[Char(']')]),
+        ("leap-back", Intent::PlayerCommand(PlayerCommand::Leap(-1)), &[Char('[')]), ("leap-on", Intent::PlayerCommand(PlayerCommand::Leap(1)), &[Char(']')]),
     ]),
     bind("go to the start, or the end", None, &[
-        ("start", Intent::Steer(Steer::Place(0)), &[Char('<')]), ("end", Intent::Steer(Steer::Place(1000)), &[Char('>')]),
+        ("start", Intent::PlayerCommand(PlayerCommand::Place(0)), &[Char('<')]), ("end", Intent::PlayerCommand(PlayerCommand::Place(1000)), &[Char('>')]),
     ]),
     bind("step one sample back, or on", Some(("step", 2)), &[
-        ("step-back", Intent::Steer(Steer::Step(-1)), &[Char(',')]), ("step-on", Intent::Steer(Steer::Step(1)), &[Char('.')]),
+        ("step-back", Intent::PlayerCommand(PlayerCommand::Step(-1)), &[Char(',')]), ("step-on", Intent::PlayerCommand(PlayerCommand::Step(1)), &[Char('.')]),
     ]),
     bind("halve or double the speed", Some(("speed", 1)), &[
-        ("slower", Intent::Steer(Steer::Speed(-1)), &[Char('-')]), ("faster", Intent::Steer(Steer::Speed(1)), &[Char('+'), Char('=')]),
+        ("slower", Intent::PlayerCommand(PlayerCommand::Speed(-1)), &[Char('-')]), ("faster", Intent::PlayerCommand(PlayerCommand::Speed(1)), &[Char('+'), Char('=')]),
     ]),
     bind("launch a test kernel on the selected GPU", Some(("launch", 1)), &[("launch", Intent::Launch, &[Char('l')])]),
     bind("abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[("abort", Intent::Abort, &[Char('a')])]),
@@ -136,7 +140,7 @@ pub const BINDINGS: &[Binding] = &[
     bind("unpin the selected process or thread, or all that collide", Some(("unpin", 2)), &[("unpin", Intent::Unpin, &[Char('u')])]),
     bind("pin the selected process or thread", Some(("pin", 4)), &[("pin", Intent::Pin, &[Char('p')])]),
     bind("undo a pin or unpin", None, &[("undo", Intent::Undo, &[Char('U')])]),
-    bind("cure the selected finding, where gpudog can", None, &[("cure", Intent::Cure, &[Char('c')])]),
+    bind("cure the selected finding, where gpudog can", None, &[("cure", Intent::Fix, &[Char('c')])]),
     bind("send a signal to the selected process", Some(("signal", 3)), &[("signal", Intent::Signal, &[Char('x'), F(9)])]),
     bind("open what is selected, or confirm", Some(("details", 4)), &[("", Intent::Open, &[Enter])]),
     bind("go back, or clear the filter", None, &[("", Intent::Back, &[Esc])]),
@@ -145,7 +149,7 @@ pub const BINDINGS: &[Binding] = &[
     bind("sort; the same column again reverses it", Some(("sort", 3)), &[("sort", Intent::Sort, &[Char('o'), F(6)])]),
     bind("pause; a live node also lets go of its driver", Some(("pause", 5)), &[("pause", Intent::Pause, &[Char(' ')])]),
     bind("write what has just happened to a file, for `gpudog replay`", Some(("save", 8)), &[("save", Intent::Save, &[Char('w')])]),
-    bind("next theme", Some(("theme", 6)), &[("theme", Intent::Theme, &[Char('t')])]),
+    bind("next theme, or redraw the screen", Some(("theme", 6)), &[("theme", Intent::Theme, &[Char('t')]), ("", Intent::Redraw, &[CONTROL_L])]),
     bind("this help", Some(("help", 0)), &[("help", Intent::Help, &[Char('?'), Char('h'), F(1)])]),
     bind("quit, as Ctrl-C does, and stop all that this dashboard started", Some(("quit", 0)), &[("quit", Intent::Quit, &[Char('q')])]),
 ];

@@ -1,19 +1,20 @@
 //! What `p`, `u` and `U` do. Each shows its moves, and asks, before any is made.
 
 use super::form::{self, Mistake};
-use super::intents::Turn;
+use super::intents::Handler;
 use super::keys::Intent;
-use super::rows::Row;
+use super::row::Row;
 use super::state::{Dialog, FormKind};
-use crate::history::Tone;
-use crate::model::{Action, Move, Moved, Text, counted};
-use crate::placement::{self, Goal, Plan, Subject};
-use crate::report::placement::in_brief;
+use crate::analysis::placement::{self, Goal, Plan, Subject};
+use crate::analysis::{Snapshot, Tone};
+use crate::model::{Action, Move, Moved, Text};
+use crate::words::counted;
 
-const MOST_UNDONE: usize = 32;
+const SHOWN_IN_BRIEF: usize = 8;
+const MAX_UNDONE: usize = 32;
 const SELECT: &str = "Select a process or a thread first, with ↑ and ↓.";
 
-impl Turn<'_> {
+impl Handler<'_> {
     fn selection(&self) -> Option<Subject> {
         let row = self.state.selected(self.snapshot)?;
         let thread = if let Row::Thread { tid, .. } = row { Some(tid) } else { None };
@@ -41,8 +42,8 @@ impl Turn<'_> {
         let (selection, row) = (self.selection(), self.state.selected(self.snapshot));
         let mut crowds =
             self.snapshot.findings.iter().filter(|it| it.rule.name == "pinned-together");
-        let is_default = self.state.details.is_none()
-            && self.state.cursors[self.state.view as usize].row.is_none();
+        let is_default =
+            self.state.details.is_none() && self.state.cursors[self.state.view].row.is_none();
         let crowd = crowds.clone().find(|&it| {
             row == Some(Row::of_finding(it))
                 || selection.as_ref().is_some_and(|own| it.case.pids.contains(&own.pids[0]))
@@ -103,12 +104,31 @@ impl Turn<'_> {
         let was_undo = undoable.pop_if(|last| last == asked).is_some();
         let made = moved.iter().filter(|it| it.refusal.is_none());
         let reversed: Vec<Move> = made.map(|it| it.step.clone().reversed()).collect();
-        let (tone, mut text) = crate::history::account_of_moves(moved);
+        let (tone, mut text) = crate::analysis::describe_moves(moved);
         if !was_undo && !reversed.is_empty() {
-            undoable.drain(..undoable.len().saturating_sub(MOST_UNDONE - 1));
+            undoable.drain(..undoable.len().saturating_sub(MAX_UNDONE - 1));
             undoable.push(reversed);
             text = format!("{text} {} undoes it.", self.state.key(Intent::Undo));
         }
         self.tell(tone, text);
     }
+}
+
+/// A line for each run of like moves, and only the first few of those.
+fn in_brief(snapshot: &Snapshot, moves: &[Move]) -> Vec<String> {
+    let runs: Vec<_> =
+        moves.chunk_by(|a, b| (a.process, &a.from, &a.to) == (b.process, &b.from, &b.to)).collect();
+    let lines = runs.iter().take(SHOWN_IN_BRIEF).map(|run| {
+        let Move { process, tid, name, from, to } = &run[0];
+        let owner = snapshot
+            .process(process.pid)
+            .and_then(|it| Some((it.sample.label(), &it.sample.status().ok()?.user)));
+        let owner = owner
+            .map_or(format!("pid {}", process.pid), |(label, user)| format!("{label} of {user}"));
+        let which =
+            if run.len() == 1 { format!("{name} ({tid})") } else { counted(run.len(), "thread") };
+        format!("{owner}, {which}: CPU {from} → {to}")
+    });
+    let rest: usize = runs.iter().skip(SHOWN_IN_BRIEF).map(|run| run.len()).sum();
+    lines.chain((rest > 0).then(|| format!("and {}", counted(rest, "other thread")))).collect()
 }

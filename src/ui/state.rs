@@ -4,46 +4,18 @@ use std::rc::Rc;
 
 use super::form::{self, Form};
 use super::keys::Intent;
-use super::rows::Row;
-use super::tastes::Tastes;
+use super::mode::Mode;
+use super::preferences::Preferences;
+use super::row::Row;
 use super::theme::Theme;
-use crate::grouping::GroupBy;
-use crate::history::Tone;
-use crate::metrics;
+use crate::analysis::Tone;
+use crate::analysis::placement::Subject;
 use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
-use crate::placement::Subject;
-use crate::recording::Transport;
-use crate::report::fleet;
+use crate::present::grouping::GroupBy;
+use crate::present::metrics;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
-    Overview,
-    Kernels,
-    Contexts,
-    Threads,
-    Findings,
-    Events,
-}
-
-impl View {
-    pub const ALL: [Self; 6] = [
-        Self::Overview,
-        Self::Kernels,
-        Self::Contexts,
-        Self::Threads,
-        Self::Findings,
-        Self::Events,
-    ];
-}
-
-/// What the screen is of.
-pub enum Mode {
-    Node,
-    /// A node, with a fleet to go back to.
-    Member,
-    Replay(Box<Transport>),
-    Fleet(Vec<fleet::Node>),
-}
+/// A digit key opens each.
+const MAX_VIEWS: usize = 9;
 
 /// A selection follows its row when the order changes, and keeps its place when the row goes.
 #[derive(Clone, Default)]
@@ -85,7 +57,7 @@ pub(super) struct Notice {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct State {
     pub mode: Mode,
-    pub(super) tastes: Rc<Tastes>,
+    pub(super) preferences: Rc<Preferences>,
     pub(super) theme: Theme,
     /// Its place among the tastes' themes.
     pub theme_index: usize,
@@ -98,8 +70,9 @@ pub struct State {
     pub is_recording: bool,
     /// Why no records come.
     pub feed_trouble: Option<String>,
-    pub(super) view: View,
-    pub(super) cursors: [Cursor; View::ALL.len()],
+    /// Its place among the views.
+    pub(super) view: usize,
+    pub(super) cursors: [Cursor; MAX_VIEWS],
     /// The row whose details stand in the view's place.
     pub(super) details: Option<Row>,
     /// Of the details or the help, in lines.
@@ -119,10 +92,10 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(tastes: Rc<Tastes>, theme_index: usize) -> Self {
+    pub fn new(preferences: Rc<Preferences>, theme_index: usize) -> Self {
         let mut state = Self {
             mode: Mode::Node,
-            tastes,
+            preferences,
             theme: Theme::default(),
             theme_index,
             ascii: false,
@@ -132,21 +105,15 @@ impl State {
             holds_driver: false,
             is_recording: false,
             feed_trouble: None,
-            view: View::Overview,
+            view: 0,
             cursors: Default::default(),
             details: None,
             scroll: 0,
             dialog: None,
             filter: String::new(),
             group_by: None,
-            process_sort: Sort {
-                metric: metrics::position(metrics::PROCESS, "ctx"),
-                descending: true,
-            },
-            thread_sort: Sort {
-                metric: metrics::position(metrics::THREAD, "wants"),
-                descending: true,
-            },
+            process_sort: Sort { metric: metrics::PROCESS.position("ctx"), descending: true },
+            thread_sort: Sort { metric: metrics::THREAD.position("wants"), descending: true },
             launch_form: form::launch::form(),
             stress_form: form::stress::form(),
             pin_form: form::pin::form(false),
@@ -160,13 +127,14 @@ impl State {
 
     /// One whose file has a mistake leaves the colours as they are.
     pub fn set_theme(&mut self, index: usize) {
-        self.theme_index = index % self.tastes.themes.len();
-        self.theme = *self.tastes.themes[self.theme_index].theme.as_ref().unwrap_or(&self.theme);
+        self.theme_index = index % self.preferences.themes.len();
+        self.theme =
+            *self.preferences.themes[self.theme_index].theme.as_ref().unwrap_or(&self.theme);
     }
 
     /// The name of the key for this.
     pub(super) fn key(&self, intent: Intent) -> String {
-        self.tastes.keys.label(intent)
+        self.preferences.keys.label(intent)
     }
 
     /// Keeps an open form's list of devices up to date.
@@ -194,24 +162,5 @@ impl State {
 
     pub(super) fn tell(&mut self, tone: Tone, text: impl Into<Text>, at: Timestamp) {
         self.notice = Some(Notice { tone, text: text.into(), at });
-    }
-
-    /// The columns that this view can be sorted by, with whether each holds numbers.
-    pub(super) fn sort_choices(&self) -> Vec<(&'static str, bool)> {
-        fn choices<T>(table: &[metrics::Metric<T>]) -> Vec<(&'static str, bool)> {
-            table
-                .iter()
-                .map(|it| (it.heading, matches!(it.shape, metrics::Shape::Number(_))))
-                .collect()
-        }
-        if self.view == View::Threads {
-            choices(metrics::THREAD)
-        } else {
-            choices(metrics::PROCESS)
-        }
-    }
-
-    pub(super) fn sort_mut(&mut self) -> &mut Sort {
-        if self.view == View::Threads { &mut self.thread_sort } else { &mut self.process_sort }
     }
 }

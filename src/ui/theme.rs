@@ -3,8 +3,7 @@
 use ratatui::style::{Color, Modifier, Style};
 use serde::Deserialize;
 
-use crate::findings::Severity;
-use crate::history::Tone;
+use crate::analysis::{Severity, Tone};
 
 pub const THEMES: [(&str, &str); 8] = [
     ("dark", include_str!("../../themes/dark.toml")),
@@ -17,20 +16,20 @@ pub const THEMES: [(&str, &str); 8] = [
     ("mono", include_str!("../../themes/mono.toml")),
 ];
 
-const MOST_SHADES: usize = 8;
+const MAX_SHADES: usize = 8;
 
 /// From the foot of a graph or gauge to its top.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "Vec<Words>")]
-pub struct Shades([Style; MOST_SHADES]);
+pub struct Shades([Style; MAX_SHADES]);
 
 impl Shades {
     pub fn flat(style: Style) -> Self {
-        Self([style; MOST_SHADES])
+        Self([style; MAX_SHADES])
     }
 
     pub fn at(&self, share: f64) -> Style {
-        self.0[((share * MOST_SHADES as f64) as usize).min(MOST_SHADES - 1)]
+        self.0[((share * MAX_SHADES as f64) as usize).min(MAX_SHADES - 1)]
     }
 }
 
@@ -38,10 +37,10 @@ impl TryFrom<Vec<Words>> for Shades {
     type Error = String;
 
     fn try_from(styles: Vec<Words>) -> Result<Self, String> {
-        if !(1..=MOST_SHADES).contains(&styles.len()) {
-            return Err(format!("list from 1 to {MOST_SHADES} colours"));
+        if !(1..=MAX_SHADES).contains(&styles.len()) {
+            return Err(format!("list from 1 to {MAX_SHADES} colours"));
         }
-        Ok(Self(std::array::from_fn(|step| styles[step * styles.len() / MOST_SHADES].0)))
+        Ok(Self(std::array::from_fn(|step| styles[step * styles.len() / MAX_SHADES].0)))
     }
 }
 

@@ -4,15 +4,13 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent,
 
 use super::canvas::{Drawn, Hit};
 use super::form;
-use super::intents::Turn;
-use super::keys::Intent;
+use super::intents::{Effect, Handler};
+use super::keys::{CONTROL_L, Intent};
 use super::state::{Dialog, FormKind, State};
-use crate::findings::Snapshot;
-use crate::history::Tone;
+use crate::analysis::{Snapshot, Tone};
 use crate::model::{Action, Outcome, Signal, Text};
-use crate::recording::Steer;
 
-const LONGEST_FILTER: usize = 200;
+const MAX_FILTER: usize = 200;
 
 pub enum Input {
     Key(KeyEvent),
@@ -26,47 +24,36 @@ impl Input {
     /// Whether it must be judged by the node as it is, even while the screen is paused.
     pub fn needs_the_present(&self, state: &State) -> bool {
         let Self::Key(key) = self else { return false };
-        matches!(state.tastes.keys.intent(key.code), Some(Intent::Abort | Intent::AbortOverdue))
+        matches!(
+            state.preferences.keys.intent(key.code),
+            Some(Intent::Abort | Intent::AbortOverdue)
+        )
     }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    Submit {
-        action: Box<Action>,
-        confirmed: bool,
-    },
-    FindDevices,
-    Save,
-    Steer(Steer),
-    /// Open this node of the fleet, and go back from it.
-    Visit(usize),
-    Leave,
-    Suspend,
-    Quit,
 }
 
 /// `drawn` is the frame that the user was looking at.
 pub fn update(state: &mut State, input: Input, snapshot: &Snapshot, drawn: &Drawn) -> Vec<Effect> {
-    let mut turn = Turn { state, snapshot, drawn, effects: Vec::new() };
+    let mut handler = Handler { state, snapshot, drawn, effects: Vec::new() };
     match input {
-        Input::Key(key) => turn.key(key),
-        Input::Mouse(mouse) => turn.mouse(mouse),
-        Input::Answer(action, outcome) => turn.answer(*action, outcome),
-        Input::Notice(tone, text) => turn.tell(tone, text),
+        Input::Key(key) => handler.key(key),
+        Input::Mouse(mouse) => handler.mouse(mouse),
+        Input::Answer(action, outcome) => handler.answer(*action, outcome),
+        Input::Notice(tone, text) => handler.tell(tone, text),
     }
-    turn.effects
+    handler.effects
 }
 
 fn step(choice: usize, by: isize, count: usize) -> usize {
     choice.saturating_add_signed(by).min(count.saturating_sub(1))
 }
 
-impl Turn<'_> {
+impl Handler<'_> {
     fn key(&mut self, key: KeyEvent) {
         let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {
             KeyCode::Char('c') if with_control => self.effects.push(Effect::Quit),
+            // It works in a dialog too.
+            KeyCode::Char('l') if with_control => self.handle_key(CONTROL_L),
             KeyCode::Char('z') if with_control => self.effects.push(Effect::Suspend),
             // Some terminals send these for Backspace and Enter.
             KeyCode::Char('h') if with_control => self.press(KeyCode::Backspace),
@@ -85,9 +72,7 @@ impl Turn<'_> {
     fn press(&mut self, key: KeyCode) {
         self.state.notice = None;
         match (self.state.dialog.take(), key) {
-            (None, _) => {
-                self.state.tastes.keys.intent(key).into_iter().for_each(|intent| self.obey(intent));
-            }
+            (None, _) => self.handle_key(key),
             (Some(Dialog::Filter), _) => self.edit_filter(key),
             (Some(_), KeyCode::Esc) => {}
             (Some(Dialog::Form(kind)), _) => self.fill_in(kind, key),
@@ -95,12 +80,16 @@ impl Turn<'_> {
         }
     }
 
+    fn handle_key(&mut self, key: KeyCode) {
+        self.state.preferences.keys.intent(key).into_iter().for_each(|intent| self.handle(intent));
+    }
+
     fn edit_filter(&mut self, key: KeyCode) {
         let filter = &mut self.state.filter;
         match key {
             KeyCode::Enter => return,
             KeyCode::Esc => return filter.clear(),
-            _ => form::edit(filter, key, LONGEST_FILTER),
+            _ => form::edit(filter, key, MAX_FILTER),
         }
         self.state.dialog = Some(Dialog::Filter);
     }
@@ -127,7 +116,7 @@ impl Turn<'_> {
 
     /// Returns the dialog that is open afterwards.
     fn in_dialog(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
-        match (&mut dialog, self.state.tastes.keys.intent(key)) {
+        match (&mut dialog, self.state.preferences.keys.intent(key)) {
             (Dialog::Help, Some(intent @ (Intent::Move(_) | Intent::Page(_)))) => {
                 self.scroll(intent);
             }
@@ -187,10 +176,10 @@ impl Turn<'_> {
                 let kind = *kind;
                 self.state.form_mut(kind).click(*index);
             }
-            (Hit::Steer(steer), None) => self.obey(Intent::Steer(*steer)),
+            (Hit::PlayerCommand(command), None) => self.handle(Intent::PlayerCommand(*command)),
             (Hit::Heading(metric), None) => self.sort_by(*metric),
             (Hit::Row(row), None) if selected.as_ref() == Some(row) => {
-                self.obey(Intent::Open);
+                self.handle(Intent::Open);
             }
             (Hit::Row(row), None) => self.select(row.clone()),
             _ => {}
@@ -208,7 +197,9 @@ impl Turn<'_> {
             }
         };
         match (outcome, form.filter(|_| self.state.dialog.is_none())) {
-            (Outcome::Started(id), _) => self.show_job(id, matches!(action, Action::Stress(_))),
+            (Outcome::Started(id), _) => {
+                self.show_operation(id, matches!(action, Action::Stress(_)));
+            }
             (Outcome::Moved(moved), _) => {
                 if let Action::Move(asked) = action {
                     self.note_moves(&asked, &moved);

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::model::{Fault, GpuId, Trial, TrialStatus, ending};
+use crate::model::{Fault, GpuId, Trial, TrialStatus};
+use crate::words::ending;
 
 #[derive(Clone, Debug, Default)]
 pub struct Attempt {

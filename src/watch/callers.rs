@@ -17,9 +17,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg,
 
 use super::ledger::Ledger;
 use crate::model::Pid;
-use crate::sources::family;
+use crate::os::process_tree;
 
-const MOST_UNHEARD: usize = 256;
+const MAX_UNHEARD: usize = 256;
 
 pub fn random() -> u64 {
     RandomState::new().hash_one(())
@@ -56,12 +56,12 @@ impl Callers {
     /// Never waits.
     pub fn take(&mut self) -> Vec<(Pid, Call)> {
         let calls =
-            self.listener.incoming().map_while(Result::ok).take(MOST_UNHEARD - self.unheard.len());
+            self.listener.incoming().map_while(Result::ok).take(MAX_UNHEARD - self.unheard.len());
         // Anyone can find the socket, and a stranger's ledger could get the program killed.
         let trusted = calls.filter_map(|stream| {
             let caller = sockopt::socket_peercred(&stream).ok()?;
             let pid = Pid(caller.pid.as_raw_pid().cast_unsigned());
-            (caller.uid == rustix::process::geteuid() || family::is_descendant(pid))
+            (caller.uid == rustix::process::geteuid() || process_tree::is_descendant(pid))
                 .then_some((pid, stream))
         });
         self.unheard.extend(trusted.collect::<Vec<_>>());

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use crate::model::Pid;
-use crate::sources::family;
+use crate::os::process_tree;
 
 pub struct Echo {
     line: UnixStream,
@@ -55,7 +55,7 @@ impl Echo {
 fn listen(signals: &File, mut line: &UnixStream) -> ! {
     // Or `pkill gpudog` would look like a signal to the group.
     rustix::thread::set_name(c"signal-echo").ok();
-    for descriptor in family::own_descriptors() {
+    for descriptor in process_tree::own_descriptors() {
         if descriptor != signals.as_raw_fd() && descriptor != line.as_raw_fd() {
             // SAFETY: nothing in this process uses it again.
             unsafe { libc::close(descriptor) };
@@ -66,5 +66,5 @@ fn listen(signals: &File, mut line: &UnixStream) -> ! {
             std::iter::from_fn(|| next_signal(signals)).fold(0u128, |all, (it, _)| all | 1 << it);
         line.write_all(&heard.to_ne_bytes()).ok();
     }
-    crate::runner::offspring::exit_at_once(0)
+    crate::os::child::exit_now(0)
 }

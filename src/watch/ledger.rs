@@ -11,12 +11,12 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 /// Holds "PID,TRAP,NAME": gpudog's pid, 1 if it may ask for a trap, and its abstract socket.
 pub const VARIABLE: &CStr = c"GPUDOG_WATCH";
 
-pub const MOST_KERNELS: usize = 1 << 14;
+pub const MAX_KERNELS: usize = 1 << 14;
 pub const DEVICE_NAME_LENGTH: u16 = 108;
-pub const MOST_DEVICES: usize = 64;
-pub const MOST_RUNNING: usize = 64;
-pub const MOST_NEWS: usize = 1024;
-pub const LONGEST_NAME: usize = 4096;
+pub const MAX_DEVICES: usize = 64;
+pub const MAX_RUNNING: usize = 64;
+pub const MAX_NEWS: usize = 1024;
+pub const MAX_NAME: usize = 4096;
 /// Only the pages that are written take memory.
 const NAME_BYTES: usize = 8 << 20;
 
@@ -41,9 +41,9 @@ pub struct Ledger {
     pub kernel_count: AtomicU64,
     pub board: Published<Board>,
     /// A ring. The entry with number `n` is at `n % MOST_NEWS`.
-    pub news: [Published<News>; MOST_NEWS],
-    pub devices: [Published<Device>; MOST_DEVICES],
-    pub kernels: [Kernel; MOST_KERNELS],
+    pub news: [Published<News>; MAX_NEWS],
+    pub devices: [Published<Device>; MAX_DEVICES],
+    pub kernels: [Kernel; MAX_KERNELS],
     pub names: [AtomicU8; NAME_BYTES],
 }
 
@@ -70,7 +70,7 @@ pub struct Sum {
 #[repr(C)]
 pub struct Board {
     pub count: u64,
-    pub running: [Running; MOST_RUNNING],
+    pub running: [Running; MAX_RUNNING],
 }
 
 #[derive(Clone, Copy, Default)]

@@ -10,9 +10,9 @@ use std::path::PathBuf;
 
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
-use crate::config::user_folder;
 use crate::model::Pid;
-use crate::sources::family::descriptor_path;
+use crate::os::files::user_folder;
+use crate::os::process_tree::descriptor_path;
 
 const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 

@@ -1,9 +1,10 @@
 //! What `run` says while the program runs.
 
 use super::tally::{DeviceUsed, Overdue, Refusal};
-use crate::model::{Api, Hop, Pid, clipped, counted, joined, measured, nominal};
+use crate::model::{Api, Hop, Pid};
+use crate::words::{clipped, counted, joined, measured, nominal};
 
-const LONGEST_NAME: usize = 400;
+const MAX_NAME: usize = 400;
 
 fn on(device: Option<&DeviceUsed>) -> String {
     device.map_or(String::new(), |device| format!(" on {device}"))
@@ -28,7 +29,7 @@ pub fn overdue(kernel: &Overdue) -> String {
     };
     format!(
         "{what}: {} has run {}{against}\n  in pid {}{}{}",
-        clipped(&kernel.name.full(), LONGEST_NAME),
+        clipped(&kernel.name.full(), MAX_NAME),
         measured(kernel.elapsed),
         kernel.pid,
         on(kernel.device.as_ref()),
@@ -49,8 +50,7 @@ pub fn not_created(refusal: &Refusal) -> String {
 }
 
 pub fn kernel_failed(Refusal { pid, device, kernel, fault, .. }: &Refusal) -> String {
-    let name =
-        kernel.as_ref().map_or("a kernel".to_owned(), |it| clipped(&it.concise(), LONGEST_NAME));
+    let name = kernel.as_ref().map_or("a kernel".to_owned(), |it| clipped(&it.concise(), MAX_NAME));
     format!("{name} failed in pid {pid}{}: {fault}.", on(device.as_ref()))
 }
 

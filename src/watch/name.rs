@@ -5,7 +5,7 @@ use cpp_demangle::{DemangleOptions, Symbol};
 use crate::model::Text;
 
 /// Templates can make a short symbol into a name without end.
-const LONGEST: usize = 8192;
+const MAX_LENGTH: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KernelName {
@@ -20,7 +20,7 @@ struct Bounded(String);
 impl std::fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > LONGEST { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_LENGTH { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
 

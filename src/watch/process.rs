@@ -7,7 +7,7 @@ use super::KernelName;
 use super::callers::Mapped;
 use super::ledger::{self, Running, Sum};
 use super::tally::{DeviceUsed, KernelTimes, Refusal, Tally};
-use crate::model::{Api, Fault, GpuId, Hop, Itinerary, ProcessId, Text, Timestamp};
+use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, ProcessId, Text, Timestamp};
 
 pub struct Process {
     pub id: ProcessId,
@@ -17,7 +17,7 @@ pub struct Process {
     pub running: Vec<Running>,
     /// One entry for each context.
     held: Vec<Option<DeviceUsed>>,
-    pub itinerary: Itinerary,
+    pub gpu_timeline: GpuTimeline,
 }
 
 pub enum News {
@@ -36,7 +36,7 @@ fn text(padded: &[u8]) -> Text {
 impl Process {
     pub fn new(id: ProcessId, ledger: Mapped) -> Self {
         let (running, held) = (Vec::new(), Vec::new());
-        Self { id, ledger, news_read: 0, running, held, itinerary: Itinerary::default() }
+        Self { id, ledger, news_read: 0, running, held, gpu_timeline: GpuTimeline::default() }
     }
 
     pub fn read_board(&mut self) {
@@ -47,7 +47,7 @@ impl Process {
 
     pub fn name(&self, kernel: u32) -> KernelName {
         let symbol = self.ledger.kernels.get(kernel as usize).and_then(|entry| {
-            let length = ledger::LONGEST_NAME.min(entry.name_length.load(Relaxed) as usize);
+            let length = ledger::MAX_NAME.min(entry.name_length.load(Relaxed) as usize);
             self.ledger.names.get(entry.name_start.load(Relaxed) as usize..)?.get(..length)
         });
         match (kernel, symbol) {
@@ -85,10 +85,10 @@ impl Process {
     /// What has happened since the last call, unless the ring has overwritten it.
     pub fn take_news(&mut self, now: Timestamp) -> Vec<News> {
         let count = self.ledger.news_count.load(Acquire);
-        let oldest = count.saturating_sub(ledger::MOST_NEWS as u64);
+        let oldest = count.saturating_sub(ledger::MAX_NEWS as u64);
         let unread = std::mem::replace(&mut self.news_read, count).max(oldest)..count;
         let entries = unread.filter_map(|number| {
-            self.ledger.news[number as usize % ledger::MOST_NEWS]
+            self.ledger.news[number as usize % ledger::MAX_NEWS]
                 .read()
                 .filter(|it| it.number == number)
         });
@@ -96,7 +96,7 @@ impl Process {
     }
 
     fn understand(&mut self, entry: &ledger::News, now: Timestamp) -> Vec<News> {
-        const MOST_HELD: usize = 4096;
+        const MAX_HELD: usize = 4096;
         let device = self.device(entry.device);
         let refusal = || Refusal {
             pid: self.id.pid,
@@ -111,7 +111,7 @@ impl Process {
             ledger::News::KERNEL_FAILED => return vec![News::KernelFailed(refusal())],
             ledger::News::TRAP_FAILED => return vec![News::TrapFailed],
             ledger::News::UNKNOWN_DRIVER => return vec![News::UnknownDriver(text(&entry.call))],
-            ledger::News::CREATED if self.held.len() < MOST_HELD => {
+            ledger::News::CREATED if self.held.len() < MAX_HELD => {
                 news.extend(device.clone().map(News::Created));
                 self.held.push(device);
             }
@@ -124,7 +124,7 @@ impl Process {
             _ => {}
         }
         let gpus: Vec<GpuId> = self.held.iter().filter_map(|it| it.as_ref()?.gpu.clone()).collect();
-        news.extend(self.itinerary.observe(&gpus, now).into_iter().map(News::Hopped));
+        news.extend(self.gpu_timeline.observe(&gpus, now).into_iter().map(News::Hopped));
         news
     }
 

@@ -16,9 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Resource, Rlimit};
 
 use super::echo::{Echo, next_signal};
-use crate::actions::signal;
 use crate::model::{Pid, ProcessId};
-use crate::sources::family;
+use crate::os::{pidfd, process_tree};
 
 const JOB_CONTROL: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 
@@ -146,7 +145,7 @@ impl Parent {
         };
         // SAFETY: the closure makes only system calls.
         unsafe { command.pre_exec(restore) };
-        self.strangers = family::children(Pid::own());
+        self.strangers = process_tree::children(Pid::own());
     }
 
     pub fn start(&mut self, command: &mut Command) -> io::Result<Pid> {
@@ -163,9 +162,9 @@ impl Parent {
 
     /// The program and all that it has started.
     pub fn tree(&self) -> Vec<ProcessId> {
-        let mut roots = family::children(Pid::own());
+        let mut roots = process_tree::children(Pid::own());
         roots.retain(|pid| !self.strangers.contains(pid));
-        family::with_descendants(roots)
+        process_tree::with_descendants(roots)
     }
 
     /// Passes signals on for up to `patience`. Returns the program's status once it has ended.
@@ -198,7 +197,7 @@ impl Parent {
         let group = process::getpgid(process::Pid::from_raw(child.0.cast_signed()));
         let has_had_it = was_to_group && group == Ok(process::getpgrp());
         // What the program sends to its parent is not meant for itself.
-        if !has_had_it && !family::is_descendant(sender) {
+        if !has_had_it && !process_tree::is_descendant(sender) {
             // SAFETY: it has no requirements. The child is unreaped, so its pid is still its own.
             unsafe { libc::kill(child.0.cast_signed(), signal) };
         }
@@ -231,7 +230,7 @@ impl Parent {
                 return (status, left);
             }
             for process in left {
-                signal::kill_own(process).ok();
+                pidfd::kill_own(process).ok();
             }
             status = self.wait(Duration::from_millis(10)).or(status);
         }

@@ -10,8 +10,8 @@ use super::KernelName;
 use crate::model::{Api, Fault, GpuId, Hop, Pid, Text};
 
 /// Of each list of incidents, so that a run of weeks stays small.
-const MOST_LISTED: usize = 1000;
-const MOST_NAMES: usize = 1 << 16;
+const MAX_LISTED: usize = 1000;
+const MAX_NAMES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Tally {
@@ -39,7 +39,7 @@ impl Tally {
     }
 
     pub(super) fn add(&mut self, name: KernelName, times: KernelTimes) {
-        let has_room = self.kernels.len() < MOST_NAMES || self.kernels.contains_key(&name);
+        let has_room = self.kernels.len() < MAX_NAMES || self.kernels.contains_key(&name);
         self.kernels
             .entry(if has_room { name } else { KernelName::Unknown })
             .or_default()
@@ -67,7 +67,7 @@ impl Tally {
 /// Returns how many were listed before it.
 pub(super) fn list<T>(items: &mut Vec<T>, item: T) -> usize {
     let earlier = items.len();
-    items.extend((earlier < MOST_LISTED).then_some(item));
+    items.extend((earlier < MAX_LISTED).then_some(item));
     earlier
 }
 

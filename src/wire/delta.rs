@@ -107,7 +107,7 @@ impl Base {
     fn whole_line(&self) -> Value {
         let with = |object: &Value, key: &str, value: Option<Value>| {
             let fields = object.as_object().cloned().unwrap_or_default();
-            Value::from_iter(fields.into_iter().chain(value.map(|value| (key.into(), value))))
+            fields.into_iter().chain(value.map(|value| (key.into(), value))).collect::<Value>()
         };
         let process = |it: &ProcessBase| {
             with(&it.process, "threads", it.has_threads.then(|| it.threads.clone()))

@@ -1,11 +1,11 @@
 //! What the gpudogs of one node say on each other's sockets. They may be of different releases.
 
 use super::macros::{object, variants};
-use crate::model::{Holdings, JobId, Timestamp};
+use crate::model::{OperationId, PeerState, Timestamp};
 
 pub enum Question {
     Kernels,
-    Abort(JobId),
+    Abort(OperationId),
 }
 
 variants! { Question { Kernels = "kernels", Abort(it) = "abort" } }
@@ -14,7 +14,7 @@ variants! { Question { Kernels = "kernels", Abort(it) = "abort" } }
 pub struct Answer {
     /// On the peer's clock.
     pub now: Timestamp,
-    pub holdings: Holdings,
+    pub state: PeerState,
 }
 
-object! { Answer { now = "now", holdings = "holdings" } }
+object! { Answer { now = "now", state = "holdings" } }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use gpudog::feed::Settings;
 use gpudog::feed::demo::Demo;
-use gpudog::model::{Focus, Record, Timestamp};
+use gpudog::model::{Focus, Record, Settings, Timestamp};
 use gpudog::runner::Observation;
 
 pub const START: Timestamp = Timestamp(1_800_000_000_000);

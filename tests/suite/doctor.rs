@@ -1,6 +1,6 @@
 //! `gpudog doctor`, and the rules that need no history.
 
-use gpudog::findings::RuleName;
+use gpudog::analysis::RuleName;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use gpudog::analysis::Analysis;
 use gpudog::model::{Record, Timestamp};
-use gpudog::recording::{Moment, Recording};
-use gpudog::story::Story;
+use gpudog::recording::{Recording, TimeSpec};
 use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Input, State};
 use gpudog::wire::delta::{Decoder, Encoder};
@@ -66,7 +66,7 @@ fn times_of_day_dates_and_offsets_are_parsed() {
     // From 23:00:00.500 on 14 January 2027, for three hours.
     let start = 1_799_967_600_000;
     let at = |text: &str| {
-        text.parse::<Moment>()
+        text.parse::<TimeSpec>()
             .ok()?
             .within((Timestamp(start + 500), Timestamp(start + 10_800_000)))
             .ok()
@@ -100,7 +100,7 @@ proptest! {
 /// A frame of 100 columns must have its header, a titled panel with something in it, and its footer.
 #[track_caller]
 fn assert_frame_is_complete(grid: &Grid) {
-    let cells: Vec<char> = crate::painter::text_of(grid).chars().collect();
+    let cells: Vec<char> = crate::frame_diff::text_of(grid).chars().collect();
     let rows: Vec<String> = cells.chunks(100).map(String::from_iter).collect();
     let (screen, (footer, above)) = (rows.join("\n"), rows.split_last().unwrap());
     assert!(above[0].contains("1 Overview") && footer.contains("q quit"), "{screen}");
@@ -137,7 +137,7 @@ proptest! {
                 *line = before;
             }
         }
-        let (mut story, mut decoder) = (Story::default(), Decoder::default());
+        let (mut analysis, mut decoder) = (Analysis::default(), Decoder::default());
         let (mut state, mut drawn) = (State::new(std::rc::Rc::default(), 0), Drawn::default());
         let mut keys = "1j\rj\r2\rj3\rj4\r5\r6".chars().cycle();
         for (number, line) in lines.into_iter().enumerate() {
@@ -148,13 +148,13 @@ proptest! {
                 continue;
             }
             prop_assert_eq!(&decoded.unwrap(), &original);
-            story.take_in(original.clone());
+            analysis.ingest(original.clone());
             if let Record::Sample(sample) = &original {
-                let kept = story.history.processes.iter().map(|it| it.sample.id);
+                let kept = analysis.history.processes.iter().map(|it| it.sample.id);
                 prop_assert!(kept.eq(sample.processes.iter().map(|it| it.id)), "record {number} is ignored");
             }
             if number % 3 == 0 {
-                let snapshot = story.at(story.history.sampled_at().unwrap_or_default());
+                let snapshot = analysis.at(analysis.history.sampled_at().unwrap_or_default());
                 let key = keys.next().map(|it| if it == '\r' { crossterm::event::KeyCode::Enter } else { crossterm::event::KeyCode::Char(it) });
                 let effects = ui::update(&mut state, Input::Key(key.unwrap().into()), &snapshot, &drawn);
                 prop_assert!(!effects.contains(&ui::Effect::Quit));

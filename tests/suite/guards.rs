@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use gpudog::actions::{Devices, review};
 use gpudog::model::{
     Action, BuiltIn, GpuId, Kernel, LaunchSpec, OpenClAddress, OpenClDevice, Outcome, Repeat,
     Selector, Text,
 };
+use gpudog::runner::device_lookup::Devices;
+use gpudog::runner::guard::review;
 use serde_json::json;
 
 use crate::support::column;

@@ -1,6 +1,6 @@
 //! Lists of hosts, and the fleet's view, on simulated nodes. tests/ssh.rs has the real ones.
 
-use gpudog::hosts::{Hosts, MOST_HOSTS};
+use gpudog::config::hosts::{Hosts, MAX_HOSTS};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -75,7 +75,7 @@ proptest! {
     #[test]
     fn no_list_gives_a_name_that_ssh_or_a_shell_would_interpret(list in r"[a-c0-9\[\],@:/ ;$'%\\=-]{0,24}") {
         let names = names(&list).unwrap_or_default();
-        prop_assert!(names.len() <= MOST_HOSTS);
+        prop_assert!(names.len() <= MAX_HOSTS);
         for name in names {
             prop_assert!(!name.starts_with('-') && !name.contains("@-"), "{name}");
             prop_assert!(!name.contains(|it| " ;$'%\\=[]/".contains(it)), "{name}");

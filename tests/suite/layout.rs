@@ -4,15 +4,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use gpudog::analysis::Analysis;
 use gpudog::model::{Command, CommandId, GpuId, Record, Request};
-use gpudog::story::Story;
 use gpudog::ui::grid::Grid;
 use gpudog::ui::{self, Drawn, Effect, Input, State};
 use proptest::prelude::*;
 use ratatui::layout::Rect;
 
 use crate::demo;
-use crate::painter::text_of;
+use crate::frame_diff::text_of;
 use crate::parsers::seeded;
 
 /// Cuts the demo's eight GPUs down to `count`, or copies them up to it.
@@ -72,12 +72,12 @@ fn inputs(step: &Step) -> Vec<Input> {
 
 #[test]
 fn no_graph_takes_a_row_that_a_process_needs() {
-    let (now, mut story) = (demo::START, Story::default());
+    let (now, mut analysis) = (demo::START, Analysis::default());
     demo::sampled_every(Duration::from_mins(5))
         .advance(now)
         .into_iter()
-        .for_each(|it| story.take_in(it));
-    let (state, snapshot) = (State::new(Rc::default(), 0), story.at(now));
+        .for_each(|it| analysis.ingest(it));
+    let (state, snapshot) = (State::new(Rc::default(), 0), analysis.at(now));
     for (columns, rows) in
         [80, 104, 120, 200].into_iter().flat_map(|it| (24..=60).map(move |rows| (it, rows)))
     {
@@ -96,17 +96,17 @@ proptest! {
         gpus in prop_oneof![0..=8usize, 0..=64usize],
         steps in prop::collection::vec(step(), 40),
     ) {
-        let (mut now, mut story) = (demo::START, Story::default());
+        let (mut now, mut analysis) = (demo::START, Analysis::default());
         let mut demo = demo::sampled_every(Duration::from_mins(5));
         let (mut state, mut drawn) = (State::new(Rc::default(), 0), Drawn::default());
         let mut area = Rect::new(0, 0, 80, 24);
         state.assume_yes = true;
         for step in steps {
-            demo.advance(now).into_iter().for_each(|record| story.take_in(with_gpus(record, gpus)));
-            let snapshot = story.at(now);
+            demo.advance(now).into_iter().for_each(|record| analysis.ingest(with_gpus(record, gpus)));
+            let snapshot = analysis.at(now);
             for effect in inputs(&step).into_iter().flat_map(|input| ui::update(&mut state, input, &snapshot, &drawn)) {
                 if let Effect::Submit { action, confirmed } = effect {
-                    demo.obey(Request::Command(Box::new(Command { id: CommandId(0), action: *action, confirmed })), now);
+                    demo.handle(Request::Command(Box::new(Command { id: CommandId(0), action: *action, confirmed })), now);
                 }
             }
             if let Step::Resize(columns, rows) = step {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpudog::model::{
-    Absent, Argument, Bytes, CpuSet, Expectation, Extent, GpuId, GpuInfo, JobId, NumberType,
-    Selector, Text, joined, measured, nominal, parse_duration, visible_gpus,
+    Absent, Argument, Bytes, CpuSet, Expectation, Extent, GpuId, GpuInfo, NumberType, OperationId,
+    Selector, Text, parse_duration, visible_gpus,
 };
+use gpudog::os::stat::Stat;
 use gpudog::runner::ptx;
-use gpudog::sources::stat::Stat;
+use gpudog::words::{joined, measured, nominal};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -68,7 +69,7 @@ proptest! {
             text.parse::<Expectation>().err(),
             text.parse::<Extent>().err(),
             text.parse::<Bytes>().err(),
-            text.parse::<JobId>().err(),
+            text.parse::<OperationId>().err(),
             text.parse::<CpuSet>().err(),
             parse_duration(&text).err(),
         ];

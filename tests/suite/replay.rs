@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use gpudog::analysis::Analysis;
 use gpudog::model::Timestamp;
 use gpudog::recording::{Player, Recording};
-use gpudog::story::Story;
 
 use crate::recordings::record_demo;
 use crate::support::node::Node;
@@ -27,9 +27,16 @@ fn a_replay_pauses_steps_seeks_and_jumps() {
     let began = node.json(&format!("doctor --from {path}"), 0)["began"].clone();
     let leak = items(&began).iter().find(|it| it["rule"] == "context-leak").unwrap();
     let time = leak["time"].as_str().unwrap()[..19].replace('T', " ");
+    // The timeline is dotted where the recording has not been indexed yet.
+    let timeline =
+        |screen: &str| screen.lines().find(|it| it.contains("paused ")).map(str::to_owned);
+    terminal.until("the index", |screen| timeline(screen).is_some_and(|it| !it.contains('·')));
+    let clock = |screen: &str| Some(timeline(screen)?.split_once(" UTC")?.0.to_owned());
     let jump = || {
-        let before = terminal.text();
-        terminal.press("n").until("a jump", |screen| screen != before && screen.contains("UTC"));
+        let before = clock(&terminal.text());
+        terminal
+            .press("n")
+            .until("a jump", |screen| clock(screen).is_some() && clock(screen) != before);
         terminal.text().contains(&time).then_some(())
     };
     wait_for(jump, || format!("{time} on:\n{}", terminal.text()));
@@ -46,20 +53,24 @@ fn a_seek_gives_the_same_state_as_reading_from_the_start() {
     let recording = || Recording::open(node.path("demo.zst").as_ref()).unwrap();
     record_demo(&node);
     let first = recording().span.0;
-    let summary = |story: &Story, at: Timestamp| {
+    let summary = |analysis: &Analysis, at: Timestamp| {
         let findings: Vec<_> =
-            story.at(at).findings.into_iter().map(|it| it.case.message).collect();
-        (findings, story.history.log.count, story.history.gpus[0].series.utilisation.last(400))
+            analysis.at(at).findings.into_iter().map(|it| it.case.message).collect();
+        (
+            findings,
+            analysis.history.log.count,
+            analysis.history.gpus[0].series.utilisation.last(400),
+        )
     };
-    let mut player = Player::start(recording(), Story::default(), first).unwrap();
-    wait_for(|| player.transport().surveyed.is_none().then_some(()), || "the survey".into());
+    let mut player = Player::start(recording(), Analysis::default(), first).unwrap();
+    wait_for(|| player.playback().indexed.is_none().then_some(()), || "the survey".into());
     for seconds in [380, 300, 299, 310, 20] {
-        let (at, mut story, whole) =
-            (first + Duration::from_secs(seconds), Story::default(), recording());
+        let (at, mut analysis, whole) =
+            (first + Duration::from_secs(seconds), Analysis::default(), recording());
         let steps = (0..whole.chapter_count()).flat_map(|it| whole.chapter(it)).flatten();
-        steps.take_while(|step| step.at <= at).for_each(|step| step.tell(&mut story));
+        steps.take_while(|step| step.at <= at).for_each(|step| step.apply_to(&mut analysis));
         player.seek(at);
-        assert_eq!(summary(&player.story, at), summary(&story, at), "{seconds}");
+        assert_eq!(summary(&player.analysis, at), summary(&analysis, at), "{seconds}");
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use gpudog::analysis::Analysis;
 use gpudog::model::{Pid, Record, Sample};
 use gpudog::recording::Recording;
 use gpudog::runner::Observation;
-use gpudog::story::Story;
 
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
@@ -17,7 +17,7 @@ use crate::support::{Running, wait_for};
 /// milliseconds that the process had used and none of its threads was known to have.
 fn partial_readings(path: &std::path::Path, pid: Pid) -> Vec<(usize, u64)> {
     let Ok(recording) = Recording::open(path) else { return Vec::new() };
-    let (mut story, mut readings) = (Story::default(), Vec::new());
+    let (mut analysis, mut readings) = (Analysis::default(), Vec::new());
     for step in (0..recording.chapter_count()).flat_map(|it| recording.chapter(it)).flatten() {
         let active = match step.records.last() {
             Some(Record::Sample(sample)) => {
@@ -25,8 +25,8 @@ fn partial_readings(path: &std::path::Path, pid: Pid) -> Vec<(usize, u64)> {
             }
             _ => None,
         };
-        step.tell(&mut story);
-        if let Some((active, process)) = active.zip(story.history.process(pid)) {
+        step.apply_to(&mut analysis);
+        if let Some((active, process)) = active.zip(analysis.history.process(pid)) {
             let known: u64 = process.threads.iter().map(|it| it.sample.cpu_ms).sum();
             // Needs no deadline: this `status` is a field of the sample.
             readings.push((active, process.sample.status().unwrap().cpu_ms.saturating_sub(known)));
@@ -89,8 +89,8 @@ fn the_gpus_are_shown_before_their_processes_have_been_read() {
 #[test]
 fn a_thread_that_wakes_shows_its_rate_since_the_last_sample() {
     let Observation { inventory, sample } = crate::demo::observation();
-    let mut story = Story::default();
-    story.take_in(Record::Inventory(inventory));
+    let mut analysis = Analysis::default();
+    analysis.ingest(Record::Inventory(inventory));
     for second in 0..=10 {
         let mut sample = Sample { at: sample.at + Duration::from_secs(second), ..sample.clone() };
         let process = &mut sample.processes[0];
@@ -99,7 +99,7 @@ fn a_thread_that_wakes_shows_its_rate_since_the_last_sample() {
             10 => process.threads.as_mut().unwrap()[0].cpu_ms += 900,
             _ => (process.threads, process.active_threads) = (None, Some(Vec::new())),
         }
-        story.take_in(Record::Sample(sample));
+        analysis.ingest(Record::Sample(sample));
     }
-    assert_eq!(story.history.processes[0].threads[0].cpu_percent(), Ok(90.0));
+    assert_eq!(analysis.history.processes[0].threads[0].cpu_percent(), Ok(90.0));
 }

@@ -1,6 +1,6 @@
 //! NUMA nodes, quotas, numberings and hops, on a stand-in node of several GPUs.
 
-use gpudog::model::{GpuId, Itinerary, Timestamp};
+use gpudog::model::{GpuId, GpuTimeline, Timestamp};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -276,13 +276,13 @@ proptest! {
     #[test]
     fn the_hop_history_stays_bounded_and_hops_start_only_from_a_gpu_that_was_left(steps in prop::collection::vec(0..16u8, 200)) {
         let gpus = |bits: u8| (0..4).filter(|gpu| bits >> gpu & 1 == 1).map(GpuId::unidentified).collect::<Vec<_>>();
-        let (mut itinerary, mut before) = (Itinerary::default(), 0);
+        let (mut gpu_timeline, mut before) = (GpuTimeline::default(), 0);
         for (now, at) in steps.into_iter().zip(0..) {
-            for hop in itinerary.observe(&gpus(now), Timestamp(at)) {
+            for hop in gpu_timeline.observe(&gpus(now), Timestamp(at)) {
                 prop_assert!(gpus(now & !before).contains(&hop.to) && !gpus(now).contains(&hop.from));
             }
-            prop_assert!(gpus(15).iter().all(|gpu| itinerary.is_on(gpu) == gpus(now).contains(gpu)));
-            prop_assert!(itinerary.stays.len() <= 32 && itinerary.hops.len() <= 8);
+            prop_assert!(gpus(15).iter().all(|gpu| gpu_timeline.is_on(gpu) == gpus(now).contains(gpu)));
+            prop_assert!(gpu_timeline.periods.len() <= 32 && gpu_timeline.hops.len() <= 8);
             before = now;
         }
     }

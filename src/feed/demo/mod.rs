@@ -3,21 +3,21 @@
 //! It makes raw readings, as the collector does, and passes launches and stress runs through the
 //! same guards, so everything downstream is the real thing.
 
-mod jobs;
-mod scene;
-mod stage;
+mod operations;
+mod script;
+mod simulator;
 
 use std::time::Duration;
 
-use super::Settings;
-use crate::actions::{self, Approved, Devices};
 use crate::model::{
-    Action, Command, Driver, Event, GpuId, Happening, Inventory, JobId, OpenClDevice, Outcome, Pid,
-    Record, Request, Sample, Text, Timestamp,
+    Action, Command, Driver, Event, EventKind, GpuId, Inventory, OpenClDevice, OperationId,
+    Outcome, Pid, Record, Request, Sample, Settings, Text, Timestamp,
 };
 use crate::runner::Observation;
-use jobs::Job;
-use stage::Stage;
+use crate::runner::device_lookup::Devices;
+use crate::runner::guard::{self, Approved};
+use operations::Operation;
+use simulator::Simulator;
 
 /// Samples from before the start, so that the graphs are full at once. A fleet, which has many
 /// nodes to make them for, has fewer.
@@ -26,25 +26,25 @@ const COLLECTOR: Pid = Pid(9000);
 
 pub struct Demo {
     inventory: Inventory,
-    stage: Stage,
+    simulator: Simulator,
     next_sample: Timestamp,
-    jobs: Vec<Job>,
+    operations: Vec<Operation>,
     last_serial: u32,
     unsent: Vec<Record>,
 }
 
 impl Demo {
     pub fn new(settings: &Settings, host: Option<&str>, now: Timestamp) -> Self {
-        let cuda = scene::cuda_order();
+        let cuda = script::cuda_order();
         let inventory = Inventory {
             host: host.unwrap_or("demo-node").into(),
             demo: true,
             sees_all_processes: true,
             driver: Driver::Ready(Ok("580.95".into())),
-            gpus: scene::gpus(),
+            gpus: script::gpus(),
             cards: Some(Vec::new()),
             kernel_log: Some(Ok(())),
-            topology: scene::topology(),
+            topology: script::topology(),
             cuda_by_default: Some(Ok(cuda.clone())),
             cuda: Some(Ok(cuda)),
             opencl: Some(Ok(Vec::new())),
@@ -58,9 +58,9 @@ impl Demo {
         Self {
             unsent: vec![Record::Inventory(inventory.clone())],
             inventory,
-            stage: Stage::new(first, now - head_start),
+            simulator: Simulator::new(first, now - head_start),
             next_sample: first,
-            jobs: Vec::new(),
+            operations: Vec::new(),
             last_serial: 0,
         }
     }
@@ -69,7 +69,7 @@ impl Demo {
         if !self.unsent.is_empty() {
             return Timestamp(0);
         }
-        self.jobs.iter().map(Job::due).fold(self.next_sample, Ord::min)
+        self.operations.iter().map(Operation::due).fold(self.next_sample, Ord::min)
     }
 
     /// Everything that has happened up to `now`.
@@ -81,61 +81,65 @@ impl Demo {
                 return records;
             }
             let mut happenings = Vec::new();
-            if let Some(index) = self.jobs.iter().position(|job| job.due() == at) {
+            if let Some(index) = self.operations.iter().position(|operation| operation.due() == at)
+            {
                 let seen = self.observe(at);
-                happenings = self.jobs[index].step(&seen);
-                self.jobs.retain(|job| !job.is_over());
+                happenings = self.operations[index].step(&seen);
+                self.operations.retain(|operation| !operation.is_over());
             } else {
                 self.next_sample = at + self.inventory.interval;
             }
             records.push(Record::Sample(self.sample(at)));
-            records.extend(happenings.into_iter().map(|what| Record::Event(Event { at, what })));
+            records.extend(happenings.into_iter().map(|kind| Record::Event(Event { at, kind })));
         }
     }
 
     fn sample(&mut self, at: Timestamp) -> Sample {
-        let guests: Vec<_> = self.jobs.iter().filter_map(Job::as_process).collect();
-        self.stage.sample(at, &self.inventory, &guests)
+        let own_processes: Vec<_> =
+            self.operations.iter().filter_map(Operation::as_process).collect();
+        self.simulator.sample(at, &self.inventory, &own_processes)
     }
 
     fn observe(&mut self, at: Timestamp) -> Observation {
         Observation { sample: self.sample(at), inventory: self.inventory.clone() }
     }
 
-    pub fn obey(&mut self, request: Request, now: Timestamp) {
+    pub fn handle(&mut self, request: Request, now: Timestamp) {
         let Request::Command(command) = request else { return };
         let Command { id, action, confirmed } = *command;
         let outcome = match action {
-            Action::Signal { process, signal } => self.stage.signal(process.pid, signal),
-            Action::Move(moves) => self.stage.apply(moves),
-            Action::Abort(id) => match self.jobs.iter_mut().find(|job| job.id == id) {
-                Some(job) => job.abort(now),
-                None => Outcome::refused(format!("{id} is not running.")),
-            },
-            work => match actions::review(work, confirmed, &self.observe(now), &self.inventory) {
+            Action::Signal { process, signal } => self.simulator.signal(process.pid, signal),
+            Action::Move(moves) => self.simulator.apply(moves),
+            Action::Abort(id) => {
+                match self.operations.iter_mut().find(|operation| operation.id == id) {
+                    Some(operation) => operation.abort(now),
+                    None => Outcome::refused(format!("{id} is not running.")),
+                }
+            }
+            work => match guard::review(work, confirmed, &self.observe(now), &self.inventory) {
                 Ok(approved) => self.start(approved, now),
                 Err(outcome) => outcome,
             },
         };
-        self.announce(Happening::Outcome(id, outcome), now);
+        self.announce(EventKind::Outcome(id, outcome), now);
     }
 
-    fn announce(&mut self, what: Happening, at: Timestamp) {
-        self.unsent.push(Record::Event(Event { at, what }));
+    fn announce(&mut self, kind: EventKind, at: Timestamp) {
+        self.unsent.push(Record::Event(Event { at, kind }));
     }
 
     fn start(&mut self, work: Approved, now: Timestamp) -> Outcome {
         self.last_serial += 1;
-        let id = JobId { collector: COLLECTOR, serial: self.last_serial };
+        let id = OperationId { collector: COLLECTOR, serial: self.last_serial };
         self.announce(work.announcement(id), now);
-        self.jobs.push(Job::new(id, work, &self.inventory, now));
+        self.operations.push(Operation::new(id, work, &self.inventory, now));
         Outcome::Started(id)
     }
 }
 
 impl Devices for Inventory {
     fn cuda(&self) -> Result<Vec<GpuId>, Text> {
-        Ok(scene::cuda_order())
+        Ok(script::cuda_order())
     }
 
     fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {

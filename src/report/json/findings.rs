@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::findings::{self, Scope, Severity, Snapshot};
+use crate::analysis::{self, Scope, Severity, Snapshot};
 use crate::model::{GpuId, Pid};
 use crate::report::doctor::{self, evidence};
 
@@ -28,7 +28,7 @@ struct Onset<'a> {
 }
 
 fn onset((at, finding): &doctor::Onset) -> Onset<'_> {
-    let findings::Finding { rule, severity, scope, case } = finding;
+    let analysis::Finding { rule, severity, scope, case } = finding;
     Onset {
         time: at.rfc3339(),
         rule: rule.name,
@@ -70,10 +70,10 @@ pub(super) struct Finding<'a> {
 
 pub(super) fn those<'a>(
     snapshot: &'a Snapshot,
-    is_wanted: fn(&findings::Rule) -> bool,
+    is_wanted: fn(&analysis::Rule) -> bool,
 ) -> Vec<Finding<'a>> {
     let wanted = snapshot.findings.iter().filter(|finding| is_wanted(finding.rule));
-    let finding = |finding: &'a findings::Finding| Finding {
+    let finding = |finding: &'a analysis::Finding| Finding {
         rule: finding.rule.name,
         severity: finding.severity,
         scope: finding.scope,

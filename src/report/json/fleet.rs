@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::snapshot;
 use crate::model::Text;
-use crate::report::fleet;
+use crate::os::clock;
+use crate::present::fleet;
 use crate::session::Session;
-use crate::sources::{clock, host_name};
+use crate::sources::host_name;
 
 #[derive(Serialize)]
 struct Fleet<'a, Body> {
@@ -25,10 +26,10 @@ pub fn document(nodes: &[fleet::Node], sessions: &[Session], demo: bool) -> Stri
     let snapshots: Vec<_> = sessions.iter().map(Session::snapshot).collect();
     let processes: Vec<Vec<_>> =
         snapshots.iter().map(|it| it.notable_processes().collect()).collect();
-    let nodes = nodes.iter().map(|fleet::Node { index, name, standing, .. }| {
+    let nodes = nodes.iter().map(|fleet::Node { index, name, status, .. }| {
         let (error, seen) = (sessions[*index].failure.as_ref(), &snapshots[*index]);
         let body = || super::Document::of(seen, snapshot::body(seen, &processes[*index], None));
-        Node { name, state: standing.word(), error, snapshot: error.is_none().then(body) }
+        Node { name, state: status.word(), error, snapshot: error.is_none().then(body) }
     });
     super::stamped(&host_name(), clock::now(), demo, Fleet { nodes: nodes.collect() })
 }

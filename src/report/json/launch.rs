@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::Device;
 use super::trials::{Statistics, statistics};
-use crate::history::trials::Trials;
-use crate::history::{History, Launch};
+use crate::analysis::trials::Trials;
+use crate::analysis::{History, LaunchRun};
 use crate::model::{Text, TrialStatus, milliseconds};
 
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Body<'a> {
     output: &'a [Text],
 }
 
-pub fn body<'a>(launch: &'a Launch, history: &History) -> Body<'a> {
+pub fn body<'a>(launch: &'a LaunchRun, history: &History) -> Body<'a> {
     Body {
         id: launch.kernel.id.to_string(),
         kernel: &launch.kernel.name,

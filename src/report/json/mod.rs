@@ -1,12 +1,12 @@
 //! The JSON documents. docs/json.md describes every field.
 //!
-//! Their objects are their own, so the model's can change without breaking a script. The exceptions
-//! are `Owner` and the model's plain enums, whose names under serde are part of this format.
+//! Their fields are named here or in the tables of metrics, so the model can change without breaking
+//! a script. Jobs and plain enumerations have the names that `wire` gives them.
 
 pub mod findings;
 pub mod fleet;
-mod health;
 pub mod launch;
+mod metrics;
 pub mod placement;
 pub mod run;
 pub mod snapshot;
@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::findings::Snapshot;
+use crate::analysis::Snapshot;
 use crate::model::{Absent, Api, Fault, Headroom, Reading, Target, Text, Timestamp};
 
 const SCHEMA: u32 = 1;

@@ -4,12 +4,13 @@
 use serde::Serialize;
 
 use super::findings::{Finding, those};
-use super::snapshot::{OpenCl, Thread, opencl, thread};
+use super::metrics::Object;
+use super::snapshot::{OpenCl, opencl};
 use super::{Unavailable, object, tenths};
-use crate::findings::{Rule, Snapshot};
-use crate::history;
+use crate::analysis::placement::numbering::{self, Numbers};
+use crate::analysis::{Snapshot, history};
 use crate::model::{Absent, CpuSet, Moved, Pid, Text};
-use crate::placement::numbering::{self, Numbers};
+use crate::present::metrics::THREAD;
 use crate::report::placement::silent_apis;
 
 fn numbers(cpus: &CpuSet) -> Vec<u32> {
@@ -19,7 +20,7 @@ fn numbers(cpus: &CpuSet) -> Vec<u32> {
 #[derive(Serialize)]
 pub struct Threads<'a> {
     cpus: Vec<Cpu>,
-    threads: Vec<Thread<'a>>,
+    threads: Vec<Object>,
     findings: Vec<Finding<'a>>,
 }
 
@@ -45,8 +46,8 @@ pub fn threads<'a>(snapshot: &'a Snapshot, threads: &[&'a history::Thread]) -> T
     cpus.sort_by_key(|it| it.cpu);
     Threads {
         cpus,
-        threads: threads.iter().copied().map(thread).collect(),
-        findings: those(snapshot, Rule::is_about_cpus),
+        threads: threads.iter().map(|it| Object::of(&THREAD, it, snapshot)).collect(),
+        findings: those(snapshot, |rule| rule.is_about_cpus),
     }
 }
 

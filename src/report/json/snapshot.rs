@@ -3,15 +3,15 @@
 use serde::Serialize;
 
 use super::findings::{Finding, Unchecked, those, unchecked};
-use super::health::{Health, Instance, health, instance};
+use super::metrics::Object;
 use super::{Ceiling, Unavailable, object, tenths};
-use crate::findings::Snapshot;
-use crate::grouping;
-use crate::history;
+use crate::analysis::{Snapshot, history};
 use crate::model::{
-    Absent, Accuracy, ClientKind, ComputeMode, Driver, GpuId, GpuState, LiveKernel, MpsRole,
-    OpenClDevice, Owner, Pid, RunState, Text, Throttle, Timestamp, Urgency, Xid, milliseconds,
+    Absent, Accuracy, ClientKind, Driver, GpuId, Job, LiveKernel, MigInstance, MpsRole,
+    OpenClDevice, Pid, Text, Timestamp, Urgency, Xid, milliseconds,
 };
+use crate::present::grouping;
+use crate::present::metrics::{GPU, GPU_HEALTH, PROCESS, THREAD};
 
 const XIDS_LISTED: usize = 32;
 
@@ -19,9 +19,9 @@ const XIDS_LISTED: usize = 32;
 pub struct Body<'a> {
     driver: DriverState,
     system: System,
-    gpus: Vec<Gpu<'a>>,
+    gpus: Vec<Object<GpuParts>>,
     opencl_devices: Option<Vec<OpenCl<'a>>>,
-    processes: Vec<Process<'a>>,
+    processes: Vec<Object<ProcessParts<'a>>>,
     kernels: Vec<Kernel<'a>>,
     findings: Vec<Finding<'a>>,
     unchecked: Vec<Unchecked<'a>>,
@@ -44,8 +44,8 @@ pub fn body<'a>(
     object!(Body {
         driver: driver(&snapshot.inventory.driver),
         system: system(&snapshot.host),
-        gpus: snapshot.gpus.iter().map(|it| gpu(it, snapshot.now)).collect(),
-        processes: processes.iter().copied().map(process).collect(),
+        gpus: snapshot.gpus.iter().map(|it| gpu(it, snapshot)).collect(),
+        processes: processes.iter().map(|it| process(it, snapshot)).collect(),
         kernels: snapshot.live_kernels().map(|it| kernel(it, snapshot.now)).collect(),
         findings: those(snapshot, |_| true),
         unchecked: unchecked(snapshot),
@@ -94,62 +94,37 @@ fn system(host: &history::Host) -> System {
 }
 
 #[derive(Serialize)]
-struct Gpu<'a> {
+struct GpuParts {
+    health: Option<Object>,
+    mig_instances: Vec<Instance>,
+}
+
+fn gpu(gpu: &history::Gpu, snapshot: &Snapshot) -> Object<GpuParts> {
+    let health = gpu.health.as_ref().map(|it| Object::of(&GPU_HEALTH, it, snapshot));
+    Object::of(&GPU, gpu, snapshot).with(|unavailable| GpuParts {
+        health: unavailable.note("health", health.map_err(|reason| *reason)),
+        mig_instances: gpu.sample.instances.iter().map(instance).collect(),
+    })
+}
+
+#[derive(Serialize)]
+struct Instance {
     index: u32,
-    uuid: Option<&'a str>,
-    name: Option<Text>,
-    pci_address: Option<Text>,
-    state: GpuState,
-    data_age_ms: f64,
-    contexts: Option<u32>,
-    contexts_accuracy: Option<Accuracy>,
-    utilisation_percent: Option<u32>,
+    uuid: Option<Text>,
+    profile: Option<Text>,
     memory_used_bytes: Option<u64>,
     memory_total_bytes: Option<u64>,
-    temperature_celsius: Option<u32>,
-    power_watts: Option<f64>,
-    power_limit_watts: Option<f64>,
-    sm_clock_mhz: Option<u32>,
-    memory_clock_mhz: Option<u32>,
-    throttle_reasons: Option<Vec<&'static str>>,
-    compute_mode: Option<ComputeMode>,
-    display_active: Option<bool>,
-    #[expect(clippy::option_option, reason = "unknown and none are both null")]
-    display_watchdog_ms: Option<Option<f64>>,
-    memory_traffic_percent: Option<u32>,
-    health: Option<Health>,
-    mig_instances: Vec<Instance>,
+    pids: Option<Vec<Pid>>,
     unavailable: Unavailable,
 }
 
-fn gpu(gpu: &history::Gpu, now: Timestamp) -> Gpu<'_> {
-    let (info, sample) = (&gpu.info, &gpu.sample);
-    let watts = |milliwatts| tenths(f64::from(milliwatts) / 1e3);
-    object!(Gpu {
-        index: info.index,
-        state: sample.state,
-        mig_instances: sample.instances.iter().map(instance).collect(),
-        data_age_ms: milliseconds(now.since(sample.read_at)),
-    } readings {
-        display_watchdog_ms: gpu.watchdog.map(|limit| limit.map(milliseconds)),
-        uuid: info.id.uuid().ok_or(info.name.clone().err().unwrap_or(Absent::Failed)),
-        name: info.name.clone(),
-        pci_address: info.pci_address.clone(),
-        contexts: gpu.contexts.map(|contexts| contexts.count),
-        contexts_accuracy: gpu.contexts.map(|contexts| contexts.accuracy),
-        utilisation_percent: sample.utilisation_percent,
-        memory_used_bytes: sample.memory.map(|memory| memory.used.0),
-        memory_total_bytes: sample.memory.map(|memory| memory.total.0),
-        temperature_celsius: sample.temperature_celsius,
-        power_watts: sample.power_milliwatts.map(watts),
-        power_limit_watts: sample.power_limit_milliwatts.map(watts),
-        sm_clock_mhz: sample.sm_clock_mhz,
-        memory_clock_mhz: sample.memory_clock_mhz,
-        throttle_reasons: sample.throttle.map(Throttle::reasons),
-        memory_traffic_percent: sample.memory_traffic_percent,
-        health: health(&gpu.health),
-        compute_mode: sample.compute_mode,
-        display_active: sample.display_active,
+fn instance(instance: &MigInstance) -> Instance {
+    object!(Instance { index: instance.index } readings {
+        uuid: instance.uuid.clone(),
+        profile: instance.profile.clone(),
+        memory_used_bytes: instance.memory.map(|it| it.used.0),
+        memory_total_bytes: instance.memory.map(|it| it.total.0),
+        pids: instance.pids.clone(),
     })
 }
 
@@ -168,52 +143,27 @@ pub(super) fn opencl(device: &OpenClDevice) -> OpenCl<'_> {
 }
 
 #[derive(Serialize)]
-#[expect(clippy::option_option, reason = "its job is unknown, or it has none")]
-struct Process<'a> {
-    pid: Pid,
-    name: Option<&'a str>,
-    user: Option<&'a str>,
-    command: Option<Text>,
-    state: Option<RunState>,
-    contexts: Option<u32>,
-    contexts_accuracy: Option<Accuracy>,
+struct ProcessParts<'a> {
     headroom: Option<Ceiling>,
-    cpu_percent: Option<f64>,
-    host_memory_bytes: Option<u64>,
-    job: Option<Option<&'a Owner>>,
+    job: Option<&'a Job>,
     mps_role: Option<MpsRole>,
-    watched: bool,
-    launches: Option<u64>,
-    gpus: Vec<Presence<'a>>,
-    threads: Option<Vec<Thread<'a>>>,
-    unavailable: Unavailable,
+    gpus: Vec<GpuUse<'a>>,
+    threads: Option<Vec<Object>>,
 }
 
-fn process(process: &history::Process) -> Process<'_> {
-    let status = process.sample.status();
-    object!(Process {
-        pid: process.pid(),
+fn process<'a>(process: &'a history::Process, snapshot: &Snapshot) -> Object<ProcessParts<'a>> {
+    let threads = process.threads.iter().map(|it| Object::of(&THREAD, it, snapshot));
+    Object::of(&PROCESS, process, snapshot).with(|unavailable| ProcessParts {
+        headroom: unavailable.note("headroom", process.headroom().map(Ceiling::from)),
+        job: unavailable.note("job", process.job()).flatten(),
         mps_role: process.mps_role(),
-        watched: process.watch.is_some(),
-        gpus: process.gpus.iter().map(presence).collect(),
-    } readings {
-        name: status.map(|status| &*status.name),
-        user: status.map(|status| &*status.user),
-        command: process.sample.inspection().and_then(|inspection| inspection.command.clone()),
-        state: status.map(|status| status.state),
-        contexts: process.contexts.map(|contexts| contexts.count),
-        contexts_accuracy: process.contexts.map(|contexts| contexts.accuracy),
-        headroom: process.headroom().map(Ceiling::from),
-        job: process.owner(),
-        launches: process.watch.as_ref().map(|it| it.launches).ok_or(Absent::Unsupported),
-        cpu_percent: process.cpu_percent().map(tenths),
-        host_memory_bytes: status.map(|status| status.resident.0),
-        threads: status.map(|_| process.threads.iter().map(thread).collect()),
+        gpus: process.gpus.iter().map(gpu_use).collect(),
+        threads: unavailable.note("threads", process.sample.status().map(|_| threads.collect())),
     })
 }
 
 #[derive(Serialize)]
-struct Presence<'a> {
+struct GpuUse<'a> {
     index: u32,
     uuid: Option<&'a str>,
     kind: ClientKind,
@@ -224,8 +174,8 @@ struct Presence<'a> {
     unavailable: Unavailable,
 }
 
-fn presence(on: &history::Presence) -> Presence<'_> {
-    object!(Presence {
+fn gpu_use(on: &history::GpuUse) -> GpuUse<'_> {
+    object!(GpuUse {
         index: on.index,
         kind: on.client.kind,
         contexts: on.contexts.count,
@@ -234,34 +184,6 @@ fn presence(on: &history::Presence) -> Presence<'_> {
         uuid: on.gpu.uuid().ok_or(Absent::Failed),
         memory_bytes: on.client.memory.map(|bytes| bytes.0),
         utilisation_percent: on.client.utilisation_percent,
-    })
-}
-
-#[derive(Serialize)]
-pub(super) struct Thread<'a> {
-    pid: Pid,
-    tid: Pid,
-    name: &'a str,
-    state: RunState,
-    allowed_cpus: Vec<u32>,
-    last_cpu: u32,
-    wait_percent: Option<f64>,
-    cpu_percent: Option<f64>,
-    unavailable: Unavailable,
-}
-
-pub(super) fn thread(thread: &history::Thread) -> Thread<'_> {
-    let sample = &thread.sample;
-    object!(Thread {
-        pid: thread.pid,
-        tid: sample.tid,
-        name: &sample.name,
-        state: sample.state,
-        allowed_cpus: sample.allowed_cpus.cpus().collect(),
-        last_cpu: sample.last_cpu,
-    } readings {
-        cpu_percent: thread.cpu_percent().map(tenths),
-        wait_percent: thread.wait_percent().map(tenths),
     })
 }
 

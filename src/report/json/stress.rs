@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::{Ceiling, Device, Error, Unavailable, object};
-use crate::history::Stress;
+use crate::analysis::StressRun;
 use crate::model::{
     self, Absent, Accuracy, CeilingScope, Limit, Pid, StressResult, StressStep, Text, milliseconds,
 };
-use crate::report::stress::{churn_growth, disagreement, explanation, remedy};
+use crate::present::stress::{churn_growth, disagreement, explanation, remedy};
 
 #[derive(Serialize)]
 pub struct Body<'a> {
@@ -18,7 +18,7 @@ pub struct Body<'a> {
     error: Option<Error>,
     message: String,
     advice: Option<&'static str>,
-    limits: Vec<Room>,
+    limits: Vec<Capacity>,
     cost_per_context: Option<Usage>,
     predicted_ceiling: Option<Ceiling>,
     experiments: Option<Experiments<'a>>,
@@ -29,8 +29,8 @@ pub struct Body<'a> {
     unavailable: Unavailable,
 }
 
-pub fn body<'a>(stress: &'a Stress, result: &'a StressResult) -> Body<'a> {
-    let room = |&model::Room { limit, left, total }| Room {
+pub fn body<'a>(stress: &'a StressRun, result: &'a StressResult) -> Body<'a> {
+    let room = |&model::Capacity { limit, left, total }| Capacity {
         limit,
         resource: limit.resource(),
         left,
@@ -45,7 +45,7 @@ pub fn body<'a>(stress: &'a Stress, result: &'a StressResult) -> Body<'a> {
         error: result.fault.as_ref().map(Error::from),
         message: explanation(result.stopped_by),
         advice: remedy(result.stopped_by),
-        limits: result.rooms.iter().map(room).collect(),
+        limits: result.capacities.iter().map(room).collect(),
         predicted_ceiling: result.predicted.map(Ceiling::from),
         experiments: experiments.map(|it| Experiments { scope: it.scope, notes: &it.notes }),
         churn_growth: churn_growth(stress).map(|(_, growth)| usage(growth)),
@@ -58,7 +58,7 @@ pub fn body<'a>(stress: &'a Stress, result: &'a StressResult) -> Body<'a> {
 }
 
 #[derive(Serialize)]
-struct Room {
+struct Capacity {
     limit: Limit,
     resource: &'static str,
     left: u64,

@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::{Error, Unavailable, object};
-use crate::findings::verdict::{self, Cause};
-use crate::history::History;
-use crate::history::statistics::{self, Durations};
-use crate::history::trials::Trials;
+use crate::analysis::History;
+use crate::analysis::statistics::{self, Durations};
+use crate::analysis::trials::Trials;
+use crate::analysis::verdict::{self, Cause};
 use crate::model::{self, Absent, Stop, Throttle, Throughput, TrialStatus, milliseconds};
 
 const BINS: usize = 16;

@@ -18,8 +18,10 @@ use opencl3::platform::get_platforms;
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use super::opencl_parameters as parameters;
-use super::{Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Takes, Value};
+use super::{
+    Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Takes, Value,
+    opencl_parameters as parameters,
+};
 use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, Place, Target};
 use crate::runner::RunError;
 

@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
-use super::crew::Crew;
+use super::workers::Workers;
 use super::{Halt, Plan, leaks};
 use crate::model::{
     CeilingScope, ComputeMode, Experiments, GpuId, Limit, Place, StoppedBy, StressSpec, Target,
-    Text, counted,
+    Text,
 };
-use crate::runner::{Job, worker};
+use crate::runner::{Operation, worker};
+use crate::words::counted;
 
 /// Runs a fresh worker up to `max` contexts on one target, and frees them again.
-fn attempt(job: &Job, plan: &Plan, target: Target, max: u32) -> Option<(u32, StoppedBy)> {
+fn attempt(
+    operation: &Operation,
+    plan: &Plan,
+    target: Target,
+    max: u32,
+) -> Option<(u32, StoppedBy)> {
     let spec = StressSpec { max, processes: 1, kill: false, ..plan.spec.clone() };
     let plan = Plan { spec, targets: vec![target], ..plan.clone() };
-    let mut crew = Crew::new(job, &plan);
+    let mut crew = Workers::new(operation, &plan);
     let (halt, held) = (crew.climb(&mut drop), crew.held());
     leaks::release_and_check(crew);
     let Halt { stopped_by, .. } = halt.ok()?;
@@ -27,11 +33,11 @@ fn visible_gpus(plan: &Plan) -> Vec<GpuId> {
 }
 
 /// While the run still holds its contexts: can another process make one?
-pub fn beside(crew: &Crew, stopped_by: StoppedBy) -> Experiments {
-    let (job, plan, full) = (crew.job, crew.plan, crew.next_target());
+pub fn beside(crew: &Workers, stopped_by: StoppedBy) -> Experiments {
+    let (operation, plan, full) = (crew.operation, crew.plan, crew.next_target());
     let mut notes: Vec<Text> = Vec::new();
     let mut newcomer_succeeds = |target: &Target| {
-        let succeeded = attempt(job, plan, target.clone(), 1).map(|(held, _)| held == 1);
+        let succeeded = attempt(operation, plan, target.clone(), 1).map(|(held, _)| held == 1);
         let outcome = match succeeded {
             Some(true) => "could still make a context",
             Some(false) => "could not make a context",
@@ -44,18 +50,18 @@ pub fn beside(crew: &Crew, stopped_by: StoppedBy) -> Experiments {
     let scope = newcomer_succeeds(full).and_then(|succeeded| match (succeeded, is_node_wide) {
         (true, _) => Some(CeilingScope::PerProcess),
         (false, true) => Some(CeilingScope::PerNode),
-        (false, false) => match idle_neighbour(job, plan, full) {
+        (false, false) => match idle_neighbour(operation, plan, full) {
             Some(other) if !newcomer_succeeds(&other)? => Some(CeilingScope::PerNode),
             _ => Some(CeilingScope::PerGpu),
         },
     });
-    job.station.claim(job.id, crew.pids());
+    operation.collector.claim(operation.id, crew.pids());
     Experiments { scope, notes }
 }
 
 /// Consent was given for the run's own GPUs, so any other must be one that nobody uses.
-fn idle_neighbour(job: &Job, plan: &Plan, full: &Target) -> Option<Target> {
-    let seen = job.station.observe(Duration::ZERO);
+fn idle_neighbour(operation: &Operation, plan: &Plan, full: &Target) -> Option<Target> {
+    let seen = operation.collector.observe(Duration::ZERO);
     let is_idle = |id: &GpuId| {
         let gpu = seen.sample.gpu(id).filter(|gpu| gpu.compute_mode == Ok(ComputeMode::Default));
         gpu.is_some_and(|gpu| gpu.clients.as_ref().is_ok_and(Vec::is_empty))
@@ -69,7 +75,7 @@ fn idle_neighbour(job: &Job, plan: &Plan, full: &Target) -> Option<Target> {
 
 /// Once the run has let go: does hiding the GPUs that it did not use lower the ceiling?
 pub fn with_one_gpu_visible(
-    job: &Job,
+    operation: &Operation,
     plan: &Plan,
     target: Target,
     ceiling: u32,
@@ -83,7 +89,7 @@ pub fn with_one_gpu_visible(
         "To test for a ceiling per visible GPU, use one device and one process.".to_owned()
     } else {
         let alone = Plan { visible: Some(vec![gpu]), ..plan.clone() };
-        let Some((held, stopped_by)) = attempt(job, &alone, target, ceiling) else { return };
+        let Some((held, stopped_by)) = attempt(operation, &alone, target, ceiling) else { return };
         // With two or more GPUs such a ceiling at least halves; a little less is only noise.
         if stopped_by.is_ceiling() && 4 * held <= 3 * ceiling {
             experiments.scope = Some(CeilingScope::PerVisibleGpu);

@@ -3,31 +3,31 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::crew::Crew;
+use super::workers::Workers;
 use crate::model::{Absent, Bytes, Leaks, Pid, Reading, Sample};
 
 /// The driver frees a process's contexts one by one as it exits.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-const EXIT_PATIENCE_PER_CONTEXT: Duration = Duration::from_millis(500);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT_PER_CONTEXT: Duration = Duration::from_millis(500);
 /// The GPU's figure can lag behind a process's end.
 const SETTLING: Duration = Duration::from_secs(2);
 
-pub fn release_and_check(mut crew: Crew) -> Leaks {
-    let (job, plan, pids) = (crew.job, crew.plan, crew.pids());
-    let patience = EXIT_PATIENCE + EXIT_PATIENCE_PER_CONTEXT * crew.held();
+pub fn release_and_check(mut crew: Workers) -> Leaks {
+    let (operation, plan, pids) = (crew.operation, crew.plan, crew.pids());
+    let patience = EXIT_TIMEOUT + EXIT_TIMEOUT_PER_CONTEXT * crew.held();
     let mut contexts = 0;
-    if !plan.spec.kill && !job.is_aborted() && crew.held() > 0 {
-        while crew.held() > 0 && !job.is_aborted() {
+    if !plan.spec.kill && !operation.is_aborted() && crew.held() > 0 {
+        while crew.held() > 0 && !operation.is_aborted() {
             // A worker that has crashed is past tidying, and the others are not.
             crew.destroy_oldest().ok();
         }
         crew.look();
-        if !job.is_aborted() {
+        if !operation.is_aborted() {
             contexts = crew.counted().map_or(0, |counted| counted.count);
         }
     }
 
-    let workers_killed = plan.spec.kill || (job.is_aborted() && !plan.under_mps);
+    let workers_killed = plan.spec.kill || (operation.is_aborted() && !plan.under_mps);
     for member in &mut crew.members {
         if workers_killed { member.worker.kill() } else { member.worker.dismiss() }
     }
@@ -39,7 +39,7 @@ pub fn release_and_check(mut crew: Crew) -> Leaks {
 
     let settled_by = Instant::now() + SETTLING;
     loop {
-        let now = job.station.observe(Duration::ZERO);
+        let now = operation.collector.observe(Duration::ZERO);
         let growth = |target: &crate::model::Target| {
             let gpu = target.gpu().ok_or(Absent::Unsupported)?;
             let level = |sample| not_others(sample, gpu, &pids);

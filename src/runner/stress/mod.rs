@@ -1,19 +1,19 @@
 //! Context stress: make contexts until something stops it, then say what did.
 
 mod cause;
-mod crew;
 mod experiments;
 mod leaks;
+mod workers;
 
 use std::time::{Duration, Instant};
 
-use super::{Job, RunError};
+use super::{Operation, RunError};
 use crate::model::{
-    Fault, GpuId, Happening, Room, StoppedBy, StressNews, StressPhase, StressResult, StressSpec,
-    Target, Text,
+    Capacity, EventKind, Fault, GpuId, StoppedBy, StressEvent, StressPhase, StressResult,
+    StressSpec, Target, Text,
 };
 pub use cause::predict;
-use crew::Crew;
+use workers::Workers;
 
 /// A run whose devices have been found.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct Plan {
 struct Halt {
     stopped_by: StoppedBy,
     fault: Option<Fault>,
-    rooms: Vec<Room>,
+    capacities: Vec<Capacity>,
 }
 
 enum Stopped {
@@ -40,22 +40,22 @@ enum Stopped {
     Unusable(Text),
 }
 
-pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
+pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
     let spec = &plan.spec;
-    let announce = |news| job.station.announce(Happening::Stress(job.id, news));
-    let enter = |phase| announce(StressNews::Phase(phase));
-    let mut crew = Crew::new(job, plan);
+    let announce = |news| operation.collector.announce(EventKind::Stress(operation.id, news));
+    let enter = |phase| announce(StressEvent::Phase(phase));
+    let mut crew = Workers::new(operation, plan);
 
-    let mut halt = crew.climb(&mut |step| announce(StressNews::Step(step)))?;
+    let mut halt = crew.climb(&mut |step| announce(StressEvent::Step(step)))?;
     let (contexts, cost) = (crew.held(), crew.cost());
     let predicted = (cost.filter(|_| !halt.stopped_by.is_ceiling()))
-        .and_then(|cost| predict(plan, contexts, &cost, |number| crew.rooms_for(number)));
+        .and_then(|cost| predict(plan, contexts, &cost, |number| crew.capacities_for(number)));
 
     if spec.churn > 0 && halt.stopped_by == StoppedBy::Max {
         enter(StressPhase::Churning);
         for _ in 0..spec.churn {
             match crew.replace_oldest() {
-                Ok(step) => announce(StressNews::Step(step)),
+                Ok(step) => announce(StressEvent::Step(step)),
                 Err(Stopped::Unusable(reason)) => return Err(reason),
                 Err(Stopped::Halt(early)) => {
                     halt = early;
@@ -64,15 +64,15 @@ pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
             }
         }
     }
-    if !spec.hold.is_zero() && contexts > 0 && !job.is_aborted() {
+    if !spec.hold.is_zero() && contexts > 0 && !operation.is_aborted() {
         enter(StressPhase::Holding);
         let until = Instant::now() + spec.hold;
-        while Instant::now() < until && !job.is_aborted() {
+        while Instant::now() < until && !operation.is_aborted() {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
 
-    let experimenting = spec.experiments && halt.stopped_by.is_ceiling() && !job.is_aborted();
+    let experimenting = spec.experiments && halt.stopped_by.is_ceiling() && !operation.is_aborted();
     let mut experiments = experimenting.then(|| {
         enter(StressPhase::Experimenting);
         experiments::beside(&crew, halt.stopped_by)
@@ -82,12 +82,21 @@ pub fn run(job: &Job, plan: &Plan) -> Result<StressResult, Text> {
     let leaks = leaks::release_and_check(crew);
     if let Some(experiments) = &mut experiments {
         enter(StressPhase::Experimenting);
-        experiments::with_one_gpu_visible(job, plan, full_target, contexts, experiments);
+        experiments::with_one_gpu_visible(operation, plan, full_target, contexts, experiments);
     }
 
-    let Halt { stopped_by, fault, rooms } = halt;
+    let Halt { stopped_by, fault, capacities } = halt;
     let predicted = predicted.filter(|_| !stopped_by.is_ceiling());
-    Ok(StressResult { contexts, stopped_by, fault, cost, rooms, predicted, experiments, leaks })
+    Ok(StressResult {
+        contexts,
+        stopped_by,
+        fault,
+        cost,
+        capacities,
+        predicted,
+        experiments,
+        leaks,
+    })
 }
 
 impl From<RunError> for Stopped {

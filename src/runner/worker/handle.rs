@@ -7,14 +7,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Order, ROLE, Reply};
-use crate::model::{Fault, GpuId, Pid, Text, ending, joined};
-use crate::runner::{RunError, offspring};
+use crate::model::{Fault, GpuId, Pid, Text};
+use crate::os::child;
+use crate::runner::RunError;
 use crate::wire::lines;
+use crate::words::{ending, joined};
 
 /// How often a wait for a reply looks up to see whether it should go on.
 const GLANCE: Duration = Duration::from_millis(2);
 const LAST_WORDS: Duration = Duration::from_secs(2);
-const MOST_OUTPUT: u64 = 16 << 10;
+const MAX_OUTPUT: u64 = 16 << 10;
 
 pub enum Heard {
     Reply(Reply),
@@ -37,7 +39,7 @@ impl Worker {
 
     /// It must stay on the calling thread, whose end kills it.
     pub fn start(visible: Option<&[GpuId]>) -> io::Result<Self> {
-        let mut command = offspring::command(ROLE);
+        let mut command = child::command(ROLE);
         if let Some(gpus) = visible {
             command.env("CUDA_VISIBLE_DEVICES", joined(gpus, ","));
         }
@@ -46,7 +48,7 @@ impl Worker {
 
     /// With CUDA's devices as a program finds them that is given no variable.
     pub fn start_unrestricted() -> io::Result<Self> {
-        let mut command = offspring::command(ROLE);
+        let mut command = child::command(ROLE);
         command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
         Self::of(command)
     }
@@ -65,7 +67,7 @@ impl Worker {
             }
         })?;
         thread::Builder::new().spawn(move || {
-            let (mut stderr, mut kept) = (stderr.take(MOST_OUTPUT), Vec::new());
+            let (mut stderr, mut kept) = (stderr.take(MAX_OUTPUT), Vec::new());
             stderr.read_to_end(&mut kept).ok();
             output_end.send(kept).ok();
             io::copy(&mut stderr.into_inner(), &mut io::sink()).ok();

@@ -64,11 +64,11 @@ pub fn opencl_devices() -> Result<Vec<OpenClDevice>, Text> {
 }
 
 fn enquire(worker: std::io::Result<Worker>, order: &Order) -> Result<Reply, Text> {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+    const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
     let asked = std::time::Instant::now();
     let answer = worker
         .map_err(|error| Worker::unstarted(&error).into())
-        .and_then(|mut worker| worker.ask(order, &|| asked.elapsed() >= PATIENCE));
+        .and_then(|mut worker| worker.ask(order, &|| asked.elapsed() >= TIMEOUT));
     let reply = answer.map_err(|error| error.summary())?;
     reply.ok_or_else(|| "the driver did not list its devices within 20 s".into())
 }

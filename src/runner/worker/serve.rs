@@ -9,14 +9,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Order, Reply};
 use crate::model::{Bytes, Target};
+use crate::os::child;
+use crate::runner::RunError;
 use crate::runner::backend::{self, Backend, cuda, opencl};
 use crate::runner::watchdog::Watchdog;
 use crate::runner::workload::{self, Prepared};
-use crate::runner::{RunError, offspring};
 use crate::wire::lines;
 
 /// OpenCL devices may refuse one buffer of over a quarter of their memory.
-const LARGEST_ALLOCATION: u64 = Bytes::mib(256).0;
+const MAX_ALLOCATION: u64 = Bytes::mib(256).0;
 
 struct State {
     parent: File,
@@ -25,11 +26,11 @@ struct State {
 }
 
 pub fn serve() -> io::Result<()> {
-    let parent = offspring::settle_in()?;
+    let parent = child::init()?;
     let mut state = State { parent, prepared: None, contexts: VecDeque::new() };
     while let Some(order) = lines::read(&mut io::stdin().lock())? {
-        let reply = state.obey(order).unwrap_or_else(Reply::Error);
-        offspring::flush_c_output();
+        let reply = state.handle(order).unwrap_or_else(Reply::Error);
+        child::flush_c_output();
         lines::write(&mut state.parent, &reply)?;
     }
     Ok(())
@@ -42,7 +43,7 @@ fn order_is_waiting() -> bool {
 }
 
 impl State {
-    fn obey(&mut self, order: Order) -> Result<Reply, RunError> {
+    fn handle(&mut self, order: Order) -> Result<Reply, RunError> {
         match order {
             Order::ListCuda => return cuda::devices().map(Reply::Cuda),
             Order::ListOpenCl => return opencl::devices().map(Reply::OpenCl),
@@ -77,8 +78,8 @@ impl State {
         let mut context = backend::open(target)?;
         let creation = started.elapsed();
         workload::prove(&mut *context)?;
-        for offset in (0..memory.0).step_by(LARGEST_ALLOCATION as usize) {
-            context.allocate((memory.0 - offset).min(LARGEST_ALLOCATION) as usize)?;
+        for offset in (0..memory.0).step_by(MAX_ALLOCATION as usize) {
+            context.allocate((memory.0 - offset).min(MAX_ALLOCATION) as usize)?;
         }
         self.contexts.push_back(context);
         Ok(Reply::Created(creation))

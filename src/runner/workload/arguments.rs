@@ -1,7 +1,8 @@
 //! Matching what a user typed to what their kernel declares.
 
-use crate::model::{Argument, NumberClass, NumberType, UserKernel, counted, joined};
+use crate::model::{Argument, NumberClass, NumberType, UserKernel};
 use crate::runner::backend::{Parameter, Signature, Takes};
+use crate::words::{counted, joined};
 
 /// The kernel that the user means, if the arguments fit it.
 pub fn select<'a>(all: &'a [Signature], kernel: &UserKernel) -> Result<&'a Signature, String> {

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::{Workload, arguments};
 use crate::model::{
-    Argument, Bytes, Contents, Extent, Fault, NumberClass, NumberType, Text, Throughput,
-    UserKernel, joined,
+    Argument, Bytes, Contents, Extent, Fault, NumberClass, NumberType, Text, Throughput, UserKernel,
 };
 use crate::runner::RunError;
 use crate::runner::backend::{Backend, BufferId, Launch, Source, Value};
+use crate::words::joined;
 
-const LARGEST_SOURCE: Bytes = Bytes::mib(16);
+const MAX_SOURCE: Bytes = Bytes::mib(16);
 /// Devices round differently from the host, and fuse operations.
 const FLOAT_TOLERANCE: f64 = 1e-5;
 const ELEMENTS_SHOWN: usize = 6;
@@ -31,10 +31,10 @@ fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, RunError> {
 }
 
 pub fn read_source(path: &Path) -> Result<String, RunError> {
-    let bytes = read_at_most(path, LARGEST_SOURCE.0 + 1)?;
+    let bytes = read_at_most(path, MAX_SOURCE.0 + 1)?;
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-    let problem = if bytes.len() as u64 > LARGEST_SOURCE.0 {
-        format!("is larger than {LARGEST_SOURCE}. Keep only the kernel to launch")
+    let problem = if bytes.len() as u64 > MAX_SOURCE.0 {
+        format!("is larger than {MAX_SOURCE}. Keep only the kernel to launch")
     } else if text.contains('\0') {
         "holds NUL bytes, so it is not source text. Save it as UTF-8".to_owned()
     } else {

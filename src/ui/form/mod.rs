@@ -10,7 +10,7 @@ use crossterm::event::KeyCode;
 
 use crate::model::{Api, Inventory, Text};
 
-const LONGEST_ENTRY: usize = 4096;
+const MAX_ENTRY: usize = 4096;
 const DEVICE: &str = "device";
 const API: &str = "API";
 
@@ -166,7 +166,7 @@ impl Form {
                 if std::mem::take(is_old) && matches!(key, KeyCode::Char(_)) {
                     typed.clear();
                 }
-                edit(typed, key, LONGEST_ENTRY);
+                edit(typed, key, MAX_ENTRY);
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The `p` form.
 
 use super::{Field, Form, Mistake};
-use crate::placement::Goal;
+use crate::analysis::placement::Goal;
 
 const LIST: &str = "a list of CPUs";
 const NEAR: &str = "the CPUs near its GPU";

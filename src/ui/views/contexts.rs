@@ -3,34 +3,46 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{details, jobs, processes};
-use crate::history::{Process, Stress};
-use crate::metrics::{self, Shape, cell};
-use crate::report::{self, Facts};
+use super::{details, operations, processes};
+use crate::analysis::{Process, StressRun};
+use crate::present::metrics::{self, Shape};
+use crate::present::{self, Facts};
 use crate::ui::canvas::{Canvas, padded, side_by_side, take_top};
 use crate::ui::keys::Intent;
-use crate::ui::rows::{self, Row};
+use crate::ui::lists;
+use crate::ui::row::Row;
+use crate::ui::text::{fact_lines, fact_width};
 use crate::ui::theme::Shades;
+use crate::ui::view::View;
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::graph::Graph;
 use crate::ui::widgets::table::{Column, Listing, Table};
-use crate::ui::widgets::text::{fact_lines, fact_width};
+use crate::words::cell;
+
+pub const VIEW: View = View {
+    title: "Contexts",
+    rows: |state, snapshot| {
+        let processes = state.processes(snapshot).into_iter().map(|it| Row::Process(it.sample.id));
+        lists::stresses(snapshot).into_iter().map(Row::Operation).chain(processes).collect()
+    },
+    draw,
+};
 
 const STRESSES_SHOWN: usize = 3;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (snapshot, frame) = (canvas.snapshot, canvas.frame_height());
-    let stresses = rows::stresses(snapshot);
+    let stresses = lists::stresses(snapshot);
     let height = stresses.len().clamp(1, STRESSES_SHOWN) + frame;
     let offer = canvas.offer(Intent::Stress, "find where making contexts fails, and why");
-    jobs::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses, &offer);
+    operations::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses, &offer);
 
     let shown = canvas.state.processes(snapshot);
     let ids: Vec<Row> = shown.iter().map(|process| Row::Process(process.sample.id)).collect();
     let listing =
         Listing { title: "Contexts by process", terse: false, ..processes::listing(canvas, &ids) };
     let stress = match canvas.selected {
-        Some(Row::Job(id)) => snapshot.history.jobs.stress(id),
+        Some(Row::Operation(id)) => snapshot.history.operations.stress(id),
         _ => None,
     };
     let process = canvas.selected.as_ref().and_then(|row| row.process(snapshot));
@@ -54,7 +66,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
     let trend = (usize::from(width).saturating_sub(60) / 2).clamp(9, 72);
     let mut columns: Vec<Option<Column>> =
-        Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort))
+        Column::of_metrics(metrics::PROCESS.columns(), Some(canvas.state.process_sort))
             .into_iter()
             .map(Some)
             .collect();
@@ -62,7 +74,7 @@ fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
     for heading in
         ["PID", "user", "GPU", "ctx", "over time", "room", "limited by", "memory", "command"]
     {
-        let metric = metrics::PROCESS.iter().position(|metric| metric.heading == heading);
+        let metric = metrics::PROCESS.columns().iter().position(|metric| metric.heading == heading);
         table.columns.push(match metric.and_then(|index| columns[index].take()) {
             Some(column) if heading == "room" => Column { rank: 0, ..column },
             Some(column) if heading == "memory" => Column { rank: 4, ..column },
@@ -71,7 +83,9 @@ fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
         });
         for (row, process) in table.rows.iter_mut().zip(shown) {
             row.push(match (metric, heading) {
-                (Some(index), _) => processes::cell(canvas, process, &metrics::PROCESS[index]),
+                (Some(index), _) => {
+                    processes::cell(canvas, process, metrics::PROCESS.columns()[index])
+                }
                 (None, "over time") => {
                     gauge::trend(&process.context_series, 8.0, trend, &canvas.theme.shades.contexts)
                         .into()
@@ -105,12 +119,12 @@ fn draw_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
     canvas.put_leading(padded(inner), lines, "Enter");
 }
 
-fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &Stress) {
+fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &StressRun) {
     let (theme, frame, width) = (canvas.theme, canvas.frame_height(), area.width.saturating_sub(4));
-    let mut lines = fact_lines(&report::stress::facts(stress, 0), theme, width);
+    let mut lines = fact_lines(&present::stress::facts(stress, 0), theme, width);
     let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
     if spare >= 2 * (frame + 3) {
-        let quantities = report::stress::QUANTITIES.chunks(3);
+        let quantities = present::stress::QUANTITIES.chunks(3);
         let shades = &theme.shades;
         let styles = [
             [shades.contexts, shades.load, shades.memory],
@@ -123,7 +137,7 @@ fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &Stress) {
             }
         }
     } else {
-        lines = fact_lines(&report::stress::facts(stress, fact_width(width)), theme, width);
+        lines = fact_lines(&present::stress::facts(stress, fact_width(width)), theme, width);
     }
     let inner = canvas.panel(area, format!("Stress {}", stress.id), "");
     canvas.put_leading(padded(inner), lines, "Enter");
@@ -133,8 +147,8 @@ fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &Stress) {
 fn draw_quantity(
     canvas: &mut Canvas,
     area: Rect,
-    stress: &Stress,
-    (name, read, show): report::stress::Quantity,
+    stress: &StressRun,
+    (name, read, show): present::stress::Quantity,
     shades: &Shades,
 ) {
     let steps = &stress.steps;

@@ -1,22 +1,16 @@
 //! Everything about one GPU, device, process, job or event.
 
-use std::fmt::Display;
-
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpus, health, kernels, threads, whereabouts};
-use crate::findings::Snapshot;
-use crate::history::{Gpu, Process, Tone};
-use crate::metrics::{self, Value, cell};
-use crate::model::{
-    Absent, Accuracy, ContextCount, Focus, GpuState, OpenClDevice, OwnerKind, Reading, age,
-    counted, joined, nominal,
-};
-use crate::report::{self, Facts};
+use super::{gpu_identity, gpus, health, kernels, threads};
+use crate::analysis::{Gpu, Process, Snapshot, Tone};
+use crate::model::{Focus, GpuState, JobKind, OpenClDevice};
+use crate::present::{self, Facts, metrics};
 use crate::ui::canvas::{Canvas, padded};
-use crate::ui::rows::Row;
-use crate::ui::widgets::text::{fact_lines, fact_width};
+use crate::ui::row::Row;
+use crate::ui::text::{fact_lines, fact_width};
+use crate::words::{Value, age, cell, counted, explained, explained_contexts, joined};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
     let (snapshot, theme, width) = (canvas.snapshot, canvas.theme, area.width.saturating_sub(4));
@@ -34,10 +28,10 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
             (snapshot.inventory.other_devices().find(|it| it.address == *address))
                 .map(|device| (address.to_string(), lines_of(device_facts(device))))
         }
-        Row::Job(id) => match snapshot.jobs.stress(*id) {
+        Row::Operation(id) => match snapshot.operations.stress(*id) {
             Some(stress) => Some((
                 format!("Stress {id}"),
-                lines_of(report::stress::facts(stress, fact_width(width))),
+                lines_of(present::stress::facts(stress, fact_width(width))),
             )),
             None => snapshot
                 .kernel(*id)
@@ -66,26 +60,8 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
     canvas.put_scrolled(padded(inner), lines);
 }
 
-/// There is room here for the whole reason.
-pub fn unknown(why: Absent) -> String {
-    format!("unknown: {}", why.explanation())
-}
-
-fn explained(reading: Reading<impl Display>) -> String {
-    reading.map_or_else(unknown, |value| value.to_string())
-}
-
-fn contexts(count: Reading<ContextCount>) -> String {
-    explained(count.map(|ContextCount { count, accuracy }| match accuracy {
-        Accuracy::Exact => count.to_string(),
-        Accuracy::LowerBound => format!("at least {count}: not all traces could be read"),
-        Accuracy::Estimate => format!("about {count}: no second trace confirms it"),
-    }))
-}
-
 fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     let (info, sample, mut facts) = (&gpu.info, &gpu.sample, Facts::default());
-    let watts = |milliwatts| Value::Watts(f64::from(milliwatts) / 1e3);
     if sample.state != GpuState::Ok {
         let state = sample.state.stable_name();
         let silence = age(snapshot.now.since(sample.read_at));
@@ -93,33 +69,10 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     }
     facts.add("name", explained(info.name.clone()));
     facts.add("UUID", info.id.uuid().unwrap_or("unknown"));
-    whereabouts::add_numbers(&mut facts, info, &snapshot.inventory);
-    facts.add(
-        "utilisation",
-        explained(sample.utilisation_percent.map(|it| Value::Percent(it.into()))),
-    );
-    let memory =
-        sample.memory.map(|it| format!("{} used of {}, {} free", it.used, it.total, it.free));
-    facts.add("memory", explained(memory));
-    facts.add("contexts", contexts(gpu.contexts));
-    facts.add("temperature", explained(sample.temperature_celsius.map(Value::Celsius)));
-    let limit = cell(sample.power_limit_milliwatts.map(watts));
-    facts.add(
-        "power",
-        explained(sample.power_milliwatts.map(|it| format!("{} of {limit}", watts(it)))),
-    );
-    let [cores, memory] =
-        [sample.sm_clock_mhz, sample.memory_clock_mhz].map(|it| cell(it.map(Value::Megahertz)));
-    facts.add("clocks", format!("cores {cores}, memory {memory}"));
-    facts.add("throttled by", explained(sample.throttle));
-    facts.add("mode", explained(sample.compute_mode.map(|mode| mode.stable_name())));
-    let display = gpu.watchdog.map(|limit| match limit {
-        Some(limit) => {
-            format!("yes; its watchdog is assumed to end a kernel at {}", nominal(limit))
-        }
-        None => "none, and so no watchdog".to_owned(),
-    });
-    facts.add("display", explained(display));
+    gpu_identity::add_numbers(&mut facts, info, &snapshot.inventory);
+    for (label, text) in metrics::GPU.all.iter().filter_map(|it| it.detail_line(gpu, snapshot)) {
+        facts.add(label, text);
+    }
     health::add_health(&mut facts, gpu);
     health::add_instances(&mut facts, &sample.instances);
     facts
@@ -144,9 +97,9 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     facts.add("user", explained(status.map(|status| &status.user)));
     facts.add(
         "job",
-        explained(process.owner().map(|owner| {
-            owner.map_or("none".to_owned(), |it| match it.kind {
-                OwnerKind::Pod | OwnerKind::Container => format!("{it} ({})", it.id),
+        explained(process.job().map(|job| {
+            job.map_or("none".to_owned(), |it| match it.kind {
+                JobKind::Pod | JobKind::Container => format!("{it} ({})", it.id),
                 _ => it.to_string(),
             })
         })),
@@ -162,7 +115,7 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     facts.add("CPU", explained(cpu));
     facts.add("host memory", explained(status.map(|status| status.resident)));
     let gpus = process.gpus.iter().map(|on| {
-        let busy = cell(on.client.utilisation_percent.map(|it| Value::Percent(it.into())));
+        let busy = cell(on.client.utilisation_percent.map(Value::WholePercent));
         let held = counted(on.contexts, "context");
         let instances = snapshot.gpu(&on.gpu).into_iter().flat_map(|gpu| &gpu.sample.instances);
         let own =
@@ -175,7 +128,7 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
         )
     });
     facts.add_lines("GPUs", gpus);
-    whereabouts::add_travels(&mut facts, process, snapshot);
+    gpu_identity::add_travels(&mut facts, process, snapshot);
     let watched = process.watch.as_ref().map(|watch| {
         format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
     });
@@ -184,7 +137,7 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
             || format!("not watched, or watched by another user. {}", kernels::HOW_TO_WATCH);
         facts.add("kernels", watched.unwrap_or_else(otherwise));
     }
-    facts.add("contexts", contexts(process.contexts));
+    facts.add("contexts", explained_contexts(process.contexts));
     add_headroom(&mut facts, process);
     facts
 }
@@ -195,8 +148,8 @@ pub fn add_headroom(facts: &mut Facts, process: &Process) {
         format!("{} more, then it runs out of {}", room.contexts, room.limited_by.noun())
     });
     facts.add("headroom", explained(headroom));
-    let Ok((rooms, cost)) = &process.limits else { return };
-    let mut limits: Vec<_> = (rooms.iter())
+    let Ok((capacities, cost)) = &process.limits else { return };
+    let mut limits: Vec<_> = (capacities.iter())
         .filter_map(|room| Some((room.fits(cost)?, room, room.limit.part_of(cost)?)))
         .collect();
     limits.sort_by_key(|&(fits, ..)| fits);

@@ -3,12 +3,13 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use super::VIEWS;
 use crate::model::{Signal, Text};
 use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
 use crate::ui::form::{Entry, Field, Form};
 use crate::ui::keys::BINDINGS;
 use crate::ui::state::Dialog;
-use crate::ui::widgets::text::paragraph;
+use crate::ui::text::paragraph;
 
 const WIDTH: u16 = 72;
 const HELP_WIDTH: u16 = 80;
@@ -82,8 +83,9 @@ fn draw_help(canvas: &mut Canvas, area: Rect) {
         Line::from(vec![Span::styled(format!("{label:10} "), theme.key), Span::raw(meaning)])
     };
     let keys = BINDINGS.iter().filter(|binding| binding.intent().applies(&canvas.state.mode));
-    let keys =
-        keys.map(|binding| line(&canvas.state.tastes.keys.full_label(binding), binding.help));
+    let keys = keys.map(|binding| {
+        line(&canvas.state.preferences.keys.full_label(binding, VIEWS.len()), binding.help)
+    });
     let lines: Vec<_> = keys
         .chain([Line::default()])
         .chain(LEGEND.map(|(mark, meaning)| line(mark, meaning)))

@@ -4,11 +4,18 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::processes::filter_note;
-use crate::history::Entry;
-use crate::metrics::Shape;
+use crate::analysis::Entry;
+use crate::present::metrics::Shape;
 use crate::ui::canvas::Canvas;
-use crate::ui::rows::Row;
+use crate::ui::row::Row;
+use crate::ui::view::View;
 use crate::ui::widgets::table::{Column, Listing, Table};
+
+pub const VIEW: View = View {
+    title: "Events",
+    rows: |state, snapshot| state.events(snapshot).iter().map(|it| Row::Event(it.number)).collect(),
+    draw,
+};
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let events = canvas.state.events(canvas.snapshot);

@@ -5,12 +5,19 @@ use std::ops::Range;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::findings::Finding;
+use crate::analysis::Finding;
 use crate::ui::canvas::{Canvas, padded, take_top};
 use crate::ui::keys::Intent;
-use crate::ui::rows::Row;
+use crate::ui::row::Row;
+use crate::ui::text::paragraph;
+use crate::ui::view::View;
 use crate::ui::widgets::table::{mark, page_note};
-use crate::ui::widgets::text::paragraph;
+
+pub const VIEW: View = View {
+    title: "Findings",
+    rows: |_, snapshot| snapshot.findings.iter().map(Row::of_finding).collect(),
+    draw,
+};
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
@@ -18,16 +25,16 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         area.width.saturating_sub(if canvas.roomy { 4 } else { 2 }),
         usize::from(area.height).saturating_sub(canvas.frame_height()),
     );
-    let cure_key = canvas.state.key(Intent::Cure);
-    let is_read_only = canvas.state.read_only || !Intent::Cure.applies(&canvas.state.mode);
+    let cure_key = canvas.state.key(Intent::Fix);
+    let is_read_only = canvas.state.read_only || !Intent::Fix.applies(&canvas.state.mode);
     let lines = |Finding { rule, severity, case, .. }: &Finding| {
         let severity = Span::styled(severity.word(), theme.severity(*severity));
         let mut heading =
             Line::from(vec![severity, Span::styled(format!("  {}", rule.name), theme.title)]);
-        if let Some(cure) = case.cure.filter(|_| !is_read_only) {
+        if let Some(fix) = case.fix.filter(|_| !is_read_only) {
             heading.extend([
                 Span::styled(format!("   {cure_key}"), theme.key),
-                Span::styled(format!(" {}", cure.words()), theme.dim),
+                Span::styled(format!(" {}", fix.words()), theme.dim),
             ]);
         }
         let (message, advice) = (

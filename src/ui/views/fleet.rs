@@ -5,24 +5,24 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::processes::filter_note;
-use crate::metrics::Metric;
-use crate::report::fleet::{COLUMNS, Node, Standing, summary};
-use crate::report::glyphs;
+use crate::present::fleet::{METRICS, Node, NodeStatus, summary};
+use crate::present::glyphs;
+use crate::present::metrics::Metric;
 use crate::ui::canvas::{Canvas, padded, take_bottom};
-use crate::ui::rows::Row;
+use crate::ui::row::Row;
+use crate::ui::text::{hanging, paragraph};
 use crate::ui::theme::Theme;
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
-use crate::ui::widgets::text::{hanging, paragraph};
 
 /// The trouble has a third of the width before a column of numbers is kept.
 const TROUBLE_SHARE: u16 = 3;
 
-fn style(standing: Standing, theme: &Theme) -> Style {
-    match standing {
-        Standing::Ok => theme.good,
-        Standing::Connecting => theme.dim,
-        Standing::Found(severity) => theme.severity(severity),
-        Standing::Slow | Standing::Down => theme.bad,
+fn style(status: NodeStatus, theme: &Theme) -> Style {
+    match status {
+        NodeStatus::Ok => theme.good,
+        NodeStatus::Connecting => theme.dim,
+        NodeStatus::Found(severity) => theme.severity(severity),
+        NodeStatus::Slow | NodeStatus::Down => theme.bad,
     }
 }
 
@@ -51,13 +51,14 @@ pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
         let height = spare.max(usize::from(area.height) / 4);
         draw_account(canvas, take_bottom(&mut area, height), node);
     }
-    listing.draw(canvas, area, |_, page, width| table(&nodes[page], theme, width));
+    listing.draw(canvas, area, |canvas, page, width| table(&nodes[page], canvas, width));
 }
 
-fn cell(node: &Node, metric: &Metric<Node>, theme: &Theme) -> Line<'static> {
+fn cell(node: &Node, metric: &Metric<Node>, canvas: &Canvas) -> Line<'static> {
+    let theme = canvas.theme;
     let style = match (metric.heading, &node.totals) {
         ("node", _) => theme.title,
-        ("state", _) => style(node.standing, theme),
+        ("state", _) => style(node.status, theme),
         ("trouble", _) => Style::new(),
         // The state says why, once.
         (_, Err(_)) => return Line::styled("-", theme.dim),
@@ -76,12 +77,13 @@ fn cell(node: &Node, metric: &Metric<Node>, theme: &Theme) -> Line<'static> {
         ("ctx", _) => theme.contexts,
         _ => Style::new(),
     };
-    value_span(&(metric.read)(node), style, theme).into()
+    value_span(&(metric.read)(node, canvas.snapshot), style, theme).into()
 }
 
-fn table(nodes: &[&Node], theme: &Theme, width: u16) -> Table {
-    let row = |node: &&Node| COLUMNS.iter().map(|metric| cell(node, metric, theme)).collect();
-    let mut columns = Column::of_metrics(COLUMNS, None);
+fn table(nodes: &[&Node], canvas: &Canvas, width: u16) -> Table {
+    let row =
+        |node: &&Node| METRICS.columns().iter().map(|metric| cell(node, metric, canvas)).collect();
+    let mut columns = Column::of_metrics(METRICS.columns(), None);
     if let Some(trouble) = columns.last_mut() {
         trouble.heading = format!("{:1$}", trouble.heading, usize::from(width / TROUBLE_SHARE));
     }
@@ -90,10 +92,10 @@ fn table(nodes: &[&Node], theme: &Theme, width: u16) -> Table {
 
 fn draw_account(canvas: &mut Canvas, area: Rect, node: &Node) {
     let theme = canvas.theme;
-    let inner = padded(canvas.panel(area, node.name.clone(), node.standing.word()));
+    let inner = padded(canvas.panel(area, node.name.clone(), node.status.word()));
     let mut lines = Vec::new();
     if node.totals.is_err() {
-        lines.extend(paragraph(&node.trouble, style(node.standing, theme), inner.width));
+        lines.extend(paragraph(&node.trouble, style(node.status, theme), inner.width));
         lines.extend(
             (!node.findings.is_empty())
                 .then(|| Line::styled("When it was last heard from:", theme.dim)),

@@ -8,8 +8,9 @@ use ratatui::text::{Line, Span};
 
 use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
 use crate::ui::keys::{BINDINGS, Intent};
-use crate::ui::state::{Dialog, Mode};
-use crate::ui::widgets::text::paragraph;
+use crate::ui::mode::Mode;
+use crate::ui::state::Dialog;
+use crate::ui::text::paragraph;
 
 const NOTICE_LIFE: Duration = Duration::from_secs(5);
 
@@ -61,8 +62,10 @@ fn hints(canvas: &Canvas) -> Vec<Hint> {
         None => {
             let usual = BINDINGS.iter().filter_map(|binding| {
                 let ((word, rank), intent) = (binding.footer?, binding.intent());
-                let (label, key) =
-                    (state.tastes.keys.short_label(binding), state.tastes.keys.key(intent));
+                let (label, key) = (
+                    state.preferences.keys.short_label(binding),
+                    state.preferences.keys.key(intent),
+                );
                 let is_idle = key == KeyCode::Enter && state.details.is_some();
                 let works = intent.applies(&state.mode) && !(state.read_only && intent.acts());
                 let (word, rank) = match (intent, &state.mode) {

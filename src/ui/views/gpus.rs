@@ -4,17 +4,19 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::history::{Gpu, Series};
-use crate::metrics::{self, Metric, Shape, Value, cell};
-use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle, age, counted, joined};
-use crate::report::without_gpus;
+use crate::analysis::{Gpu, Series};
+use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle};
+use crate::present::metrics::{self, Metric, Shape};
+use crate::present::without_gpus;
 use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
-use crate::ui::rows::{self, Row};
+use crate::ui::lists;
+use crate::ui::row::Row;
+use crate::ui::text::paragraph;
 use crate::ui::theme::Theme;
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::graph::Graph;
 use crate::ui::widgets::table::{self, Column, Listing, Table, value_span};
-use crate::ui::widgets::text::paragraph;
+use crate::words::{Value, age, cell, counted, joined};
 
 fn listing(ids: &[Row]) -> Listing<'_> {
     Listing { title: "GPUs", note: String::new(), ids, empty: String::new(), terse: true }
@@ -28,7 +30,7 @@ fn explanation(canvas: &Canvas, width: u16) -> Vec<Line<'static>> {
 }
 
 pub fn height(canvas: &Canvas, width: u16) -> usize {
-    let ids = rows::devices(canvas.snapshot);
+    let ids = lists::devices(canvas.snapshot);
     if canvas.snapshot.gpus.is_empty() {
         explanation(canvas, width).len() + ids.len() + canvas.frame_height()
     } else {
@@ -37,7 +39,7 @@ pub fn height(canvas: &Canvas, width: u16) -> usize {
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
-    let (history, ids) = (canvas.snapshot.history, rows::devices(canvas.snapshot));
+    let (history, ids) = (canvas.snapshot.history, lists::devices(canvas.snapshot));
     let others: Vec<&OpenClDevice> = history.inventory.other_devices().collect();
     if history.gpus.is_empty() {
         let (lines, mut inner) =
@@ -61,21 +63,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
                 canvas.theme,
             ),
             (_, Some(gpu)) => {
-                metrics::GPU.iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect()
+                metrics::GPU.columns().iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect()
             }
             (_, None) => device_cells(
                 others.iter().copied().find(|it| *id == Row::Device(it.address)),
                 canvas.theme,
             ),
         };
-        let mut columns = Column::of_metrics(metrics::GPU, None);
+        let mut columns = Column::of_metrics(metrics::GPU.columns(), None);
         // On a node with no display it says "none" in every row, and should crowd out no reading.
         if history.gpus.iter().all(|gpu| gpu.watchdog == Ok(None)) {
-            let rank = columns[metrics::position(metrics::GPU, "mode")].rank;
-            columns[metrics::position(metrics::GPU, "watchdog")].rank = rank;
+            let rank = columns[metrics::GPU.position("mode")].rank;
+            columns[metrics::GPU.position("watchdog")].rank = rank;
         }
         Table { columns, rows: ids[page].iter().map(row).collect() }
-            .with_only(&canvas.state.tastes.columns.gpus)
+            .with_only(&canvas.state.preferences.columns.gpus)
     });
 }
 
@@ -89,7 +91,7 @@ fn device_line(device: &OpenClDevice, theme: &Theme) -> Line<'static> {
 }
 
 fn instance_cells(instance: Option<&MigInstance>, theme: &Theme) -> Vec<Line<'static>> {
-    let cells = |metric: &Metric<Gpu>| match (metric.heading, instance) {
+    let cells = |metric: &&Metric<Gpu>| match (metric.heading, instance) {
         ("GPU", _) => Line::styled("MIG", theme.dim),
         ("name", Some(it)) => {
             let processes =
@@ -106,24 +108,28 @@ fn instance_cells(instance: Option<&MigInstance>, theme: &Theme) -> Vec<Line<'st
         }
         _ => Line::default(),
     };
-    metrics::GPU.iter().map(cells).collect()
+    metrics::GPU.columns().iter().map(cells).collect()
 }
 
 fn device_cells(device: Option<&OpenClDevice>, theme: &Theme) -> Vec<Line<'static>> {
-    let cell = |metric: &Metric<Gpu>| match metric.heading {
+    let cell = |metric: &&Metric<Gpu>| match metric.heading {
         "GPU" => Line::raw("CL"),
         // Short, so that it widens no GPU's column. Its details have the name.
         "name" => Line::raw(joined(device.map(|it| it.address), "")),
         "util" | "memory" | "ctx" => Line::styled("n/a", theme.dim),
         _ => Line::default(),
     };
-    metrics::GPU.iter().map(cell).collect()
+    metrics::GPU.columns().iter().map(cell).collect()
 }
 
 fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> Line<'static> {
-    let (theme, sample, reading) = (canvas.theme, &gpu.sample, (metric.read)(gpu));
+    let (theme, sample, reading) = (canvas.theme, &gpu.sample, (metric.read)(gpu, canvas.snapshot));
     let is_hot = sample.throttle.is_ok_and(|throttle| throttle.includes(Throttle::THERMAL));
-    let is_usual = matches!(&reading, Ok(Value::Text(word)) if word == "none" || word == "default");
+    let is_usual = match &reading {
+        Ok(Value::Text(word)) => word == "default",
+        Ok(Value::Throttle(throttle)) => throttle.reasons().is_empty(),
+        other => matches!(other, Ok(Value::None(_))),
+    };
     let style = match metric.heading {
         "GPU" | "name" if sample.state != GpuState::Ok => theme.bad,
         "GPU" => theme.title,
@@ -154,9 +160,10 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
 }
 
 /// The most telling first.
-pub fn graphs<'a>(gpu: &'a Gpu, theme: &Theme) -> [(Graph, &'a Series); 5] {
+pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> [(Graph, &'a Series); 5] {
+    let theme = canvas.theme;
     let graph = |title: &str, heading, shades, top, unit| {
-        let latest = cell((metrics::GPU[metrics::position(metrics::GPU, heading)].read)(gpu));
+        let latest = cell(metrics::GPU.read(heading, gpu, canvas.snapshot));
         Graph { title: title.to_owned(), latest, shades, top, unit }
     };
     let (series, limit) =
@@ -180,7 +187,7 @@ pub fn graphs<'a>(gpu: &'a Gpu, theme: &Theme) -> [(Graph, &'a Series); 5] {
 pub fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
     let rows = (spare / (canvas.frame_height() + 3)).min(2);
     let mut room = take_bottom(area, if rows > 0 { spare } else { 0 });
-    let mut all = graphs(gpu, canvas.theme).into_iter();
+    let mut all = graphs(gpu, canvas).into_iter();
     for count in [3, 2].into_iter().take(rows) {
         for (column, (graph, series)) in
             side_by_side(take_top(&mut room, (spare + count % 2 * (rows - 1)) / rows), count)

@@ -4,11 +4,13 @@ use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::findings::Severity;
-use crate::model::{Driver, age};
+use super::{VIEWS, place};
+use crate::analysis::Severity;
+use crate::model::Driver;
 use crate::ui::canvas::{Canvas, Hit, padded, take_top};
-use crate::ui::state::{Mode, View};
-use crate::ui::widgets::text::{paragraph, wrap};
+use crate::ui::mode::Mode;
+use crate::ui::text::{paragraph, wrap};
+use crate::words::age;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (state, theme, inventory) = (canvas.state, canvas.theme, &canvas.snapshot.inventory);
@@ -26,14 +28,13 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let host = Span::styled(format!(" {}", inventory.host), theme.title);
 
     let tabs = |named: bool| {
-        View::ALL.map(|view| {
-            let number = view as usize + 1;
-            match (view == state.view, named) {
-                (true, _) => Span::styled(format!(" {number} {view:?} "), theme.badge),
-                (false, true) => Span::styled(format!(" {number} {view:?} "), theme.dim),
+        let tabs =
+            VIEWS.iter().zip(1..).map(|(view, number)| match (number == state.view + 1, named) {
+                (true, _) => Span::styled(format!(" {number} {} ", view.title), theme.badge),
+                (false, true) => Span::styled(format!(" {number} {} ", view.title), theme.dim),
                 (false, false) => Span::styled(format!(" {number} "), theme.dim),
-            }
-        })
+            });
+        tabs.collect::<Vec<_>>()
     };
     let width = |tabs: &[Span]| tabs.iter().map(Span::width).sum::<usize>() + 2;
     let named = left.width() + host.width().min(10) + width(&tabs(true)) <= area.width.into();
@@ -80,7 +81,7 @@ pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
         let text = format!("! Everything here is {} old: no sample has come since.", age(silence));
         canvas.put(padded(take_top(body, 1)), Span::styled(text, theme.bad));
     }
-    let Some(worst) = snapshot.findings.first().filter(|_| canvas.state.view != View::Findings)
+    let Some(worst) = snapshot.findings.first().filter(|_| canvas.state.view != place("Findings"))
     else {
         return;
     };

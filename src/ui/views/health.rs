@@ -1,10 +1,9 @@
 //! The lines of a GPU's details that come from its slow readings, and its MIG instances.
 
-use super::details::unknown;
-use crate::history::{Gpu, Tone};
-use crate::metrics::{Value, cell};
-use crate::model::{Absent, Bytes, MigInstance, Reading, Repairs, joined};
-use crate::report::Facts;
+use crate::analysis::{Gpu, Tone};
+use crate::model::{Absent, Bytes, MigInstance, Reading, Repairs};
+use crate::present::Facts;
+use crate::words::{Value, cell, unknown};
 
 fn rates(rates: Reading<[u64; 2]>) -> String {
     match rates.map(|rates| rates.map(Bytes)) {
@@ -30,8 +29,8 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
     }
     let traffic = gpu.sample.traffic;
     let nvlink_rates =
-        traffic.and_then(|it| it.nvlink_bytes).and(gpu.signs.nvlink_rates.ok_or(Absent::Pending));
-    let percent = |reading: Reading<u32>| cell(reading.map(|it| Value::Percent(it.into())));
+        traffic.and_then(|it| it.nvlink_bytes).and(gpu.nvlink.rates.ok_or(Absent::Pending));
+    let percent = |reading: Reading<u32>| cell(reading.map(Value::WholePercent));
     let lines = [
         (
             "ECC",
@@ -66,13 +65,7 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
                 )
             }),
         ),
-        (
-            "fans",
-            health
-                .fan_percent
-                .clone()
-                .map(|fans| joined(fans.into_iter().map(|it| percent(Ok(it))), ", ")),
-        ),
+        ("fans", health.fan_percent.clone().map(|fans| Value::Percents(fans).to_string())),
     ];
     let mut unsupported = Vec::new();
     for (label, line) in lines {
@@ -88,7 +81,7 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
 pub fn add_instances(facts: &mut Facts, instances: &[MigInstance]) {
     let lines = instances.iter().flat_map(|it| {
         [
-            format!("{}: {}", it.index, crate::report::table::instance(it)),
+            format!("{}: {}", it.index, crate::present::instance(it)),
             format!("   {}", cell(it.uuid.clone())),
         ]
     });

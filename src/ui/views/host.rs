@@ -3,12 +3,11 @@
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use crate::history::Host;
-use crate::metrics::{Value, cell};
-use crate::model::counted;
+use crate::analysis::Host;
 use crate::ui::canvas::{Canvas, padded};
 use crate::ui::widgets::gauge;
 use crate::ui::widgets::graph::Graph;
+use crate::words::{Value, cell, counted};
 
 fn load(host: &Host) -> String {
     cell(host.cpu_percent.map(Value::Percent))

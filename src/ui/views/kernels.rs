@@ -3,28 +3,37 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{gpus, jobs};
-use crate::history::Process;
-use crate::model::{BuiltIn, JobId, Repeat, counted, nominal};
-use crate::report::{self, Facts};
+use super::{gpus, operations};
+use crate::analysis::Process;
+use crate::model::{BuiltIn, OperationId, Repeat};
+use crate::present::{self, Facts};
 use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
 use crate::ui::keys::Intent;
-use crate::ui::rows::{self, Row};
+use crate::ui::lists;
+use crate::ui::row::Row;
+use crate::ui::text::{fact_lines, fact_width, paragraph};
+use crate::ui::view::View;
 use crate::ui::widgets::gauge;
-use crate::ui::widgets::text::{fact_lines, fact_width, paragraph};
+use crate::words::{counted, nominal};
+
+pub const VIEW: View = View {
+    title: "Kernels",
+    rows: |_, snapshot| lists::kernels(snapshot).into_iter().map(Row::Operation).collect(),
+    draw,
+};
 
 pub const HOW_TO_WATCH: &str = "To watch one: gpudog run -- PROGRAM";
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
-    let all = rows::kernels(canvas.snapshot);
+    let all = lists::kernels(canvas.snapshot);
     draw_watched(canvas, &mut area);
     let (snapshot, frame, width) =
         (canvas.snapshot, canvas.frame_height(), area.width.saturating_sub(4));
     let height = all.len().min(usize::from(area.height) / 4).max(1) + frame;
     let offer = canvas.offer(Intent::Launch, "launch one under a timeout, once or as trials");
-    jobs::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &offer);
+    operations::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &offer);
     let (title, lines) = match canvas.selected {
-        Some(Row::Job(id)) => (format!("Kernel {id}"), lines(canvas, id, width)),
+        Some(Row::Operation(id)) => (format!("Kernel {id}"), lines(canvas, id, width)),
         _ => ("Built-in kernels".to_owned(), fact_lines(&built_in(), canvas.theme, width)),
     };
     // What the GPU did meanwhile is half of why a kernel fails.
@@ -56,7 +65,7 @@ fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
         Some(Line::from(vec![label, Span::raw(format!("  {launches}, {now}"))]))
     });
     let mut lines: Vec<Line> = watched.collect();
-    let computes = |process: &&Process| process.fullest().is_some() && !process.sample.ours;
+    let computes = |process: &&Process| process.main_gpu().is_some() && !process.sample.ours;
     let hint = match processes.iter().filter(computes).filter(|it| it.watch.is_none()).count() {
         0 if lines.is_empty() => format!("No program's kernels are watched. {HOW_TO_WATCH}"),
         0 => String::new(),
@@ -72,9 +81,9 @@ fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
     canvas.put_leading(padded(inner), lines, "1");
 }
 
-pub fn lines(canvas: &Canvas, id: JobId, width: u16) -> Vec<Line<'static>> {
+pub fn lines(canvas: &Canvas, id: OperationId, width: u16) -> Vec<Line<'static>> {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    let Some(launch) = snapshot.jobs.launch(id) else {
+    let Some(launch) = snapshot.operations.launch(id) else {
         let mut facts = Facts::default();
         if let Some(kernel) = snapshot.kernel(id) {
             facts.add(
@@ -87,7 +96,7 @@ pub fn lines(canvas: &Canvas, id: JobId, width: u16) -> Vec<Line<'static>> {
         return fact_lines(&facts, theme, width);
     };
     let mut lines =
-        fact_lines(&report::launch::facts(launch, snapshot, fact_width(width)), theme, width);
+        fact_lines(&present::launch::facts(launch, snapshot, fact_width(width)), theme, width);
     if launch.end.is_none() && launch.spec.repeat != Repeat::Times(1) {
         let (share, position) = launch.progress(snapshot.now);
         let bar = usize::from(width).saturating_sub(24).min(60);

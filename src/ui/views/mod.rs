@@ -3,30 +3,35 @@
 mod contexts;
 mod details;
 mod dialogs;
-mod digest;
 mod events;
 mod findings;
 mod fleet;
 mod footer;
+mod gpu_identity;
 mod gpus;
 mod header;
 mod health;
 mod host;
-mod jobs;
 mod kernels;
+mod operations;
 mod overview;
 mod processes;
+mod summary;
 mod threads;
 mod timeline;
-mod whereabouts;
-
-use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Drawn, take_bottom, take_top};
 use super::grid::{Glyph, Grid};
-use super::state::{Mode, State, View};
-use crate::findings::Snapshot;
-use crate::report::glyphs;
+use super::mode::Mode;
+use super::row::Row;
+use super::state::{Sort, State};
+use super::view::View;
+use crate::analysis::Snapshot;
+use crate::present::{glyphs, metrics};
+
+/// In the order of their keys.
+pub const VIEWS: &[View] =
+    &[overview::VIEW, kernels::VIEW, contexts::VIEW, threads::VIEW, findings::VIEW, events::VIEW];
 
 /// Below this, boxes would cost rows that eight GPUs and their processes need.
 const ROOMY: (u16, u16) = (100, 32);
@@ -55,7 +60,10 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
         header::draw(&mut canvas, top);
         timeline::draw(&mut canvas, &mut area);
         header::draw_trouble(&mut canvas, &mut area);
-        draw_view(&mut canvas, area);
+        match &state.details {
+            Some(row) => details::draw(&mut canvas, area, row),
+            None => (VIEWS[state.view].draw)(&mut canvas, area),
+        }
     }
     dialogs::draw(&mut canvas, area);
     footer::draw(&mut canvas, footer);
@@ -72,14 +80,49 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
     drawn
 }
 
-fn draw_view(canvas: &mut Canvas, area: Rect) {
-    match (&canvas.state.details, canvas.state.view) {
-        (Some(row), _) => details::draw(canvas, area, row),
-        (None, View::Overview) => overview::draw(canvas, area),
-        (None, View::Kernels) => kernels::draw(canvas, area),
-        (None, View::Contexts) => contexts::draw(canvas, area),
-        (None, View::Threads) => threads::draw(canvas, area),
-        (None, View::Findings) => findings::draw(canvas, area),
-        (None, View::Events) => events::draw(canvas, area),
+/// The place of a view among `VIEWS`.
+pub fn place(title: &str) -> usize {
+    VIEWS.iter().position(|view| view.title == title).expect("there is such a view")
+}
+
+impl State {
+    pub(super) fn rows(&self, snapshot: &Snapshot) -> Vec<Row> {
+        match &self.mode {
+            Mode::Fleet(nodes) => self.nodes(nodes).iter().map(|it| Row::Node(it.index)).collect(),
+            _ => (VIEWS[self.view].rows)(self, snapshot),
+        }
+    }
+
+    pub(super) fn position(&self, rows: &[Row]) -> usize {
+        let cursor = &self.cursors[self.view];
+        let found = rows.iter().position(|row| Some(row) == cursor.row.as_ref());
+        found.unwrap_or(cursor.position.min(rows.len().saturating_sub(1)))
+    }
+
+    /// The row that a key acts on.
+    pub(super) fn selected(&self, snapshot: &Snapshot) -> Option<Row> {
+        self.details.clone().or_else(|| {
+            let rows = self.rows(snapshot);
+            rows.get(self.position(&rows)).cloned()
+        })
+    }
+
+    /// The columns that this view can be sorted by, with whether each holds numbers.
+    pub(super) fn sort_choices(&self) -> Vec<(&'static str, bool)> {
+        fn choices<T>(table: &[&metrics::Metric<T>]) -> Vec<(&'static str, bool)> {
+            table
+                .iter()
+                .map(|it| (it.heading, matches!(it.shape, metrics::Shape::Number(_))))
+                .collect()
+        }
+        if self.view == place("Threads") {
+            choices(metrics::THREAD.columns())
+        } else {
+            choices(metrics::PROCESS.columns())
+        }
+    }
+
+    pub(super) fn sort_mut(&mut self) -> &mut Sort {
+        if self.view == place("Threads") { &mut self.thread_sort } else { &mut self.process_sort }
     }
 }

@@ -2,11 +2,27 @@
 
 use ratatui::layout::Rect;
 
-use super::{digest, gpus, host, jobs, processes, threads};
-use crate::history::Process;
+use super::{gpus, host, operations, processes, summary, threads};
+use crate::analysis::Process;
 use crate::ui::canvas::{Canvas, side_by_side, take_bottom, take_top};
 use crate::ui::keys::Intent;
-use crate::ui::rows::{self, Member, Row};
+use crate::ui::lists::{self, ProcessLine};
+use crate::ui::row::Row;
+use crate::ui::view::View;
+
+pub const VIEW: View = View {
+    title: "Overview",
+    rows: |state, snapshot| {
+        let operations = lists::recent_operations(snapshot).into_iter().map(Row::Operation);
+        let processes = state.process_lines(snapshot);
+        lists::devices(snapshot)
+            .into_iter()
+            .chain(processes.iter().map(ProcessLine::row))
+            .chain(operations)
+            .collect()
+    },
+    draw,
+};
 
 /// Rows that the processes keep, so that one more does not move everything.
 const LEAST_PROCESSES: usize = 3;
@@ -24,12 +40,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let for_gpus = gpus::height(canvas, area.width).min(height / 2);
     gpus::draw(canvas, take_top(&mut area, for_gpus));
 
-    let recent = rows::recent_jobs(snapshot);
-    let roster = canvas.state.roster(snapshot);
-    let ids: Vec<Row> = roster.iter().map(Member::row).collect();
-    let shown: Vec<_> = roster
+    let recent = lists::recent_operations(snapshot);
+    let process_lines = canvas.state.process_lines(snapshot);
+    let ids: Vec<Row> = process_lines.iter().map(ProcessLine::row).collect();
+    let shown: Vec<_> = process_lines
         .iter()
-        .filter_map(|it| if let Member::Process(process) = it { Some(*process) } else { None })
+        .filter_map(|it| if let ProcessLine::Process(process) = it { Some(*process) } else { None })
         .collect();
     let listing = processes::listing(canvas, &ids);
     let for_processes = listing.height(canvas);
@@ -44,7 +60,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         Intent::Launch,
         &format!("launch a kernel, or {} to stress contexts", canvas.state.key(Intent::Stress)),
     );
-    jobs::draw_list(canvas, job_area, "Kernels and stress", &recent, &offer);
+    operations::draw_list(canvas, job_area, "Kernels and stress", &recent, &offer);
 
     let fits_exactly = for_processes == usize::from(area.height);
     let for_processes = for_processes + LEAST_PROCESSES.saturating_sub(ids.len());
@@ -59,7 +75,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     } else if !fits_exactly {
         host::draw_line(canvas, take_top(&mut area, 1));
     }
-    listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &roster[page]));
+    listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &process_lines[page]));
 }
 
 /// A process's threads, and beside them as much of the findings and events as there is room for.
@@ -74,8 +90,8 @@ fn draw_foot(canvas: &mut Canvas, mut area: Rect, process: Option<&Process>) {
         threads::draw_of(canvas, Rect { x: area.right(), width, ..area }, process);
     }
     let panels: &[fn(&mut Canvas, Rect)] = match canvas.snapshot.findings[..] {
-        [] => &[digest::draw_events],
-        _ => &[digest::draw_findings, digest::draw_events],
+        [] => &[summary::draw_events],
+        _ => &[summary::draw_findings, summary::draw_events],
     };
     let count = usize::from(area.width / DIGEST_WIDTH).min(panels.len());
     for (draw, column) in panels.iter().zip(side_by_side(area, count)) {
@@ -102,7 +118,7 @@ fn draw_graphs(canvas: &mut Canvas, mut area: Rect) {
     };
     let mut places = places.into_iter();
     for ((graph, series), place) in
-        gpus::graphs(gpu, canvas.theme).into_iter().take(of_gpu).zip(&mut places)
+        gpus::graphs(gpu, canvas).into_iter().take(of_gpu).zip(&mut places)
     {
         graph.of_series(canvas, place, series);
     }

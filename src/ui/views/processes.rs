@@ -3,14 +3,16 @@
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::grouping::Group;
-use crate::history::{Gpu, Process};
-use crate::metrics::{self, Metric, Value};
-use crate::model::{RunState, counted};
+use crate::analysis::{Gpu, Process};
+use crate::model::RunState;
+use crate::present::grouping::Group;
+use crate::present::metrics::{self, Metric};
 use crate::ui::canvas::Canvas;
 use crate::ui::keys::Intent;
-use crate::ui::rows::{Member, Row};
+use crate::ui::lists::ProcessLine;
+use crate::ui::row::Row;
 use crate::ui::widgets::table::{Column, Listing, Table, value_span};
+use crate::words::{Value, counted};
 
 pub const NO_MATCH: &str = "Nothing matches the filter. Press Esc to clear it.";
 
@@ -62,7 +64,7 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
         "runs on" if process.runs_on().is_ok_and(|(_, is_pinned)| is_pinned) => theme.warning,
         _ => Style::new(),
     };
-    let mut line = Line::from(value_span(&(metric.read)(process), style, theme));
+    let mut line = Line::from(value_span(&(metric.read)(process, canvas.snapshot), style, theme));
     let state = process.sample.status().map(|status| status.state);
     if let ("command", Ok(state @ (RunState::Stopped | RunState::Zombie))) = (metric.heading, state)
     {
@@ -90,23 +92,23 @@ fn sum(canvas: &Canvas, group: &Group, metric: &Metric<Process>) -> Line<'static
     value_span(&value, canvas.theme.title, canvas.theme).into()
 }
 
-pub fn table(canvas: &Canvas, processes: &[Member]) -> Table {
-    let row = |member: &Member| {
-        let cells = metrics::PROCESS.iter().map(|metric| match member {
-            Member::Sums(group) => sum(canvas, group, metric),
-            Member::Process(process) => cell(canvas, process, metric),
+pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
+    let row = |member: &ProcessLine| {
+        let cells = metrics::PROCESS.columns().iter().map(|metric| match member {
+            ProcessLine::Sums(group) => sum(canvas, group, metric),
+            ProcessLine::Process(process) => cell(canvas, process, metric),
         });
         cells.collect()
     };
-    let columns = Column::of_metrics(metrics::PROCESS, Some(canvas.state.process_sort));
+    let columns = Column::of_metrics(metrics::PROCESS.columns(), Some(canvas.state.process_sort));
     let all = &canvas.snapshot.processes;
     // These would say the same in every row. The details say so instead.
-    let is_telling = |place: &usize| match metrics::PROCESS[*place].heading {
+    let is_telling = |place: &usize| match metrics::PROCESS.columns()[*place].heading {
         "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some()),
-        "job" => all.iter().any(|it| matches!(it.owner(), Ok(Some(_)))),
+        "job" => all.iter().any(|it| matches!(it.job(), Ok(Some(_)))),
         _ => true,
     };
     let chosen: Vec<usize> =
-        canvas.state.tastes.columns.processes.iter().copied().filter(is_telling).collect();
+        canvas.state.preferences.columns.processes.iter().copied().filter(is_telling).collect();
     Table { columns, rows: processes.iter().map(row).collect() }.with_only(&chosen)
 }

@@ -7,13 +7,21 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::{host, processes};
-use crate::history::{Process, Thread, Threads};
-use crate::metrics::{self, Metric};
-use crate::model::{Focus, IDLE_THREAD_PERIOD, RunState, Timestamp, age};
-use crate::report::cores::{self, Ink};
+use crate::analysis::{Process, Thread, Threads};
+use crate::model::{Focus, IDLE_THREAD_PERIOD, RunState, Timestamp};
+use crate::present::core_map::{self, Ink};
+use crate::present::metrics::{self, Metric};
 use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
-use crate::ui::rows::Row;
+use crate::ui::row::Row;
+use crate::ui::view::View;
 use crate::ui::widgets::table::{Column, Listing, Table, notes, page_note, value_span};
+use crate::words::age;
+
+pub const VIEW: View = View {
+    title: "Threads",
+    rows: |state, snapshot| state.threads(snapshot).into_iter().map(Row::of_thread).collect(),
+    draw,
+};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
@@ -32,9 +40,9 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let listing =
         Listing { title: "Threads", note, ids: &ids, empty: empty.to_owned(), terse: false };
     listing.draw(canvas, area, |canvas, page, _| {
-        let columns = Column::of_metrics(metrics::THREAD, Some(canvas.state.thread_sort));
-        Table { columns, rows: cells(canvas, metrics::THREAD, &threads[page]) }
-            .with_only(&canvas.state.tastes.columns.threads)
+        let columns = Column::of_metrics(metrics::THREAD.columns(), Some(canvas.state.thread_sort));
+        Table { columns, rows: cells(canvas, metrics::THREAD.columns(), &threads[page]) }
+            .with_only(&canvas.state.preferences.columns.threads)
     });
 }
 
@@ -57,7 +65,7 @@ fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
             },
         )
     };
-    let rows = cores::map(
+    let rows = core_map::map(
         snapshot,
         usize::from(width).saturating_sub(if canvas.roomy { 4 } else { 2 }),
         height,
@@ -108,7 +116,7 @@ fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
 
 fn cells(
     canvas: &Canvas,
-    columns: &[Metric<Thread>],
+    columns: &[&Metric<Thread>],
     threads: &[&Thread],
 ) -> Vec<Vec<Line<'static>>> {
     let theme = canvas.theme;
@@ -116,7 +124,7 @@ fn cells(
         let main = canvas.snapshot.process(thread.pid).and_then(|it| it.sample.status().ok());
         let is_pinned =
             main.is_some_and(|main| thread.sample.allowed_cpus.count() < main.allowed_cpus.count());
-        let cell = |metric: &Metric<Thread>| {
+        let cell = |metric: &&Metric<Thread>| {
             let style = match (metric.heading, thread.sample.state) {
                 ("state", RunState::Running) => theme.good,
                 ("state", RunState::Sleeping) => theme.dim,
@@ -125,7 +133,8 @@ fn cells(
                 ("allowed CPUs", _) if is_pinned => theme.warning,
                 _ => Style::new(),
             };
-            let mut line = Line::from(value_span(&(metric.read)(thread), style, theme));
+            let mut line =
+                Line::from(value_span(&(metric.read)(thread, canvas.snapshot), style, theme));
             if is_pinned && metric.heading == "allowed CPUs" {
                 line.push_span(Span::styled(" (!)", style));
             }
@@ -144,8 +153,8 @@ pub fn lines_of(
     width: u16,
 ) -> Vec<Line<'static>> {
     canvas.drawn.threads = Focus::Of(process.pid());
-    let columns = &metrics::THREAD[metrics::position(metrics::THREAD, "TID")..];
-    let mut threads = canvas.state.threads_of(process);
+    let columns = &metrics::THREAD.columns()[metrics::THREAD.position("TID")..];
+    let mut threads = canvas.state.threads_of(process, canvas.snapshot);
     threads.truncate(most);
     let table = Table {
         columns: Column::of_metrics(columns, None),

@@ -3,17 +3,18 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::history::Tone;
-use crate::model::{Text, Timestamp, age};
-use crate::recording::{Steer, Transport};
+use crate::analysis::Tone;
+use crate::model::{Text, Timestamp};
+use crate::recording::{Playback, PlayerCommand};
 use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
-use crate::ui::state::Mode;
-use crate::ui::widgets::text::paragraph;
+use crate::ui::mode::Mode;
+use crate::ui::text::paragraph;
+use crate::words::age;
 
 /// Takes the rows that it needs off `body`.
 pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
-    let Mode::Replay(transport) = &canvas.state.mode else { return };
-    let Transport { span: (first, last), speed, known_from, damage, .. } = &**transport;
+    let Mode::Replay(playback) = &canvas.state.mode else { return };
+    let Playback { span: (first, last), speed, known_from, damage, .. } = &**playback;
     let (theme, now, row) = (canvas.theme, canvas.snapshot.now, padded(take_bottom(body, 1)));
     let motion = if canvas.state.paused { "paused" } else { "playing" };
     let clock = format!(" {} UTC ", now.date_and_time());
@@ -28,20 +29,23 @@ pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
         let share = time.since(*first).div_duration_f64(last.since(*first));
         ((share * cells as f64) as usize).min(cells.saturating_sub(1))
     };
-    let (here, surveyed) = (cell_of(now), transport.surveyed.map_or(cells, cell_of));
+    let (here, indexed) = (cell_of(now), playback.indexed.map_or(cells, cell_of));
     for cell in 0..cells {
-        let edge = |cell: usize| cell * transport.ticks.len() / cells;
-        let worst = transport.ticks[edge(cell)..edge(cell + 1)].iter().max().copied().flatten();
+        let edge = |cell: usize| cell * playback.ticks.len() / cells;
+        let worst = playback.ticks[edge(cell)..edge(cell + 1)].iter().max().copied().flatten();
         line.push_span(match worst {
             _ if cell == here => Span::styled("█", theme.key),
             Some(Tone::Bad) => Span::styled("!", theme.bad),
             Some(Tone::Warning) => Span::styled("┃", theme.warning),
             Some(_) => Span::styled("│", theme.dim),
-            None if cell > surveyed => Span::styled("·", theme.border),
+            None if cell > indexed => Span::styled("·", theme.border),
             None => Span::styled("─", if cell < here { theme.key } else { theme.border }),
         });
         let spot = Rect { x: row.x + (start + cell) as u16, width: 1, ..row };
-        canvas.on_click(spot, Hit::Steer(Steer::Place((cell * 1000 / (cells - 1).max(1)) as u16)));
+        canvas.on_click(
+            spot,
+            Hit::PlayerCommand(PlayerCommand::Place((cell * 1000 / (cells - 1).max(1)) as u16)),
+        );
     }
     line.push_span(length);
     canvas.put(row, line);

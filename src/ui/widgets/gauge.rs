@@ -5,9 +5,9 @@ use std::time::Duration;
 use ratatui::style::Style;
 use ratatui::text::Span;
 
-use crate::history::Series;
+use crate::analysis::Series;
 use crate::model::Urgency;
-use crate::report::glyphs;
+use crate::present::glyphs;
 use crate::ui::theme::{Shades, Theme};
 
 /// One span for each run of a style.

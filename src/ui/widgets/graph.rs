@@ -3,10 +3,10 @@
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use crate::history::Series;
-use crate::model::age;
+use crate::analysis::Series;
 use crate::ui::canvas::{Canvas, padded};
 use crate::ui::theme::Shades;
+use crate::words::age;
 
 /// A cell's left and right column, with from none to four dots lit from the bottom up.
 const DOTS: [[u32; 5]; 2] = [[0, 0x40, 0x44, 0x46, 0x47], [0, 0x80, 0xa0, 0xb0, 0xb8]];

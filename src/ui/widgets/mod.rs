@@ -3,4 +3,3 @@
 pub mod gauge;
 pub mod graph;
 pub mod table;
-pub mod text;

@@ -6,13 +6,14 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::text::{fit, width_of};
-use crate::metrics::{Metric, Shape, Value};
-use crate::model::{Absent, Reading, joined};
+use crate::model::{Absent, Reading};
+use crate::present::metrics::{Metric, Shape};
 use crate::ui::canvas::{Canvas, Hit, padded, take_top};
-use crate::ui::rows::Row;
+use crate::ui::row::Row;
 use crate::ui::state::Sort;
+use crate::ui::text::{fit, width_of};
 use crate::ui::theme::Theme;
+use crate::words::{Value, joined};
 
 const GAP: usize = 2;
 /// What the last column keeps before another is dropped for it.
@@ -31,8 +32,8 @@ impl Column {
         Self { heading: heading.to_owned(), shape, rank, sorts: None }
     }
 
-    pub fn of_metrics<T>(metrics: &[Metric<T>], sort: Option<Sort>) -> Vec<Self> {
-        let column = |(index, metric): (usize, &Metric<T>)| {
+    pub fn of_metrics<T>(metrics: &[&Metric<T>], sort: Option<Sort>) -> Vec<Self> {
+        let column = |(index, metric): (usize, &&Metric<T>)| {
             let arrow = match sort.filter(|sort| sort.metric == index) {
                 Some(Sort { descending: true, .. }) => "↓",
                 Some(_) => "↑",
@@ -225,8 +226,10 @@ impl Listing<'_> {
         let inner = if is_bare { area } else { canvas.panel(area, self.title, note) };
         if self.ids.is_empty() {
             let area = padded(inner);
-            return canvas
-                .put_all(area, super::text::paragraph(&self.empty, canvas.theme.dim, area.width));
+            return canvas.put_all(
+                area,
+                crate::ui::text::paragraph(&self.empty, canvas.theme.dim, area.width),
+            );
         }
         table(canvas, page.clone(), inner.width).draw(canvas, inner, &self.ids[page]);
     }

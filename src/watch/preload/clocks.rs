@@ -124,7 +124,7 @@ impl Clocks {
             Some(Running { id, context, nanoseconds: clock.elapsed_if_long()?, launch })
         });
         if self.published > 0 || long.clone().next().is_some() {
-            self.published = long.clone().count().min(ledger::MOST_RUNNING);
+            self.published = long.clone().count().min(ledger::MAX_RUNNING);
             let running = core::array::from_fn(|_| long.next().unwrap_or_default());
             writer.ledger.board.write(Board { count: self.published as u64, running });
         }

@@ -42,7 +42,7 @@ impl LedgerWriter {
     }
 
     pub fn kernel_index(&self, name: &[u8]) -> u32 {
-        let name = &name[..name.len().min(ledger::LONGEST_NAME)];
+        let name = &name[..name.len().min(ledger::MAX_NAME)];
         let mut written = self.written.lock();
         if let Some(&known) = written.kernels.get(name) {
             return known;
@@ -74,7 +74,7 @@ impl LedgerWriter {
 
     #[inline]
     fn kernel(&self, index: u32) -> &Kernel {
-        &self.ledger.kernels[index as usize % ledger::MOST_KERNELS]
+        &self.ledger.kernels[index as usize % ledger::MAX_KERNELS]
     }
 
     /// Returns the kernel's number of earlier launches.
@@ -123,7 +123,7 @@ impl LedgerWriter {
         let number = self.ledger.news_count.load(Relaxed);
         let (call, error) = (zero_padded(call.as_bytes()), zero_padded(name));
         let news = News { number, kind, device, kernel, code, call, error };
-        self.ledger.news[number as usize % ledger::MOST_NEWS].write(news);
+        self.ledger.news[number as usize % ledger::MAX_NEWS].write(news);
         self.ledger.news_count.store(number + 1, Release);
     }
 }

@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use super::window::LONGEST_NAME;
-use super::{MOST_MESSAGES, OnTimeout, Supervisor};
-use crate::actions::signal;
-use crate::feed::endings;
-use crate::model::{Api, EndedKernel, GpuId, JobId, Pid, ProcessId, clipped, nominal};
-use crate::sources::{family, provocations};
+use super::window::MAX_NAME;
+use super::{MAX_MESSAGES, OnTimeout, Supervisor};
+use crate::model::{Api, EndedKernel, GpuId, OperationId, Pid, ProcessId};
+use crate::os::{pidfd, process_tree};
+use crate::peers::{deliberate_xids, ended_kernels};
 use crate::watch::ledger::Running;
 use crate::watch::process::Process;
 use crate::watch::tally::{Overdue, Remedy, list};
 use crate::watch::timeouts::Timeout;
 use crate::watch::{KernelName, messages};
+use crate::words::{clipped, nominal};
 
 /// A long launch that has not ended.
 pub struct Followed {
-    pub id: JobId,
+    pub id: OperationId,
     pub name: KernelName,
     pub timeout: Option<Timeout>,
     pid: Pid,
@@ -72,7 +72,7 @@ impl Supervisor {
 
     fn follow(&mut self, process: &Process, launch: &Running) -> Followed {
         self.last_serial = self.last_serial.wrapping_add(1);
-        let id = JobId { collector: Pid::own(), serial: self.last_serial };
+        let id = OperationId { collector: Pid::own(), serial: self.last_serial };
         let name = process.name(launch.launch.kernel);
         Followed {
             id,
@@ -138,7 +138,7 @@ impl Supervisor {
                 case.name.bare()
             )
         });
-        match (self.tally.overdue_count as usize).cmp(&MOST_MESSAGES) {
+        match (self.tally.overdue_count as usize).cmp(&MAX_MESSAGES) {
             std::cmp::Ordering::Less => {
                 (self.say)(&(messages::overdue(&case) + &note.unwrap_or_default()));
             }
@@ -158,7 +158,7 @@ impl Supervisor {
         }
         let (trap, plan) = if case.device.as_ref().is_some_and(|device| device.api == Api::Cuda) {
             if let Some(gpu) = case.device.as_ref().and_then(|device| device.gpu.as_ref()) {
-                provocations::note(gpu, &family::thread_name(case.pid, case.pid));
+                deliberate_xids::note(gpu, &process_tree::thread_name(case.pid, case.pid));
             }
             (Trap::Wanted, "Making it fail. The process can't use CUDA again.".to_owned())
         } else {
@@ -166,7 +166,7 @@ impl Supervisor {
             (Trap::Impossible, format!("{plan} {}, unless the kernel ends.", nominal(grace)))
         };
         // On OpenCL each may end by itself within the grace time. A kill is always told.
-        if trap == Trap::Wanted || (self.tally.overdue_count as usize) < MOST_MESSAGES {
+        if trap == Trap::Wanted || (self.tally.overdue_count as usize) < MAX_MESSAGES {
             (self.say)(&format!("{heading}\n  {plan}"));
         }
         Verdict::Stopping { until: case.elapsed + grace, case: Box::new(case), trap }
@@ -175,7 +175,7 @@ impl Supervisor {
     /// The signal goes first, as writing to a stopped terminal can wait.
     fn kill(&mut self, process: &Process, case: Overdue, preface: &str) -> Verdict {
         let pid = process.id.pid;
-        if let Err(error) = signal::kill_own(process.id) {
+        if let Err(error) = pidfd::kill_own(process.id) {
             (self.say)(&format!(
                 "{}\n  Could not kill pid {pid}: {error}.",
                 messages::overdue(&case)
@@ -191,10 +191,10 @@ impl Supervisor {
     }
 
     pub(super) fn conclude(&mut self, ended: Followed) {
-        endings::note(&EndedKernel {
+        ended_kernels::note(&EndedKernel {
             id: ended.id,
             pid: ended.pid,
-            name: clipped(&ended.name.bare(), LONGEST_NAME).into(),
+            name: clipped(&ended.name.bare(), MAX_NAME).into(),
             gpu: ended.gpu,
             elapsed: ended.elapsed,
             is_overdue: ended.timeout.is_some_and(|timeout| ended.elapsed >= timeout.span),

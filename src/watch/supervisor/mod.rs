@@ -18,10 +18,11 @@ use super::program::Parent;
 use super::tally::{Tally, list};
 use super::timeouts::Timeouts;
 use super::{Attempt, ledger, messages};
-use crate::actions::affinity::Keeper;
-use crate::feed::peers;
-use crate::model::{CpuSet, Pid, ProcessId, Text, counted};
-use crate::sources::{clock, family, scheduler};
+use crate::actions::affinity::Unpinner;
+use crate::model::{CpuSet, Pid, ProcessId, Text};
+use crate::os::{clock, process_tree, scheduler};
+use crate::peers;
+use crate::words::counted;
 use judge::Followed;
 use window::Window;
 
@@ -30,9 +31,9 @@ const ROLL_CALL: Duration = Duration::from_millis(100);
 const SEARCH: Duration = Duration::from_secs(2);
 /// For a killed process to end. The driver can keep it for ever.
 const DYING: Duration = Duration::from_secs(10);
-const MOST_PROCESSES: usize = 4096;
+const MAX_PROCESSES: usize = 4096;
 /// Of each kind that stops nothing. The report has more.
-const MOST_MESSAGES: usize = 20;
+const MAX_MESSAGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OnTimeout {
@@ -68,7 +69,7 @@ pub struct Supervisor {
     has_loaded: bool,
     /// The CPUs that the program inherits.
     given: CpuSet,
-    keeper: Keeper,
+    keeper: Unpinner,
     attempt: Attempt,
     pub tally: Tally,
 }
@@ -97,7 +98,7 @@ impl Supervisor {
             unwatched: BTreeSet::new(),
             has_loaded: false,
             given: scheduler::affinity(Pid::own())?,
-            keeper: Keeper::default(),
+            keeper: Unpinner::default(),
             attempt: Attempt::default(),
             tally: Tally::default(),
         };
@@ -128,7 +129,7 @@ impl Supervisor {
 
     fn admit(&mut self, blind_spot: String) {
         if !self.tally.blind_spots.contains(&blind_spot)
-            && self.tally.blind_spots.len() < MOST_MESSAGES
+            && self.tally.blind_spots.len() < MAX_MESSAGES
         {
             (self.say)(&format!("not watched: {blind_spot}"));
             self.tally.blind_spots.push(blind_spot);
@@ -156,7 +157,7 @@ impl Supervisor {
             give_up = give_up.or(killed.contains(&program).then_some(now + DYING));
             if now >= roll_call {
                 roll_call = now + ROLL_CALL;
-                self.close_where(|process| !family::is_alive(process.id));
+                self.close_where(|process| !process_tree::is_alive(process.id));
                 self.show();
                 if self.policy.unpins {
                     self.unpin();
@@ -199,13 +200,13 @@ impl Supervisor {
                     continue;
                 }
             };
-            let id = family::identify(pid);
+            let id = process_tree::identify(pid);
             // It has called `exec`, which ended the kernels of its old ledger.
             self.close_where(|process| process.id == id);
-            if self.processes.len() < MOST_PROCESSES {
+            if self.processes.len() < MAX_PROCESSES {
                 self.processes.push(Process::new(id, ledger));
             } else {
-                self.admit(format!("over {MOST_PROCESSES} processes use a device at once."));
+                self.admit(format!("over {MAX_PROCESSES} processes use a device at once."));
             }
         }
         for index in 0..self.processes.len() {
@@ -227,7 +228,7 @@ impl Supervisor {
         let (earlier, message) = match news {
             News::Created(device) => {
                 self.attempt.gpus.extend(device.gpu.clone());
-                if tally.devices.len() < ledger::MOST_DEVICES || tally.devices.contains_key(&device)
+                if tally.devices.len() < ledger::MAX_DEVICES || tally.devices.contains_key(&device)
                 {
                     *tally.devices.entry(device).or_default() += 1;
                 }
@@ -255,7 +256,7 @@ impl Supervisor {
                 (0, "the driver would not load the kernel that stops the others.".to_owned())
             }
         };
-        if earlier < MOST_MESSAGES {
+        if earlier < MAX_MESSAGES {
             (self.say)(&message);
         }
     }
@@ -302,7 +303,7 @@ impl Supervisor {
         let holders: Vec<_> = tree
             .iter()
             .filter(|&id| !is_known(self, id))
-            .map(|id| (id, family::contexts(id.pid)))
+            .map(|id| (id, process_tree::contexts(id.pid)))
             .collect();
         // A ledger comes before the first context, so any that is owed has come by now.
         self.read_ledgers();

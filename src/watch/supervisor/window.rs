@@ -5,21 +5,22 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{OnTimeout, Supervisor};
-use crate::feed::peers::Owner;
 use crate::model::{
-    Holdings, JobId, LiveKernel, Outcome, Text, WORTH_SHOWING, WatchedProcess, clipped,
+    LiveKernel, MIN_SHOWN_KERNEL, OperationId, Outcome, PeerState, Text, WatchedProcess,
 };
-use crate::sources::clock;
+use crate::os::clock;
+use crate::peers::PeerService;
+use crate::words::clipped;
 
-pub(super) const LONGEST_NAME: usize = 120;
+pub(super) const MAX_NAME: usize = 120;
 
 #[derive(Default)]
 pub struct Window(Mutex<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    shown: Holdings,
-    aborts: BTreeSet<JobId>,
+    shown: PeerState,
+    aborts: BTreeSet<OperationId>,
 }
 
 impl Window {
@@ -27,17 +28,17 @@ impl Window {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take_aborts(&self) -> BTreeSet<JobId> {
+    pub fn take_aborts(&self) -> BTreeSet<OperationId> {
         std::mem::take(&mut self.lock().aborts)
     }
 }
 
-impl Owner for Window {
-    fn holdings(&self) -> Holdings {
+impl PeerService for Window {
+    fn state(&self) -> PeerState {
         self.lock().shown.clone()
     }
 
-    fn abort(&self, id: JobId) -> Outcome {
+    fn abort(&self, id: OperationId) -> Outcome {
         let mut shared = self.lock();
         if shared.shown.kernels.iter().all(|kernel| kernel.id != id) {
             return Outcome::refused(format!("{id} is not running."));
@@ -57,10 +58,10 @@ impl Supervisor {
                     Duration::from_nanos(launch.nanoseconds),
                     process.device(launch.launch.device),
                 );
-                (elapsed >= WORTH_SHOWING).then(|| LiveKernel {
+                (elapsed >= MIN_SHOWN_KERNEL).then(|| LiveKernel {
                     id: followed.id,
                     pid: process.id.pid,
-                    name: clipped(&followed.name.bare(), LONGEST_NAME).into(),
+                    name: clipped(&followed.name.bare(), MAX_NAME).into(),
                     gpu: device.as_ref().and_then(|device| device.gpu.clone()),
                     device: device.map(|device| Text::from(device.label())).unwrap_or_default(),
                     timeout: followed.timeout.map(|timeout| timeout.span),
@@ -73,9 +74,9 @@ impl Supervisor {
             launches: process.launches(),
             abort_kills: self.policy.on_timeout != OnTimeout::Fail,
             given: self.given.clone(),
-            itinerary: process.itinerary.clone(),
+            gpu_timeline: process.gpu_timeline.clone(),
         });
         self.window.lock().shown =
-            Holdings { kernels: kernels.collect(), watched: watched.collect(), ended: Vec::new() };
+            PeerState { kernels: kernels.collect(), watched: watched.collect(), ended: Vec::new() };
     }
 }

@@ -1,7 +1,8 @@
 //! What a front end asks of a collector.
 
 use crate::model::{
-    Action, Api, Command, Focus, JobId, Move, Place, Request, Selector, Settings, Signal, Target,
+    Action, Api, Command, Focus, Move, OperationId, Place, Request, Selector, Settings, Signal,
+    Target,
 };
 use crate::wire::macros::{object, variants};
 
@@ -31,7 +32,7 @@ variants! { Action {
     Signal { process = "process", signal = "signal" } = "signal",
 } }
 
-object! { JobId { collector = "collector", serial = "serial" } }
+object! { OperationId { collector = "collector", serial = "serial" } }
 
 object! { Move { process = "process", tid = "tid", name = "name", from = "from", to = "to" } }
 

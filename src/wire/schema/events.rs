@@ -1,17 +1,17 @@
 //! Events.
 
-use crate::model::{Event, Happening, LaunchEnd, LaunchNews, Moved, Outcome, StressNews, Xid};
+use crate::model::{Event, EventKind, LaunchEnd, LaunchEvent, Moved, Outcome, StressEvent, Xid};
 use crate::wire::macros::{object, variants};
 
-object! { Event { at = "at", what = "what" } }
+object! { Event { at = "at", kind = "what" } }
 
-variants! { Happening {
+variants! { EventKind {
     Outcome(id, outcome) = "outcome",
     Launch(id, news) = "launch",
     Stress(id, news) = "stress",
     PeerKernels(it) = "peer-kernels",
     Xid(it) = "xid",
-    Sketch(it) = "sketch",
+    Preview(it) = "sketch",
     Notice(it) = "notice",
 } }
 
@@ -34,7 +34,7 @@ variants! { Outcome {
 
 object! { Moved { step = "step", refusal = "refusal" } }
 
-variants! { LaunchNews {
+variants! { LaunchEvent {
     Began(spec, target) = "began",
     TrialStarted(it) = "trial-started",
     TrialEnded(it) = "trial-ended",
@@ -48,7 +48,7 @@ variants! { LaunchEnd {
     Impossible(it) = "impossible",
 } else Self::Finished }
 
-variants! { StressNews {
+variants! { StressEvent {
     Began(spec, target) = "began",
     Phase(it) = "phase",
     Step(it) = "step",

@@ -1,8 +1,8 @@
 //! Records, the inventory and samples.
 
 use crate::model::{
-    Card, Driver, EndedKernel, Holdings, Hop, HostMemory, HostSample, Inventory, Itinerary,
-    LiveKernel, NumaNode, OpenClAddress, OpenClDevice, Record, Sample, Stay, Urgency,
+    Card, Driver, EndedKernel, GpuPeriod, GpuTimeline, Hop, HostMemory, HostSample, Inventory,
+    LiveKernel, NumaNode, OpenClAddress, OpenClDevice, PeerState, Record, Sample, Urgency,
     WatchedProcess,
 };
 use crate::wire::macros::{object, variants};
@@ -59,14 +59,14 @@ object! { Sample {
     gpus = "gpus",
     processes = "processes",
     peers = "peers",
-    is_scouted = "is_scouted",
+    is_discovery_done = "is_scouted",
 } }
 
 object! { HostSample { cpus = "cpus", memory = "memory" } }
 
 object! { HostMemory { available = "available", total = "total" } }
 
-object! { Holdings {
+object! { PeerState {
     kernels = "kernels",
     watched = "watched",
     ended = "ended" unless Vec::is_empty,
@@ -97,18 +97,18 @@ object! { WatchedProcess {
     launches = "launches",
     abort_kills = "abort_kills",
     given = "given",
-    itinerary = "itinerary",
+    gpu_timeline = "itinerary",
 } }
 
-object! { Itinerary {
-    stays = "stays",
+object! { GpuTimeline {
+    periods = "stays",
     hops = "hops",
     home = "home",
     hop_count = "hop_count",
     vacated = "vacated",
 } }
 
-object! { Stay { gpu = "gpu", from = "from", until = "until" } }
+object! { GpuPeriod { gpu = "gpu", from = "from", until = "until" } }
 
 object! { Hop { from = "from", to = "to", at = "at" } }
 

@@ -1,8 +1,8 @@
 //! Processes, their threads and their limits.
 
 use crate::model::{
-    CpuQuota, CudaEnvironment, Inspection, Limit, Mappings, MpsRole, Owner, OwnerKind, ProcessId,
-    ProcessSample, ProcessStatus, Room, RunState, ThreadSample, Traces,
+    Capacity, CpuQuota, CudaEnvironment, Job, JobKind, Limit, Mappings, MpsRole, ProcessDetails,
+    ProcessId, ProcessSample, ProcessStatus, RunState, ThreadSample, Traces,
 };
 use crate::wire::macros::{object, variants};
 
@@ -11,7 +11,7 @@ object! { ProcessSample {
     ours = "ours",
     incidental = "incidental",
     status = "status",
-    inspection = "inspection",
+    details = "inspection",
     threads = "threads" unless Option::is_none,
     active_threads = "active_threads" unless Option::is_none,
     quota = "quota" unless Option::is_none,
@@ -38,13 +38,13 @@ variants! { RunState {
     Unknown = "unknown" since 1,
 } else Self::Unknown }
 
-object! { Inspection {
+object! { ProcessDetails {
     command = "command",
     traces = "traces",
-    rooms = "rooms",
+    capacities = "rooms",
     environment = "environment",
     cpuset = "cpuset",
-    owner = "owner",
+    job = "owner",
 } }
 
 object! { Traces { handler_threads = "handler_threads", mappings = "mappings" } }
@@ -55,7 +55,7 @@ object! { Mappings {
     opencl_loader = "opencl_loader",
 } }
 
-object! { Room { limit = "limit", left = "left", total = "total" } }
+object! { Capacity { limit = "limit", left = "left", total = "total" } }
 
 variants! { Limit {
     OpenFiles = "open-files",
@@ -69,9 +69,9 @@ variants! { Limit {
 
 object! { CudaEnvironment { visible_devices = "visible_devices", device_order = "device_order" } }
 
-object! { Owner { kind = "kind", id = "id", name = "name" } }
+object! { Job { kind = "kind", id = "id", name = "name" } }
 
-variants! { OwnerKind {
+variants! { JobKind {
     Slurm = "slurm",
     Pod = "pod",
     Container = "container",

@@ -60,7 +60,7 @@ object! { StressResult {
     stopped_by = "stopped_by",
     fault = "fault",
     cost = "cost",
-    rooms = "rooms",
+    capacities = "rooms",
     predicted = "predicted",
     experiments = "experiments",
     leaks = "leaks",

@@ -84,7 +84,7 @@ impl Terminal {
 
     /// When the bytes came that made `test` pass.
     #[allow(dead_code, reason = "the benchmarks use it")]
-    pub fn arrival(&self, test: impl Fn(&str) -> bool) -> Instant {
+    pub fn received(&self, test: impl Fn(&str) -> bool) -> Instant {
         let (deadline, mut seen) = (Instant::now() + DEADLINE, u64::MAX);
         while Instant::now() < deadline {
             let parser = self.parser.lock().unwrap();

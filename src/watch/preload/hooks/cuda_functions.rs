@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::c_char;
 
 use crate::cuda::Cuda;
-use crate::ledger::LONGEST_NAME;
+use crate::ledger::MAX_NAME;
 use crate::state;
 use crate::sys::{self, Handle};
 
@@ -28,7 +28,7 @@ unsafe fn save(
 /// As for `save`, and `name` is a C string.
 pub unsafe fn get(found: *mut Handle, name: *const c_char, call: impl FnOnce() -> i32) -> i32 {
     // SAFETY: the caller guarantees it.
-    unsafe { save(found, call, |_| sys::bytes(name).iter().copied().take(LONGEST_NAME).collect()) }
+    unsafe { save(found, call, |_| sys::bytes(name).iter().copied().take(MAX_NAME).collect()) }
 }
 
 /// # Safety

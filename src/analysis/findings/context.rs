@@ -1,0 +1,121 @@
+//! What a rule's check looks at: the history, the time, and what the rule has remembered.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::analysis::history::{Gpu, GpuUse, History, Process};
+use crate::model::Timestamp;
+use crate::words::nominal;
+
+pub struct Context<'a> {
+    pub history: &'a History,
+    pub now: Timestamp,
+    pub memory: Option<&'a dyn Memory>,
+}
+
+impl Deref for Context<'_> {
+    type Target = History;
+
+    fn deref(&self) -> &History {
+        self.history
+    }
+}
+
+impl Context<'_> {
+    pub fn remembered<T: Remembered>(&self) -> &T {
+        let memory = self.memory.and_then(|memory| (memory as &dyn Any).downcast_ref());
+        memory.expect("the rule declares it with `remembers`")
+    }
+
+    pub fn needs_history(&self, span: Duration) -> Result<(), String> {
+        let is_long = self.span.is_some_and(|(first, latest)| latest.since(first) >= span);
+        if is_long { Ok(()) } else { Err(format!("it needs {} of history", nominal(span))) }
+    }
+
+    /// A one-off command can't wait, so there it is enough that every sample shows it.
+    pub fn has_lasted(&self, since: Timestamp, span: Duration) -> bool {
+        self.span.is_some_and(|(first, latest)| {
+            latest.since(since) >= span || (since == first && latest > first)
+        })
+    }
+
+    pub fn gpus(&self) -> Result<impl Iterator<Item = &Gpu>, &'static str> {
+        if self.gpus.is_empty() { Err("no NVIDIA GPU is visible") } else { Ok(self.gpus.iter()) }
+    }
+
+    /// The GPUs that give a reading, each with it. It takes one that does to check anything.
+    pub fn gpus_with<T>(
+        &self,
+        name: &str,
+        read: impl Fn(&Gpu) -> Option<T>,
+    ) -> Result<Vec<(&Gpu, T)>, String> {
+        let gpus: Vec<_> = self.gpus()?.filter_map(|gpu| Some((gpu, read(gpu)?))).collect();
+        if gpus.is_empty() { Err(format!("no GPU tells {name}")) } else { Ok(gpus) }
+    }
+
+    /// Each process that holds contexts, with its main GPU. gpudog's own pile them up on purpose.
+    pub fn holders(&self) -> Result<impl Iterator<Item = (&Process, &GpuUse)>, &'static str> {
+        self.gpus().map(drop)?;
+        let others = self.processes.iter().filter(|process| !process.sample.ours);
+        Ok(others.filter_map(|process| Some((process, process.main_gpu()?))))
+    }
+}
+
+/// A rule's own state. A replay keeps copies of it, so it must be small.
+pub trait Remembered: Clone + Default + Send + Sync + 'static {
+    /// After each sample, which was taken `at`.
+    fn update(&mut self, history: &History, at: Timestamp);
+
+    fn new_memory() -> Box<dyn Memory> {
+        Box::new(Self::default())
+    }
+}
+
+/// `Remembered`, in a form that rules of any state can share a list in.
+pub trait Memory: Any + Send + Sync {
+    fn update(&mut self, history: &History, at: Timestamp);
+    fn copy(&self) -> Box<dyn Memory>;
+}
+
+impl<T: Remembered> Memory for T {
+    fn update(&mut self, history: &History, at: Timestamp) {
+        Remembered::update(self, history, at);
+    }
+
+    fn copy(&self) -> Box<dyn Memory> {
+        Box::new(self.clone())
+    }
+}
+
+impl Clone for Box<dyn Memory> {
+    fn clone(&self) -> Self {
+        (**self).copy()
+    }
+}
+
+/// Since when each of some GPUs or processes has had its present value.
+#[derive(Clone)]
+pub struct Since<K, V = ()>(BTreeMap<K, (V, Timestamp)>);
+
+impl<K, V> Default for Since<K, V> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord, V: PartialEq> Since<K, V> {
+    /// Those that are not among `current` are forgotten.
+    pub fn update(&mut self, current: impl Iterator<Item = (K, V, Timestamp)>) {
+        let entries = current.map(|(key, value, at)| {
+            let since = self.0.get(&key).filter(|(old, _)| *old == value).map_or(at, |it| it.1);
+            (key, (value, since))
+        });
+        self.0 = entries.collect();
+    }
+
+    pub fn get(&self, key: &K) -> Option<Timestamp> {
+        self.0.get(key).map(|&(_, since)| since)
+    }
+}

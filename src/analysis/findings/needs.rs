@@ -1,0 +1,48 @@
+//! The readings that a rule needs. It passes over the GPUs and processes that lack one, and says so.
+
+use crate::analysis::history::{Gpu, History};
+use crate::model::{Absent, GpuState, Reading};
+use crate::words::joined;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Its name, and whether a GPU lacks it.
+    GpuReading(&'static str, fn(&Gpu) -> bool),
+    VisibleProcesses,
+}
+
+pub const LOAD: Need = Need::GpuReading("the load", |gpu| {
+    gpu.sample.utilisation_percent.is_err() && !gpu.sample.listed().is_empty()
+});
+/// For rules that use `Context::holders`.
+pub const HOLDERS: [Need; 2] = [
+    Need::GpuReading("the processes", |gpu| has_failed(&gpu.sample.clients)),
+    Need::VisibleProcesses,
+];
+
+/// What a GPU does not have leaves nothing to check.
+pub fn has_failed<T>(reading: &Reading<T>) -> bool {
+    !matches!(reading, Ok(_) | Err(Absent::Unsupported | Absent::Pending))
+}
+
+impl Need {
+    /// Why it is not met, if it is not.
+    pub fn unmet(&self, history: &History) -> Option<String> {
+        match self {
+            Self::GpuReading(name, lacks) => {
+                let lacking = history
+                    .gpus
+                    .iter()
+                    .filter(|gpu| gpu.sample.state == GpuState::Ok && lacks(gpu));
+                let gpus = joined(lacking.map(Gpu::label), ", ");
+                (!gpus.is_empty()).then(|| format!("the driver does not tell {name} of {gpus}"))
+            }
+            Self::VisibleProcesses => {
+                Some(match history.processes.iter().find_map(|it| it.sample.status().err())? {
+                    Absent::Pending => "the GPUs' processes have not been read yet".into(),
+                    _ => "some of the GPUs' processes are hidden from gpudog".into(),
+                })
+            }
+        }
+    }
+}

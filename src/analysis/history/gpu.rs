@@ -1,0 +1,122 @@
+//! One GPU over time.
+
+use std::time::Duration;
+
+use super::{Process, Series, Tick};
+use crate::model::{
+    Absent, ContextCount, GpuInfo, GpuSample, GpuState, Health, Reading, Timestamp,
+};
+
+/// Throttling that comes back within this time is the same spell.
+const SPELL_GAP: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub info: GpuInfo,
+    pub sample: GpuSample,
+    /// The sum over its processes.
+    pub contexts: Reading<ContextCount>,
+    /// After how long a display's watchdog is assumed to end a kernel, if one applies.
+    pub watchdog: Reading<Option<Duration>>,
+    /// As last read, which is less often than the rest.
+    pub health: Reading<Health>,
+    /// When its latest spell of throttling began, and was last seen.
+    pub throttled: Option<(Timestamp, Timestamp)>,
+    pub nvlink: NvLinkRates,
+    pub series: GpuSeries,
+}
+
+#[derive(Clone, Default)]
+pub struct GpuSeries {
+    pub utilisation: Series,
+    pub memory_percent: Series,
+    pub contexts: Series,
+    pub temperature: Series,
+    pub watts: Series,
+}
+
+impl Gpu {
+    pub(super) fn after(
+        before: Option<Self>,
+        info: &GpuInfo,
+        mut sample: GpuSample,
+        processes: &[Process],
+        display_watchdog: Duration,
+        tick: Tick,
+    ) -> Self {
+        let gpu_uses = || {
+            let all = processes.iter().flat_map(|process| &process.gpus);
+            all.filter(|gpu_use| gpu_use.gpu == info.id)
+        };
+        let contexts: Reading<ContextCount> = match (sample.state, &sample.clients) {
+            (GpuState::Lost, _) => Err(Absent::Lost),
+            (GpuState::Unresponsive, _) => Err(Absent::Stale),
+            (_, Err(reason)) => Err(*reason),
+            (_, Ok(_)) => Ok(gpu_uses().map(|gpu_use| gpu_use.contexts).sum()),
+        };
+
+        // A GPU that is slow to answer repeats its last sample, which is a gap and not a plateau.
+        let is_fresh = tick.at.since(sample.read_at) < tick.interval;
+        let (mut series, throttled, mut nvlink, earlier_health) = before.map_or_else(
+            || (GpuSeries::default(), None, NvLinkRates::default(), Err(Absent::Pending)),
+            |it| (it.series, it.throttled, it.nvlink, it.health),
+        );
+        let health = match (sample.health.take(), sample.traffic) {
+            (Some(health), _) => Ok(*health),
+            (None, Ok(_) | Err(Absent::Pending)) => earlier_health,
+            // The GPU answers nothing at all.
+            (None, Err(reason)) => Err(reason),
+        };
+        let memory_share = sample.memory.map(|memory| memory.used.share_of(memory.total));
+        for (series, value) in [
+            (&mut series.utilisation, sample.utilisation_percent.map(f64::from)),
+            (&mut series.memory_percent, memory_share.map(|share| 100.0 * share)),
+            (&mut series.contexts, contexts.map(|contexts| contexts.count.into())),
+            (&mut series.temperature, sample.temperature_celsius.map(f64::from)),
+            (&mut series.watts, sample.power_milliwatts.map(|power| f64::from(power) / 1e3)),
+        ] {
+            series.record(tick, value.ok().filter(|_| is_fresh));
+        }
+        let watchdog = sample.display_active.map(|active| active.then_some(display_watchdog));
+        let at = sample.read_at;
+        let mut throttled = throttled.filter(|&(_, seen)| at.since(seen) < SPELL_GAP);
+        if sample.is_throttled() {
+            throttled = Some((throttled.map_or(at, |(began, _)| began), at));
+        }
+        nvlink.update(&sample);
+        Self { info: info.clone(), sample, contexts, watchdog, health, throttled, nvlink, series }
+    }
+
+    pub fn label(&self) -> String {
+        format!("GPU {}", self.info.index)
+    }
+
+    pub fn has_display(&self) -> bool {
+        self.sample.display_active == Ok(true)
+    }
+
+    /// Whether it works, and nothing computes on it.
+    pub fn is_idle(&self) -> bool {
+        self.contexts.is_ok_and(|contexts| contexts.count == 0)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct NvLinkRates {
+    /// Sent and received, in bytes a second.
+    pub rates: Option<[u64; 2]>,
+    counters: Option<(Timestamp, [u64; 2])>,
+}
+
+impl NvLinkRates {
+    fn update(&mut self, sample: &GpuSample) {
+        let counters = Some(sample.read_at).zip(sample.traffic.and_then(|it| it.nvlink_bytes).ok());
+        if counters != self.counters {
+            self.rates = self.counters.zip(counters).map(|((then, old), (now, new))| {
+                let seconds = now.since(then).as_secs_f64().max(0.001);
+                [0, 1].map(|way| (new[way].saturating_sub(old[way]) as f64 / seconds) as u64)
+            });
+            self.counters = counters;
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! What is known of a node, built up from its feed: bounded rings, and what is derived from them.
+
+mod event_log;
+mod gpu;
+mod gpu_hops;
+mod host;
+mod kernel_durations;
+mod operations;
+mod process;
+mod series;
+pub mod statistics;
+mod thread;
+mod threads;
+pub mod trials;
+mod xids;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::thresholds::Thresholds;
+use crate::model::{
+    Absent, CpuSet, Driver, Event, EventKind, GpuId, Hop, Inventory, LiveKernel, OperationId, Pid,
+    Record, Sample, Timestamp,
+};
+use crate::words::listed;
+pub use event_log::{Entry, EventLog, Tone, describe_moves};
+pub use gpu::Gpu;
+pub use host::Host;
+pub use kernel_durations::KernelDurations;
+pub use operations::{LaunchRun, Operations, StressRun};
+pub use process::{GpuUse, Process};
+pub use series::Series;
+pub use thread::Thread;
+pub use threads::Threads;
+pub use xids::{LoggedXid, Xids, describe_xid};
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub inventory: Inventory,
+    pub host: Host,
+    pub gpus: Vec<Gpu>,
+    pub processes: Vec<Process>,
+    pub operations: Operations,
+    pub peer_kernels: Vec<LiveKernel>,
+    pub kernel_durations: BTreeMap<GpuId, KernelDurations>,
+    pub xids: Xids,
+    pub thresholds: Thresholds,
+    pub log: EventLog,
+    /// The times of the first sample and the latest.
+    pub span: Option<(Timestamp, Timestamp)>,
+    /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
+    pub is_settled: bool,
+    /// The first sample that had looked for all the processes of interest.
+    discovered_at: Option<Timestamp>,
+    is_discovery_done: bool,
+    unlisted: gpu_hops::Unlisted,
+    /// When the graphs' newest column began.
+    column_began: Timestamp,
+}
+
+/// When a sample was taken, relative to those before it.
+#[derive(Clone, Copy)]
+struct Tick {
+    at: Timestamp,
+    interval: Duration,
+    /// How far the graphs move on. 0 for a sample between intervals, over 1 after a gap.
+    columns: usize,
+}
+
+impl History {
+    pub fn ingest(&mut self, record: Record) {
+        match record {
+            Record::Inventory(inventory) => {
+                self.log.driver_changed(&self.inventory, &inventory, self.sampled_at());
+                self.inventory = inventory;
+            }
+            Record::Sample(sample) => self.ingest_sample(sample),
+            Record::Event(event) => self.ingest_event(event),
+        }
+    }
+
+    pub fn sampled_at(&self) -> Option<Timestamp> {
+        self.span.map(|(_, latest)| latest)
+    }
+
+    /// Whether waiting longer would add nothing to a one-off report.
+    pub fn is_complete(&self) -> bool {
+        let Inventory { gpus, opencl, driver, .. } = &self.inventory;
+        let devices_known = !gpus.is_empty() || opencl.is_some() || *driver == Driver::Unresponsive;
+        devices_known && self.is_examined()
+    }
+
+    /// Whether every rule that needs no history has what it needs.
+    pub fn is_examined(&self) -> bool {
+        let has_health = self.gpus.iter().all(|gpu| gpu.health != Err(Absent::Pending));
+        self.has_rates() && has_health && self.inventory.cards.is_some()
+    }
+
+    /// Whether all the processes of interest have been found, and read twice.
+    pub fn has_rates(&self) -> bool {
+        let is_long =
+            self.span.is_some_and(|(first, latest)| latest.since(first) >= series::MIN_BASE);
+        // Where they come and go, there is always one that has been read only once.
+        let has_waited = (self.sampled_at().zip(self.discovered_at))
+            .is_some_and(|(latest, first)| latest.since(first) >= Duration::from_secs(1));
+        self.is_settled
+            && self.is_discovery_done
+            && is_long
+            && (has_waited || self.processes.iter().all(Process::has_rates))
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.processes.iter().flat_map(|process| process.threads.iter())
+    }
+
+    /// Those near any GPU that it computes on. None unless that is known of them all.
+    pub fn near_cpus(&self, process: &Process) -> Option<CpuSet> {
+        let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
+        let near = computing.try_fold(CpuSet::default(), |all, on| {
+            Some(all.union(self.inventory.gpu(&on.gpu)?.near_cpus.as_ref().ok()?))
+        });
+        near.map(|cpus| cpus.intersection(&self.host.online)).filter(|cpus| cpus.count() > 0)
+    }
+
+    /// With whom it shares its new GPU now.
+    pub fn describe_hop(&self, process: &Process, hop: &Hop) -> String {
+        let computes_there = |other: &&Process| {
+            other.gpus.iter().any(|on| on.gpu == hop.to && on.client.kind.computes())
+        };
+        let others: Vec<_> = self
+            .processes
+            .iter()
+            .filter(|it| it.pid() != process.pid())
+            .filter(computes_there)
+            .collect();
+        let company = if others.is_empty() {
+            "has it alone".to_owned()
+        } else {
+            format!("shares it with {}", named(&others))
+        };
+        let [from, to] = [&hop.from, &hop.to].map(|gpu| self.inventory.gpu_label(gpu));
+        format!(
+            "{} moved from {from} to {to} at {} UTC, and {company}.",
+            process.sample.label(),
+            hop.at.time_of_day()
+        )
+    }
+
+    pub fn gpu(&self, id: &GpuId) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.info.id == *id)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.iter().find(|process| process.pid() == pid)
+    }
+
+    /// This gpudog's, then the others'.
+    pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
+        self.operations.running_launches().chain(&self.peer_kernels)
+    }
+
+    /// Ours, running or ended, or another gpudog's.
+    pub fn kernel(&self, id: OperationId) -> Option<&LiveKernel> {
+        let own = self.operations.launch(id).map(|launch| &launch.kernel);
+        own.or_else(|| self.peer_kernels.iter().find(|kernel| kernel.id == id))
+    }
+
+    /// What aborting another gpudog's kernel does.
+    pub fn consequence_of_abort(&self, kernel: &LiveKernel) -> String {
+        let process = self.process(kernel.pid);
+        let who = process.map_or(format!("pid {}", kernel.pid), |process| process.sample.label());
+        match process.and_then(|process| process.watch.as_ref()) {
+            Some(watch) if watch.abort_kills => {
+                format!("It belongs to {who}, which an abort kills.")
+            }
+            Some(_) => format!(
+                "It belongs to {who}. An abort makes it fail, and where it can't, kills that."
+            ),
+            None => {
+                format!("Another gpudog launched it on {}, in pid {}.", kernel.device, kernel.pid)
+            }
+        }
+    }
+
+    pub fn is_running(&self, id: OperationId) -> bool {
+        self.operations
+            .running()
+            .chain(self.peer_kernels.iter().map(|kernel| kernel.id))
+            .any(|it| it == id)
+    }
+
+    /// The running job that has a context in this process.
+    pub fn operation_of(&self, pid: Pid) -> Option<OperationId> {
+        let kernel = self.live_kernels().find(|kernel| kernel.pid == pid).map(|kernel| kernel.id);
+        let mut stresses = self.operations.running_stresses();
+        kernel.or_else(|| {
+            Some(stresses.find(|it| it.steps.iter().any(|step| step.worker == pid))?.id)
+        })
+    }
+
+    fn tick(&mut self, at: Timestamp) -> Tick {
+        let interval = self.inventory.interval.max(Duration::from_millis(1));
+        // A sample that comes a little early still opens the next column.
+        let columns = match self.span {
+            Some(_) => {
+                (at.since(self.column_began) + interval / 4).div_duration_f64(interval) as usize
+            }
+            None => usize::MAX,
+        };
+        match columns {
+            0 => {}
+            1 => self.column_began = self.column_began + interval,
+            _ => self.column_began = at,
+        }
+        self.span = Some((self.span.map_or(at, |(first, _)| first), at));
+        Tick { at, interval, columns }
+    }
+
+    fn ingest_sample(&mut self, mut sample: Sample) {
+        let was_settled = self.is_settled;
+        let tick = self.tick(sample.at);
+        self.is_settled = sample.is_settled(&self.inventory);
+        self.is_discovery_done = sample.is_discovery_done;
+        self.discovered_at =
+            self.discovered_at.or((self.is_settled && self.is_discovery_done).then_some(tick.at));
+        self.host.update(&sample.host, tick);
+
+        let mut earlier: BTreeMap<_, _> =
+            self.processes.drain(..).map(|process| (process.sample.id, process)).collect();
+        let silent: Vec<&GpuId> =
+            sample.gpus.iter().filter(|gpu| gpu.clients.is_err()).map(|gpu| &gpu.id).collect();
+        let mut hops = Vec::new();
+        for reading in std::mem::take(&mut sample.processes) {
+            let before = earlier.remove(&reading.id);
+            let is_new = before.is_none();
+            let mut process = Process::after(before, reading, &sample, &self.inventory, tick);
+            let new_hops = self.unlisted.follow(&mut process, &silent, tick.at);
+            hops.extend(new_hops.into_iter().map(|hop| (self.processes.len(), hop)));
+            if is_new && was_settled {
+                self.log.process_came(&process, tick.at);
+            }
+            self.processes.push(process);
+        }
+        for process in earlier.into_values() {
+            if self.is_settled {
+                self.log.process_went(&process, tick.at);
+            }
+            self.unlisted.keep(process, tick.at);
+        }
+        for (index, hop) in hops {
+            self.log.add(tick.at, Tone::Warning, self.describe_hop(&self.processes[index], &hop));
+        }
+
+        let mut earlier = std::mem::take(&mut self.gpus);
+        for reading in sample.gpus {
+            let Some(info) = self.inventory.gpu(&reading.id) else { continue };
+            let before = earlier.iter().position(|gpu| gpu.info.id == reading.id);
+            let before = before.map(|index| earlier.swap_remove(index));
+            self.log.gpu_changed(info, before.as_ref().map(|gpu| &gpu.sample), &reading, tick.at);
+            let watchdog = self.inventory.display_watchdog;
+            let spell = before.as_ref().and_then(|gpu| gpu.throttled);
+            let gpu = Gpu::after(before, info, reading, &self.processes, watchdog, tick);
+            if was_settled {
+                self.log.throttling_changed(&gpu, spell, tick.at);
+            }
+            self.gpus.push(gpu);
+        }
+        for kernel in &sample.peers.ended {
+            let gpu = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some());
+            if let Some(id) = gpu {
+                self.kernel_durations.entry(id.clone()).or_default().add(kernel);
+            }
+            self.log.kernel_ended(kernel, gpu.map(|id| self.inventory.gpu_label(id)), tick.at);
+        }
+        self.set_peer_kernels(sample.peers.kernels);
+    }
+
+    fn set_peer_kernels(&mut self, mut kernels: Vec<LiveKernel>) {
+        for kernel in &mut kernels {
+            // `gpudog run` does not know this node's numbering.
+            if let Some(id) = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some()) {
+                kernel.device = self.inventory.gpu_label(id).into();
+            }
+        }
+        self.processes.iter_mut().for_each(|process| process.find_kernel(&kernels));
+        self.peer_kernels = kernels;
+    }
+
+    fn ingest_event(&mut self, Event { at, kind }: Event) {
+        self.operations.follow(&kind, at);
+        if matches!(&kind, EventKind::Xid(xid) if !self.xids.add(at, xid, self.inventory.interval))
+        {
+            return;
+        }
+        self.log.happened(&kind, &self.operations, &self.inventory, at);
+        if let EventKind::PeerKernels(kernels) = kind {
+            self.set_peer_kernels(kernels);
+        }
+    }
+}
+
+/// "sim (pid 7), sim (pid 9) and 3 others".
+pub fn named(processes: &[&Process]) -> String {
+    listed(processes.iter().map(|it| it.sample.label()))
+}

@@ -1,0 +1,66 @@
+//! Values over time, and rates from counters.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Tick;
+use crate::model::{Absent, Reading, Timestamp};
+
+/// Two columns to a cell, across half of the widest terminal.
+const COLUMNS: usize = 400;
+/// CPU time comes in steps of 10 ms, so a rate over less than this would be noise.
+pub(super) const MIN_BASE: Duration = Duration::from_millis(150);
+
+/// One value for each interval, oldest first. NaN marks a gap, at half the size of an `Option`.
+#[derive(Clone, Default)]
+pub struct Series(VecDeque<f32>);
+
+impl Series {
+    pub(super) fn record(&mut self, tick: Tick, value: Option<f64>) {
+        let opened = if self.0.is_empty() { 1 } else { tick.columns.min(COLUMNS) };
+        self.0.drain(..(self.0.len() + opened).saturating_sub(COLUMNS));
+        self.0.extend(std::iter::repeat_n(f32::NAN, opened));
+        if let Some((newest, value)) = self.0.back_mut().zip(value) {
+            *newest = value as f32;
+        }
+    }
+
+    /// How many intervals it covers.
+    pub fn span(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Exactly `count` values that end with the newest, with None where there is no data.
+    pub fn last(&self, count: usize) -> Vec<Option<f64>> {
+        let before_start = std::iter::repeat_n(None, count.saturating_sub(self.0.len()));
+        let known = self.0.iter().skip(self.0.len().saturating_sub(count));
+        before_start.chain(known.map(|&value| (!value.is_nan()).then_some(value.into()))).collect()
+    }
+}
+
+/// How fast one counter grows against another, in percent.
+#[derive(Clone, Copy)]
+pub(super) struct Rate {
+    base: (Timestamp, u64, u64),
+    pub percent: Reading<f64>,
+}
+
+impl Rate {
+    pub fn after(before: Option<Self>, tick: Tick, part: u64, whole: u64) -> Self {
+        let base = (tick.at, part, whole);
+        let Some(before) = before else { return Self { base, percent: Err(Absent::Pending) } };
+        let (then, old_part, old_whole) = before.base;
+        // Jobs take samples between intervals, which must not make a steady rate jump.
+        let wanted = if before.percent.is_ok() { tick.interval / 2 } else { Duration::ZERO };
+        if tick.at.since(then) < wanted.max(MIN_BASE) || whole <= old_whole {
+            return before;
+        }
+        let percent = 100.0 * part.saturating_sub(old_part) as f64 / (whole - old_whole) as f64;
+        Self { base, percent: Ok(percent) }
+    }
+
+    /// Of CPU time against the clock.
+    pub fn of_cpu(before: Option<Self>, tick: Tick, cpu_ms: u64) -> Self {
+        Self::after(before, tick, cpu_ms, tick.at.0)
+    }
+}

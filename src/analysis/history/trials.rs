@@ -1,0 +1,82 @@
+//! A series of trials, of a kernel or of a whole program, with what is known of its GPUs.
+
+use std::collections::BTreeSet;
+
+use super::{History, LaunchRun, LoggedXid};
+use crate::model::{BuiltIn, GpuId, Kernel, LaunchEnd, Timestamp, Trial, TrialStatus};
+use crate::words::joined;
+
+pub struct Trials<'a> {
+    pub all: &'a [Trial],
+    pub subject: Subject,
+    pub is_on_gpu: bool,
+    /// The distinct ones that were logged meanwhile.
+    pub xids: Vec<u64>,
+}
+
+/// What was tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    BuiltIn(BuiltIn),
+    UserKernel,
+    Program,
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(
+        all: &'a [Trial],
+        subject: Subject,
+        gpus: &[&GpuId],
+        (began, ended): (Timestamp, Option<Timestamp>),
+        history: &History,
+    ) -> Self {
+        let during = history.xids.0.iter().filter(|LoggedXid { at, xid, .. }| {
+            xid.gpu.as_ref().is_some_and(|gpu| gpus.contains(&gpu))
+                && *at > began
+                && ended.is_none_or(|ended| *at <= ended)
+        });
+        let xids: BTreeSet<u64> = during.map(|logged| logged.xid.code).collect();
+        Self { all, subject, is_on_gpu: !gpus.is_empty(), xids: xids.into_iter().collect() }
+    }
+
+    pub fn of(launch: &'a LaunchRun, history: &History) -> Self {
+        let subject = match launch.spec.kernel {
+            Kernel::BuiltIn { which, .. } => Subject::BuiltIn(which),
+            Kernel::User(_) => Subject::UserKernel,
+        };
+        let span = (launch.began_at, launch.end.as_ref().map(|&(_, ended)| ended));
+        Self::new(&launch.trials, subject, launch.target.gpu().as_slice(), span, history)
+    }
+}
+
+pub fn count(trials: &[Trial], status: TrialStatus) -> usize {
+    trials.iter().filter(|trial| trial.status == status).count()
+}
+
+/// Of the series as a whole: a failure outweighs an abort, and that a timeout.
+pub fn status(trials: &[Trial], was_aborted: bool) -> TrialStatus {
+    if count(trials, TrialStatus::Failed) > 0 {
+        TrialStatus::Failed
+    } else if was_aborted {
+        TrialStatus::Aborted
+    } else if count(trials, TrialStatus::TimedOut) > 0 {
+        TrialStatus::TimedOut
+    } else if count(trials, TrialStatus::Unknown) > 0 {
+        TrialStatus::Unknown
+    } else {
+        TrialStatus::Completed
+    }
+}
+
+/// "45 completed, 15 failed".
+pub fn tally(trials: &[Trial]) -> String {
+    let counts = TrialStatus::ALL.map(|status| (count(trials, status), status.words()));
+    let present = counts.iter().filter(|(count, _)| *count > 0);
+    joined(present.map(|(count, words)| format!("{count} {words}")), ", ")
+}
+
+impl LaunchRun {
+    pub fn status(&self) -> TrialStatus {
+        status(&self.trials, matches!(self.end, Some((LaunchEnd::Aborted, _))))
+    }
+}

@@ -1,0 +1,92 @@
+//! What is known of a node after some of its records, live or from a file. It does no I/O.
+
+mod findings;
+pub mod history;
+mod lingering;
+pub mod placement;
+pub mod rules;
+mod snapshot;
+mod thresholds;
+pub mod verdict;
+
+use crate::model::{Event, EventKind, Outcome, Record, Timestamp};
+use findings::{Check, Context, Memory};
+pub use findings::{Finding, Fix, Rule, Scope, Severity};
+pub use history::*;
+use lingering::Lingering;
+use rules::RULES;
+pub use rules::RuleName;
+pub use snapshot::Snapshot;
+pub use thresholds::{Thresholds, typed_time};
+
+#[derive(Clone)]
+pub struct Analysis {
+    pub history: History,
+    silenced: Vec<RuleName>,
+    /// In the order of `RULES`.
+    memories: Vec<Option<Box<dyn Memory>>>,
+    lingering: Lingering,
+}
+
+impl Default for Analysis {
+    fn default() -> Self {
+        Self::new(Thresholds::default(), Vec::new())
+    }
+}
+
+impl Analysis {
+    pub fn new(thresholds: Thresholds, silenced: Vec<RuleName>) -> Self {
+        let mut history = History::default();
+        history.thresholds = thresholds;
+        let memories = RULES.iter().map(|rule| rule.memory.map(|new| new())).collect();
+        Self { history, silenced, memories, lingering: Lingering::default() }
+    }
+
+    pub fn ingest(&mut self, record: Record) {
+        let sampled_at = if let Record::Sample(sample) = &record { Some(sample.at) } else { None };
+        if let Record::Event(Event { kind: EventKind::Outcome(_, Outcome::Moved(_)), .. }) = record
+        {
+            // The effect of a fix should show at once.
+            self.lingering = Lingering::default();
+        }
+        self.history.ingest(record);
+        let Some(at) = sampled_at else { return };
+        self.memories.iter_mut().flatten().for_each(|memory| memory.update(&self.history, at));
+        let found = self.check(at, |rule| rule.lingers).flat_map(|(rule, cases)| {
+            cases.into_iter().flatten().map(move |case| Finding::new(rule, case))
+        });
+        self.lingering.update(found.collect(), &self.history, at);
+    }
+
+    fn check(
+        &self,
+        now: Timestamp,
+        is_wanted: fn(&Rule) -> bool,
+    ) -> impl Iterator<Item = (&'static Rule, Check)> {
+        let wanted = RULES.iter().zip(&self.memories).filter(move |(rule, _)| is_wanted(rule));
+        wanted.map(move |(rule, memory)| {
+            (
+                rule,
+                (rule.check)(&Context { history: &self.history, now, memory: memory.as_deref() }),
+            )
+        })
+    }
+
+    pub fn at(&self, now: Timestamp) -> Snapshot<'_> {
+        let Self { history, silenced, .. } = self;
+        let mut snapshot =
+            Snapshot { history, now, findings: Vec::new(), unchecked: Vec::new(), silenced };
+        self.check(now, |_| true).for_each(|(rule, check)| snapshot.add(rule, check));
+        for rule in RULES {
+            for reason in rule.needs.iter().filter_map(|need| need.unmet(history)) {
+                snapshot.add(rule, Err(reason.into()));
+            }
+        }
+        self.lingering.add_to(&mut snapshot.findings);
+        snapshot.findings.retain(|finding| !silenced.contains(&RuleName(finding.rule.name)));
+        // This way a finding that lingers keeps its place.
+        let place = |it: &Finding| RULES.iter().position(|rule| rule.name == it.rule.name);
+        snapshot.findings.sort_by_key(|it| (std::cmp::Reverse(it.severity), place(it)));
+        snapshot
+    }
+}

@@ -1,0 +1,43 @@
+//! Compute work runs on a GPU that drives a display, whose watchdog ends long kernels.
+
+use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::history::History;
+use crate::words::{counted, nominal};
+
+pub const RULE: Rule =
+    Rule::new("display-watchdog", Severity::Warning, Scope::Job, "gpudog devices", check);
+
+fn check(context: &Context) -> Check {
+    let cases = context.gpus()?.filter(|gpu| gpu.has_display()).filter_map(|gpu| {
+        let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
+        let processes: Vec<_> =
+            computing.filter_map(|client| context.process(client.pid)).collect();
+        let who = match &processes[..] {
+            [] => return None,
+            [only] => only.sample.label(),
+            several => counted(several.len(), "process"),
+        };
+        let message = format!(
+            "{} drives a display: its watchdog ends any kernel of {who} that runs about {}.",
+            gpu.label(),
+            nominal(context.inventory.display_watchdog),
+        );
+        let pids = processes.iter().map(|process| process.pid()).collect();
+        Some(Case { pids, ..Case::on_gpu(gpu, message, way_round(context)) })
+    });
+    Ok(cases.collect())
+}
+
+/// How to keep a long kernel from the watchdog on this node.
+pub fn way_round(history: &History) -> String {
+    const SLICING: &str = "the work into shorter launches (for `gpudog launch`: --slice 50ms)";
+    let without = history.gpus.iter().filter(|gpu| gpu.sample.display_active == Ok(false));
+    match without.min_by_key(|gpu| !gpu.is_idle()) {
+        Some(gpu) => format!(
+            "Use {}, which has no display (CUDA_VISIBLE_DEVICES={}), or cut {SLICING}.",
+            gpu.label(),
+            gpu.info.id,
+        ),
+        None => format!("This node has no GPU without a display, so cut {SLICING}."),
+    }
+}

@@ -1,0 +1,67 @@
+//! A GPU's memory has had errors, or awaits a repair.
+
+use crate::analysis::findings::{Case, Check, Context, Need, Rule, Scope, Severity, has_failed};
+use crate::analysis::history::{Gpu, History};
+use crate::model::{EccErrors, Repairs};
+use crate::words::counted;
+
+pub const RULE: Rule = Rule::new(
+    "ecc-errors",
+    Severity::Critical,
+    Scope::Node,
+    "nvidia-smi -q -d ECC,ROW_REMAPPER -i GPU",
+    check,
+)
+.needs(&[Need::GpuReading("the ECC state", |gpu| {
+    gpu.health.as_ref().is_ok_and(|it| has_failed(&it.ecc) || has_failed(&it.repairs))
+})]);
+
+fn check(context: &Context) -> Check {
+    let gpus = context.gpus_with("ECC errors", |gpu| {
+        let health = gpu.health.as_ref().ok()?;
+        (health.ecc.is_ok() || health.repairs.is_ok())
+            .then_some((health.ecc.ok(), health.repairs.ok()))
+    })?;
+    Ok(gpus
+        .into_iter()
+        .filter_map(|(gpu, (ecc, repairs))| case(context, gpu, ecc, repairs))
+        .collect())
+}
+
+fn case(
+    history: &History,
+    gpu: &Gpu,
+    ecc: Option<EccErrors>,
+    repairs: Option<Repairs>,
+) -> Option<Case> {
+    const RESET_IT: &str = "End its processes and reset it, which puts the bad memory out of use.";
+    let pending =
+        if repairs.is_some_and(|it| it.is_pending) { ", and a row remap is pending" } else { "" };
+    let (severity, trouble, advice) = match (ecc, repairs) {
+        (_, Some(Repairs { has_failed: true, .. })) => (
+            Severity::Critical,
+            "failed to remap a bad row of memory".to_owned(),
+            "Drain the node, and have the GPU replaced.",
+        ),
+        (Some(EccErrors { uncorrected: count @ 1.., .. }), _) => (
+            Severity::Critical,
+            format!("had {}{pending}", counted(count, "uncorrected ECC error")),
+            RESET_IT,
+        ),
+        (_, Some(Repairs { is_pending: true, .. })) => {
+            (Severity::Warning, "a row remap pending".to_owned(), RESET_IT)
+        }
+        (Some(ecc), _) if ecc.corrected >= history.thresholds.corrected_ecc_errors.max(1) => (
+            Severity::Warning,
+            format!("corrected {}", counted(ecc.corrected, "ECC error")),
+            "No result was harmed. If the count goes on rising, have the GPU tested.",
+        ),
+        _ => return None,
+    };
+    let case = Case::on_gpu(gpu, format!("{} has {trouble}.", gpu.label()), advice);
+    Some(Case {
+        grade: Some((severity, Scope::Node)),
+        next: (advice == RESET_IT).then_some(Case::RESET),
+        ..case
+    })
+}

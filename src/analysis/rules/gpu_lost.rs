@@ -1,0 +1,19 @@
+//! The driver can no longer reach a GPU.
+
+use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::history::Gpu;
+use crate::model::GpuState;
+
+pub const RULE: Rule =
+    Rule::new("gpu-lost", Severity::Critical, Scope::Node, "sudo dmesg -T | grep NVRM", check);
+
+const ADVICE: &str = "Look for Xid 79 in `dmesg`, drain the node and reboot it. If it happens \
+    again, check the card's power and seating.";
+
+fn check(context: &Context) -> Check {
+    let lost = context.gpus()?.filter(|gpu| gpu.sample.state == GpuState::Lost);
+    let case = |gpu: &Gpu| {
+        Case::on_gpu(gpu, format!("{} is lost: the driver can't use it.", gpu.label()), ADVICE)
+    };
+    Ok(lost.map(case).collect())
+}

@@ -1,0 +1,24 @@
+//! The driver lists fewer GPUs than the node should have.
+
+use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::model::Driver;
+use crate::words::counted;
+
+pub const RULE: Rule =
+    Rule::new("gpu-missing", Severity::Critical, Scope::Node, "lspci -k -d 10de:", check);
+
+const ADVICE: &str = "If the bus has them all, read `dmesg` for why the driver passed one over. If \
+    not, check the card's power and seating.";
+
+fn check(context: &Context) -> Check {
+    let (expected, listed) =
+        (context.thresholds.expect_gpus as usize, context.inventory.gpus.len());
+    if expected > 0 && context.inventory.driver == Driver::Starting {
+        return Err("the driver has not answered yet".into());
+    }
+    Ok(Vec::from_iter((listed < expected).then(|| {
+        let expected = counted(expected, "GPU");
+        let message = format!("This node should have {expected}, and the driver lists {listed}.");
+        Case::new(message, ADVICE)
+    })))
+}

@@ -1,0 +1,48 @@
+//! A process holds GPU memory, and has long done nothing there.
+
+use crate::analysis::findings::{
+    Case, Check, Context, HOLDERS, LOAD, Remembered, Rule, Scope, Severity, Since,
+};
+use crate::analysis::history::History;
+use crate::model::{Bytes, MpsRole, ProcessId, Reading, Timestamp};
+use crate::words::age;
+
+pub const RULE: Rule =
+    Rule::new("idle-holder", Severity::Info, Scope::Job, "ps -o user,etime,cmd -p PID", check)
+        .needs(&[LOAD, HOLDERS[0], HOLDERS[1]])
+        .remembers::<Idle>();
+
+const ADVICE: &str =
+    "It may be a forgotten notebook, or a server that waits for work. Ask its owner.";
+
+/// The processes that neither use a GPU nor change their memory there.
+#[derive(Clone, Default)]
+struct Idle(Since<ProcessId, Reading<Bytes>>);
+
+impl Remembered for Idle {
+    fn update(&mut self, history: &History, at: Timestamp) {
+        let idle = history.processes.iter().filter(|it| it.gpu_percent() == Ok(0));
+        self.0.update(idle.map(|it| (it.sample.id, it.gpu_memory(), at)));
+    }
+}
+
+fn check(context: &Context) -> Check {
+    let (holders, thresholds) = (context.holders()?, &context.thresholds);
+    context.needs_history(thresholds.idle_for)?;
+    let cases = holders
+        .filter(|(process, _)| process.mps_role() != Some(MpsRole::Server))
+        .filter_map(|(process, on)| {
+            let since = context.remembered::<Idle>().0.get(&process.sample.id)?;
+            let idle =
+                Some(context.now.since(since)).filter(|&idle| idle >= thresholds.idle_for)?;
+            let held = process.gpu_memory().ok().filter(|&held| held >= thresholds.idle_memory)?;
+            let message = format!(
+                "{} holds {held} on GPU {}, and has not used it for {}.",
+                process.sample.label(),
+                on.index,
+                age(idle)
+            );
+            Some(Case::on_process(on, message, ADVICE))
+        });
+    Ok(cases.collect())
+}

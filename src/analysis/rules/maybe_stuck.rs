@@ -1,0 +1,66 @@
+//! A GPU has long been fully busy with nothing to show for it, as under a kernel that spins.
+
+use crate::analysis::findings::{
+    Case, Check, Context, LOAD, Need, Remembered, Rule, Scope, Severity, Since, has_failed,
+};
+use crate::analysis::history::History;
+use crate::model::{GpuId, Timestamp};
+use crate::words::{Value, age};
+
+pub const RULE: Rule =
+    Rule::new("maybe-stuck", Severity::Warning, Scope::Job, "gpudog threads PID", check)
+        .lingering()
+        .needs(&[
+            Need::GpuReading("the power", |gpu| has_failed(&gpu.sample.power_milliwatts)),
+            LOAD,
+        ])
+        .remembers::<Spinning>();
+
+const ADVICE: &str = "A kernel may be spinning, or waiting for a peer that has gone; a long computation in \
+    registers looks the same. See whether the job's log moves. Under `gpudog run`, the kernel is named.";
+
+/// The GPUs that are fully busy, with no memory traffic and low power.
+#[derive(Clone, Default)]
+struct Spinning(Since<GpuId>);
+
+impl Remembered for Spinning {
+    fn update(&mut self, history: &History, _: Timestamp) {
+        let spinning = history.gpus.iter().map(|gpu| &gpu.sample).filter(|gpu| {
+            let is_low = |(power, limit)| {
+                100.0 * f64::from(power) / f64::from(limit)
+                    <= history.thresholds.stuck_power_percent
+            };
+            matches!((gpu.utilisation_percent, gpu.memory_traffic_percent), (Ok(99..), Ok(0)))
+                && gpu
+                    .power_milliwatts
+                    .ok()
+                    .zip(gpu.power_limit_milliwatts.ok())
+                    .is_some_and(is_low)
+        });
+        self.0.update(spinning.map(|gpu| (gpu.id.clone(), (), gpu.read_at)));
+    }
+}
+
+fn check(context: &Context) -> Check {
+    let gpus = context.gpus_with("its load and power", |gpu| {
+        gpu.sample
+            .memory_traffic_percent
+            .and(gpu.sample.power_limit_milliwatts)
+            .and(gpu.sample.power_milliwatts)
+            .ok()
+    })?;
+    context.needs_history(context.thresholds.stuck_for)?;
+    let cases = gpus.into_iter().filter_map(|(gpu, power)| {
+        let span = context.now.since(context.remembered::<Spinning>().0.get(&gpu.info.id)?);
+        (span >= context.thresholds.stuck_for).then(|| {
+            let watts = Value::watts(power);
+            let message = format!(
+                "{} may be stuck: fully busy for {}, with no memory traffic and only {watts}.",
+                gpu.label(),
+                age(span)
+            );
+            Case::on_gpu(gpu, message, ADVICE)
+        })
+    });
+    Ok(cases.collect())
+}

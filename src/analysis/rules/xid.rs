@@ -1,0 +1,107 @@
+//! The driver has logged an Xid error of late.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::history::{History, LoggedXid, describe_xid};
+use crate::model::{Absent, Timestamp, XidRemedy};
+use crate::words::age;
+
+pub const RULE: Rule =
+    Rule::new("xid", Severity::Warning, Scope::Node, "sudo dmesg -T | grep NVRM", check);
+/// NVML's events go on without the log, so its absence must not hide them.
+pub const PAST: Rule = Rule { check: check_log, ..RULE };
+
+fn check_log(context: &Context) -> Check {
+    match context.inventory.kernel_log {
+        Some(Ok(())) => Ok(Vec::new()),
+        Some(Err(Absent::NoPermission)) => {
+            Err("this user may not read the kernel's log, so earlier Xids are unknown".into())
+        }
+        Some(Err(_)) | None => {
+            Err("the kernel's log has not been read, so earlier Xids are unknown".into())
+        }
+    }
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
+fn check(context: &Context) -> Check {
+    let mut alike = BTreeMap::<_, (usize, &LoggedXid)>::new();
+    for logged in
+        context.xids.0.iter().filter(|it| context.now.since(it.at) <= context.thresholds.xid_window)
+    {
+        let xid = &logged.xid;
+        let key = (
+            &xid.gpu,
+            xid.pci_address.as_ref().filter(|_| xid.gpu.is_none()),
+            xid.code,
+            xid.is_deliberate,
+        );
+        alike.entry(key).and_modify(|known| *known = (known.0 + 1, logged)).or_insert((1, logged));
+    }
+    Ok(alike
+        .into_values()
+        .map(|(times, latest)| case(context, times, latest, context.now))
+        .collect())
+}
+
+fn case(
+    history: &History,
+    times: usize,
+    LoggedXid { at, xid, .. }: &LoggedXid,
+    now: Timestamp,
+) -> Case {
+    use {Scope::Job, Scope::Node, Severity::Critical, Severity::Info, Severity::Warning};
+    let (grade, advice, next) = match xid.remedy() {
+        _ if xid.is_deliberate => ((Info, Job), "Nothing needs doing.", None),
+        XidRemedy::Nothing => ((Info, Node), "The GPU needs nothing.", None),
+        XidRemedy::FollowOther => {
+            ((Info, Node), "Follow the Xid that came with it, if one did.", None)
+        }
+        XidRemedy::RestartApplication => (
+            (Warning, Job),
+            "Restart the application. If many different ones get this, suspect the GPU.",
+            None,
+        ),
+        XidRemedy::CheckNvLink => (
+            (Warning, Node),
+            "Check the links and the fabric manager.",
+            Some("nvidia-smi nvlink -e -i GPU"),
+        ),
+        XidRemedy::LookItUp => ((Warning, Node), "Look it up in NVIDIA's catalogue of Xids.", None),
+        XidRemedy::ResetGpu => (
+            (Critical, Node),
+            "End the GPU's processes and reset it, unless that has been done since.",
+            Some(Case::RESET),
+        ),
+        XidRemedy::RebootNode => ((Critical, Node), "Drain the node and reboot it.", None),
+    };
+    let (event, meaning) = describe_xid(xid, &history.inventory);
+    let earlier = if times > 1 { format!(", the last of {times}") } else { String::new() };
+    // An old pid may be another process's by now.
+    let is_there = |&pid: &_| {
+        history
+            .process(pid)
+            .and_then(|it| it.sample.status().ok())
+            .is_some_and(|it| Some(&it.name) == xid.process_name.as_ref())
+    };
+    let on_gpu = xid.gpu.as_ref().and_then(|id| history.gpu(id)).filter(|_| grade.0 == Critical);
+    Case {
+        gpus: xid.gpu.iter().cloned().collect(),
+        pids: on_gpu.map_or_else(
+            || xid.pid.filter(is_there).into_iter().collect(),
+            |gpu| gpu.sample.pids(),
+        ),
+        grade: Some(grade),
+        next: next.filter(|_| xid.gpu.is_some()),
+        detail: xid.code << 1 | u64::from(xid.is_deliberate),
+        ..Case::new(
+            format!(
+                "{event}, {} ago, at {:.19}Z{earlier}: {meaning}",
+                age(now.since(*at)),
+                at.rfc3339()
+            ),
+            advice,
+        )
+    }
+}

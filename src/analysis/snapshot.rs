@@ -1,0 +1,72 @@
+//! A history at one moment, with what the rules make of it.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+use std::time::Duration;
+
+use super::findings::{Check, Finding, Rule};
+use super::history::{History, Process};
+use super::rules::RuleName;
+use crate::model::Timestamp;
+use crate::words::joined;
+
+pub struct Snapshot<'a> {
+    pub history: &'a History,
+    pub now: Timestamp,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    /// The rules that can't tell, and why.
+    pub unchecked: Vec<(&'static str, Cow<'static, str>)>,
+    pub(super) silenced: &'a [RuleName],
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn add(&mut self, rule: &'static Rule, check: Check) {
+        let is_silenced = self.silenced.contains(&RuleName(rule.name));
+        match if is_silenced { Err("it is silenced".into()) } else { check } {
+            Ok(cases) => {
+                for finding in cases.into_iter().map(|case| Finding::new(rule, case)) {
+                    let position =
+                        self.findings.partition_point(|it| it.severity >= finding.severity);
+                    self.findings.insert(position, finding);
+                }
+            }
+            Err(reason) if self.unchecked.contains(&(rule.name, reason.clone())) => {}
+            Err(reason) => self.unchecked.push((rule.name, reason)),
+        }
+    }
+
+    /// How long ago the latest sample was, if the next is overdue.
+    pub fn silence(&self) -> Option<Duration> {
+        let silence = self.now.since(self.sampled_at()?);
+        (silence > 2 * self.inventory.interval + Duration::from_secs(2)).then_some(silence)
+    }
+
+    /// Each reason, with the rules that it holds for.
+    pub fn unchecked_by_reason(&self) -> Vec<(&str, String)> {
+        let mut unchecked: Vec<_> = self.unchecked.iter().collect();
+        unchecked.sort_by_key(|(_, reason)| reason);
+        let alike = unchecked.chunk_by(|a, b| a.1 == b.1);
+        alike
+            .map(|alike| (&*alike[0].1, joined(alike.iter().map(|(rule, _)| rule), ", ")))
+            .collect()
+    }
+
+    /// Those that were found for their threads' sake count only while something is wrong with them.
+    pub fn notable_processes(&self) -> impl Iterator<Item = &'a Process> {
+        let is_in_trouble =
+            |pid| self.findings.iter().any(|finding| finding.case.pids.contains(&pid));
+        self.history
+            .processes
+            .iter()
+            .filter(move |it| !it.sample.incidental || is_in_trouble(it.pid()))
+    }
+}
+
+impl Deref for Snapshot<'_> {
+    type Target = History;
+
+    fn deref(&self) -> &History {
+        self.history
+    }
+}

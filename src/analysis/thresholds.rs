@@ -1,0 +1,72 @@
+//! Where the rules draw their lines. The names are those of the configuration file.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::model::{Bytes, parse_duration};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Thresholds {
+    #[serde(deserialize_with = "typed_time")]
+    pub linger: Duration,
+    pub expect_gpus: u32,
+    #[serde(deserialize_with = "typed_time")]
+    pub xid_window: Duration,
+    pub corrected_ecc_errors: u64,
+    pub context_room: u64,
+    #[serde(deserialize_with = "percent")]
+    pub memory_percent: f64,
+    #[serde(deserialize_with = "typed_time")]
+    pub memory_rising_for: Duration,
+    #[serde(deserialize_with = "typed_time")]
+    pub idle_for: Duration,
+    #[serde(deserialize_with = "size")]
+    pub idle_memory: Bytes,
+    #[serde(deserialize_with = "typed_time")]
+    pub stuck_for: Duration,
+    #[serde(deserialize_with = "percent")]
+    pub stuck_power_percent: f64,
+    #[serde(deserialize_with = "typed_time")]
+    pub blocked_for: Duration,
+    #[serde(deserialize_with = "percent")]
+    pub cpu_throttled_percent: f64,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            linger: Duration::from_secs(10),
+            expect_gpus: 0,
+            xid_window: Duration::from_hours(1),
+            corrected_ecc_errors: 1000,
+            context_room: 5,
+            memory_percent: 90.0,
+            memory_rising_for: Duration::from_secs(20),
+            idle_for: Duration::from_mins(10),
+            idle_memory: Bytes::mib(256),
+            stuck_for: Duration::from_mins(5),
+            stuck_power_percent: 40.0,
+            blocked_for: Duration::from_secs(30),
+            cpu_throttled_percent: 25.0,
+        }
+    }
+}
+
+pub fn typed_time<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(source)
+        .map_err(|_| de::Error::custom("write a time in quotes, like \"10m\""))?;
+    parse_duration(&text).map_err(de::Error::custom)
+}
+
+fn size<'de, D: Deserializer<'de>>(source: D) -> Result<Bytes, D::Error> {
+    let text = String::deserialize(source)
+        .map_err(|_| de::Error::custom("write a size in quotes, like \"1GiB\""))?;
+    text.parse().map_err(de::Error::custom)
+}
+
+fn percent<'de, D: Deserializer<'de>>(source: D) -> Result<f64, D::Error> {
+    let number = f64::deserialize(source).ok().filter(|it| (0.0..=100.0).contains(it));
+    number.ok_or_else(|| de::Error::custom("write a number from 0 to 100, with no quotes"))
+}

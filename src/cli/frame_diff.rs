@@ -1,0 +1,98 @@
+//! Sends a frame as its difference from the last.
+//!
+//! ratatui's backend would spell out every position and both colours, which is a third more bytes.
+
+use std::io::{self, Write};
+
+use crossterm::cursor::{MoveRight, MoveTo};
+use crossterm::queue;
+use crossterm::style::{Attribute, SetAttribute, SetBackgroundColor, SetForegroundColor, SetStyle};
+use ratatui::backend::IntoCrossterm;
+use ratatui::buffer::CellWidth;
+use ratatui::layout::Position;
+use ratatui::style::Style;
+
+use crate::ui::grid::{Cell, Glyph, Grid, Ink};
+
+pub struct FrameDiff {
+    grid: Grid,
+    /// What the terminal shows. None for all but plain characters, since terminals disagree about
+    /// the width of others. Those are sent in every frame.
+    shown: Vec<Option<Cell>>,
+    pen: Pen,
+}
+
+/// The terminal's own state.
+#[derive(Default)]
+struct Pen {
+    ink: Ink,
+    at: Option<Position>,
+}
+
+impl FrameDiff {
+    /// For a terminal that has just been reset and cleared.
+    pub fn new(columns: u16, rows: u16) -> Self {
+        let grid = Grid::new(columns, rows);
+        Self { shown: vec![Some(Cell::BLANK); grid.cells.len()], grid, pen: Pen::default() }
+    }
+
+    pub fn paint(
+        &mut self,
+        output: &mut impl Write,
+        draw: impl FnOnce(&mut Grid),
+    ) -> io::Result<()> {
+        // Now, and not after the last frame, so that the drawing finds it in the CPU's cache.
+        self.grid.clear();
+        draw(&mut self.grid);
+        // Another program may have written meanwhile, as `wall` does.
+        self.pen.at = None;
+        let width = usize::from(self.grid.area.width);
+        let mut cells = self.grid.cells.iter().zip(&mut self.shown).enumerate();
+        while let Some((index, (&cell, shown))) =
+            cells.find(|(_, (it, shown))| Some(**it) != **shown)
+        {
+            let at = Position { x: (index % width) as u16, y: (index / width) as u16 };
+            self.pen.prepare(output, at, cell.ink)?;
+            match cell.glyph {
+                Glyph::Plain(character) => {
+                    output.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?;
+                    (*shown, self.pen.at) = (Some(cell), Some(Position { x: at.x + 1, ..at }));
+                }
+                Glyph::Other(place) => {
+                    let symbol = &self.grid.others[usize::from(place)];
+                    output.write_all(symbol.as_bytes())?;
+                    (*shown, self.pen.at) = (None, None);
+                    for (_, (_, covered)) in
+                        cells.by_ref().take(usize::from(symbol.cell_width()) - 1)
+                    {
+                        *covered = None;
+                    }
+                }
+            }
+        }
+        output.flush()
+    }
+}
+
+impl Pen {
+    fn prepare(&mut self, output: &mut impl Write, at: Position, ink: Ink) -> io::Result<()> {
+        match self.at {
+            Some(now) if now == at => {}
+            Some(now) if now.y == at.y && now.x < at.x => queue!(output, MoveRight(at.x - now.x))?,
+            _ => queue!(output, MoveTo(at.x, at.y))?,
+        }
+        if ink.effects != self.ink.effects {
+            let effects = Style::new().add_modifier(ink.effects).into_crossterm();
+            queue!(output, SetAttribute(Attribute::Reset), SetStyle(effects))?;
+            self.ink = Ink::default();
+        }
+        if ink.foreground != self.ink.foreground {
+            queue!(output, SetForegroundColor(ink.foreground.into_crossterm()))?;
+        }
+        if ink.background != self.ink.background {
+            queue!(output, SetBackgroundColor(ink.background.into_crossterm()))?;
+        }
+        self.ink = ink;
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! What the commands that act have in common: asking first, and following a job to its end.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::stop_signals::Stop;
+use super::{Common, output};
+use crate::analysis::Snapshot;
+use crate::model::{Action, EventKind, LaunchEvent, OperationId, Outcome, StressEvent, Text};
+use crate::session::Session;
+use crate::words::joined;
+
+const REDRAW: Duration = Duration::from_millis(100);
+const BAR_STEPS: u64 = 1000;
+
+/// A refusal is the error.
+pub async fn command(
+    session: &mut Session,
+    action: Action,
+    confirmed: bool,
+) -> anyhow::Result<Outcome> {
+    match outcome(session, action, confirmed).await? {
+        Outcome::Refused(reason) => bail!("{reason}"),
+        other => Ok(other),
+    }
+}
+
+pub async fn outcome(
+    session: &mut Session,
+    action: Action,
+    confirmed: bool,
+) -> anyhow::Result<Outcome> {
+    let id = session.submit(action, confirmed);
+    loop {
+        match session.next().await? {
+            Some(EventKind::Outcome(answered, outcome)) if answered == id => return Ok(outcome),
+            Some(EventKind::Notice(notice)) => output::say(notice),
+            _ => {}
+        }
+    }
+}
+
+/// None if the user said no.
+pub async fn start(
+    session: &mut Session,
+    action: Action,
+    common: &Common,
+) -> anyhow::Result<Option<OperationId>> {
+    session.settle(|history| history.is_settled).await?;
+    let mut confirmed = common.yes;
+    loop {
+        match command(session, action.clone(), confirmed).await? {
+            Outcome::Started(id) => return Ok(Some(id)),
+            Outcome::NeedsConsent(concerns) if consents(&concerns)? => confirmed = true,
+            _ => return Ok(None),
+        }
+    }
+}
+
+pub fn consents(concerns: &[Text]) -> anyhow::Result<bool> {
+    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
+    ensure!(can_ask, "{} Pass --yes to go ahead all the same.", joined(concerns, " "));
+    write!(io::stderr(), "{}\nGo ahead? [y/N] ", joined(concerns, "\n"))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
+
+/// How far a job is, from 0 to 1, and a line about it.
+pub type Progress = fn(&Snapshot, OperationId) -> Option<(f64, String)>;
+
+/// Shows progress until the job ends. A signal aborts it, and a second one stops waiting for that.
+/// Returns whether there was a signal.
+pub async fn follow(
+    session: &mut Session,
+    id: OperationId,
+    progress: Progress,
+) -> anyhow::Result<bool> {
+    let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")?.progress_chars("=> ");
+    let bar = ProgressBar::new(BAR_STEPS).with_style(style);
+    let mut stop = Stop::catch()?;
+    let mut redraw = tokio::time::interval(REDRAW);
+    let mut is_aborting = false;
+    let ended = loop {
+        tokio::select! {
+            happening = session.next() => match happening {
+                Ok(Some(
+                    EventKind::Launch(_, LaunchEvent::Ended(_))
+                    | EventKind::Stress(_, StressEvent::Ended(_))
+                )) => break Ok(is_aborting),
+                Ok(Some(EventKind::Notice(notice))) => bar.suspend(|| output::say(notice)),
+                Ok(_) => {}
+                Err(error) => break Err(error),
+            },
+            () = stop.asked() => {
+                if std::mem::replace(&mut is_aborting, true) {
+                    break Err(anyhow!(Interrupted));
+                }
+                session.submit(Action::Abort(id), true);
+            }
+            _ = redraw.tick(), if !bar.is_hidden() => {
+                if let Some((share, message)) = progress(&session.snapshot(), id) {
+                    bar.set_position((share * BAR_STEPS as f64) as u64);
+                    bar.set_message(output::for_locale(&message));
+                }
+            }
+        }
+    };
+    bar.finish_and_clear();
+    ended
+}
+
+/// The user would not wait for the result of an abort.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;

@@ -1,0 +1,84 @@
+//! Names of nodes as users list them, with ranges such as `node[01-12,20]`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{anyhow, ensure};
+
+use super::text_file;
+use crate::feed::HostName;
+use crate::words::clipped;
+
+/// Each takes a process and three descriptors, of which a user usually has 1,024.
+pub const MAX_HOSTS: usize = 200;
+const MAX_NAME: usize = 300;
+
+/// In the order given, each once.
+#[derive(Default)]
+pub struct Hosts {
+    pub names: Vec<HostName>,
+    seen: BTreeSet<String>,
+}
+
+fn too_many() -> String {
+    format!("that makes over {MAX_HOSTS} hosts. For more, use `gpudog serve` and Prometheus")
+}
+
+impl Hosts {
+    /// Patterns, with commas or spaces between them.
+    pub fn add(&mut self, list: &str) -> Result<(), String> {
+        let mut is_in_range = false;
+        let separates = |character: char| {
+            is_in_range = (is_in_range || character == '[') && character != ']';
+            !is_in_range && (character == ',' || character.is_whitespace())
+        };
+        for pattern in list.split(separates).filter(|it| !it.is_empty()) {
+            for name in expand(pattern)? {
+                // A user's name has a case, and a host's has none.
+                let (user, host) = name.rsplit_once('@').unwrap_or(("", &name));
+                if self.seen.insert(format!("{user}@{}", host.to_ascii_lowercase())) {
+                    self.names.push(HostName::new(name)?);
+                }
+            }
+            if self.names.len() > MAX_HOSTS {
+                return Err(too_many());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> anyhow::Result<()> {
+        let text = text_file::read(path)?;
+        let mut is_empty = true;
+        for (line, number) in text.lines().zip(1..) {
+            let list = line.split('#').next().unwrap_or_default();
+            is_empty &= list.trim().is_empty();
+            self.add(list).map_err(|why| anyhow!("{}, line {number}: {why}", path.display()))?;
+        }
+        ensure!(!is_empty, "{} names no host. Write one on each line.", path.display());
+        Ok(())
+    }
+}
+
+fn expand(pattern: &str) -> Result<Vec<String>, String> {
+    if pattern.len() > MAX_NAME {
+        return Err(format!("{:?} is over {MAX_NAME} bytes long", clipped(pattern, 40)));
+    }
+    let Some((before, rest)) = pattern.split_once('[') else { return Ok(vec![pattern.to_owned()]) };
+    let mistake = || format!("{pattern:?} has a bad range; write it like node[01-12,20]");
+    let (ranges, after) = rest.split_once(']').ok_or_else(mistake)?;
+    let (endings, mut names) = (expand(after)?, Vec::new());
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let width = first.trim().len();
+        let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
+        let (first, last) = first.zip(last).filter(|(a, b)| a <= b).ok_or_else(mistake)?;
+        for number in first..=last {
+            names.extend(endings.iter().map(|ending| format!("{before}{number:0width$}{ending}")));
+            if names.len() > MAX_HOSTS {
+                return Err(too_many());
+            }
+        }
+    }
+    Ok(names)
+}

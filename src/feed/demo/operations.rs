@@ -1,0 +1,238 @@
+//! The demo's launches and stress runs.
+
+use std::time::Duration;
+
+use super::script::{CONTEXT_MEMORY, DemoProcess};
+use super::simulator;
+use crate::model::{
+    BuiltIn, Bytes, Conditions, ContextCount, EventKind, Fault, GpuMemory, GpuSample, Inventory,
+    Kernel, LaunchEnd, LaunchEvent, LaunchSpec, Leaks, MAX_TRIALS, OperationId, Outcome, Pid,
+    Repeat, Stop, StoppedBy, StressEvent, StressPhase, StressResult, StressStep, Timestamp, Trial,
+    TrialStatus, Usage, Xid,
+};
+use crate::runner::Observation;
+use crate::runner::guard::Approved;
+use crate::runner::stress::{Plan, predict};
+
+const SETUP: Duration = Duration::from_millis(150);
+
+pub struct Operation {
+    pub id: OperationId,
+    work: Approved,
+    gpu: u32,
+    began: Timestamp,
+    due: Timestamp,
+    is_aborted: bool,
+    /// Trials ended, or contexts made.
+    done: u32,
+    stage: Stage,
+}
+
+enum Stage {
+    Between,
+    /// With its start, and how it will end if nobody aborts it.
+    InTrial(Timestamp, Trial),
+    Holding(StressResult),
+    Over,
+}
+
+fn driver_fault(call: &str, code: i32, name: &str) -> Fault {
+    Fault::Driver { call: call.into(), code, name: name.into() }
+}
+
+impl Operation {
+    pub fn new(id: OperationId, work: Approved, inventory: &Inventory, now: Timestamp) -> Self {
+        let target = match &work {
+            Approved::Launch(_, target) => target,
+            Approved::Stress(plan) => &plan.targets[0],
+        };
+        let gpu = target.gpu().and_then(|id| inventory.gpu(id)).map_or(0, |gpu| gpu.index);
+        let (due, stage) = (now + SETUP, Stage::Between);
+        Self { id, work, gpu, began: now, due, is_aborted: false, done: 0, stage }
+    }
+
+    pub fn due(&self) -> Timestamp {
+        self.due
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over)
+    }
+
+    pub fn abort(&mut self, now: Timestamp) -> Outcome {
+        (self.is_aborted, self.due) = (true, now);
+        Outcome::Done(format!("Aborting {}.", self.id).into())
+    }
+
+    fn pid(&self) -> Pid {
+        Pid(self.id.collector.0 + 100 * self.id.serial)
+    }
+
+    pub fn as_process(&self) -> Option<DemoProcess> {
+        let (contexts, each) = match &self.work {
+            Approved::Launch(..) => (1, Bytes(0)),
+            Approved::Stress(plan) => (self.done, plan.spec.memory_per_context),
+        };
+        (contexts > 0).then(|| DemoProcess {
+            contexts,
+            allocated: Bytes(each.0 * u64::from(contexts)),
+            gpu_load: f64::from(matches!(self.stage, Stage::InTrial(..))),
+            ours: true,
+            ..DemoProcess::new(self.pid().0, "you", "gpudog worker", self.gpu)
+        })
+    }
+
+    /// Does what is due, and sets when the next thing will be.
+    pub fn step(&mut self, seen: &Observation) -> Vec<EventKind> {
+        let gpu = &seen.sample.gpus[self.gpu as usize];
+        match self.work.clone() {
+            Approved::Launch(spec, _) => self.step_launch(&spec, gpu, seen),
+            Approved::Stress(plan) => {
+                vec![EventKind::Stress(self.id, self.step_stress(&plan, gpu))]
+            }
+        }
+    }
+
+    fn step_launch(
+        &mut self,
+        spec: &LaunchSpec,
+        gpu: &GpuSample,
+        seen: &Observation,
+    ) -> Vec<EventKind> {
+        let (now, id) = (self.due, self.id);
+        let news = |news| EventKind::Launch(id, news);
+        let enough = match spec.repeat {
+            Repeat::Times(times) => self.done >= times,
+            Repeat::For(span) => self.done >= MAX_TRIALS || now.since(self.began) >= span + SETUP,
+        };
+        let end = match (std::mem::replace(&mut self.stage, Stage::Over), &spec.kernel) {
+            (Stage::InTrial(start, mut trial), _) => {
+                if self.is_aborted {
+                    trial = stopped(spec, TrialStatus::Aborted, now.since(start));
+                }
+                trial.conditions = Conditions::of(Some(gpu));
+                let longest = spec.slice.map_or(trial.elapsed, |slice| slice.min(trial.elapsed));
+                let launches = trial.elapsed.div_duration_f64(longest).ceil().max(1.0);
+                trial.slices = Some((launches as u32, longest));
+                (self.stage, self.due) = (Stage::Between, now + Duration::from_millis(20));
+                self.done += 1;
+                let xid = trial.fault.as_ref().map(|fault| {
+                    EventKind::Xid(Xid {
+                        gpu: Some(gpu.id.clone()),
+                        code: if fault.code() == Some(702) { 8 } else { 31 },
+                        is_deliberate: spec.kernel.is(BuiltIn::Fault),
+                        ..Xid::default()
+                    })
+                });
+                return xid.into_iter().chain([news(LaunchEvent::TrialEnded(trial))]).collect();
+            }
+            _ if self.is_aborted => LaunchEnd::Aborted,
+            _ if enough => LaunchEnd::Finished,
+            (_, Kernel::User(_)) => LaunchEnd::Impossible(vec![
+                "The demo has no compiler. Try a built-in kernel.".into(),
+            ]),
+            (_, &Kernel::BuiltIn { duration, .. }) => {
+                let watchdog =
+                    (gpu.display_active == Ok(true)).then_some(seen.inventory.display_watchdog);
+                let trial = foresee(spec, duration, watchdog, self.done);
+                self.due = now + trial.elapsed;
+                self.stage = Stage::InTrial(now, trial);
+                return vec![news(LaunchEvent::TrialStarted(self.pid()))];
+            }
+        };
+        vec![news(LaunchEvent::Ended(end))]
+    }
+
+    fn step_stress(&mut self, plan: &Plan, gpu: &GpuSample) -> StressEvent {
+        let spec = &plan.spec;
+        if let Stage::Holding(result) = std::mem::replace(&mut self.stage, Stage::Over) {
+            return StressEvent::Ended(Ok(result));
+        }
+        let each = CONTEXT_MEMORY + spec.memory_per_context;
+        let cost = Usage { gpu_memory: Some(each), ..Usage::of_bare_context(plan.targets[0].api) };
+        let capacities: Vec<_> =
+            [Ok(simulator::open_files(self.done)), gpu.memory.map(GpuMemory::capacity)]
+                .into_iter()
+                .flatten()
+                .collect();
+        let reserved = capacities.iter().find(|room| spec.reserve.forbids(room, &cost));
+        let exhausted = capacities.iter().find(|room| room.fits(&cost) == Some(0));
+        let stopped_by = match (reserved, exhausted) {
+            _ if self.is_aborted => StoppedBy::User,
+            _ if self.done >= spec.max => StoppedBy::Max,
+            (Some(&room), _) => StoppedBy::Reserve(room),
+            (None, Some(&room)) => StoppedBy::Exhausted(room),
+            (None, None) => return StressEvent::Step(self.make_context(&cost)),
+        };
+        let fault = match stopped_by.name() {
+            "open-files" => Some(driver_fault("cuCtxCreate", 304, "CUDA_ERROR_OPERATING_SYSTEM")),
+            "gpu-memory" => Some(driver_fault("cuCtxCreate", 2, "CUDA_ERROR_OUT_OF_MEMORY")),
+            _ => None,
+        };
+        self.stage = Stage::Holding(StressResult {
+            contexts: self.done,
+            stopped_by,
+            predicted: predict(plan, self.done, &cost, |_| capacities.clone())
+                .filter(|_| fault.is_none()),
+            fault,
+            cost: Some(cost),
+            capacities,
+            experiments: None,
+            leaks: Leaks {
+                workers_killed: self.is_aborted || spec.kill,
+                gpu_memory: Ok(Bytes(0)),
+                contexts: 0,
+                workers: 0,
+            },
+        });
+        self.due = self.due + if self.is_aborted { SETUP } else { spec.hold };
+        StressEvent::Phase(if self.is_aborted {
+            StressPhase::Releasing
+        } else {
+            StressPhase::Holding
+        })
+    }
+
+    fn make_context(&mut self, cost: &Usage) -> StressStep {
+        self.done += 1;
+        let creation = Duration::from_millis(91 + 5 * u64::from(self.done));
+        (self.stage, self.due) = (Stage::Between, self.due + creation);
+        let usage = cost.zip(cost, |each, _| each * u64::from(self.done));
+        StressStep {
+            contexts: self.done,
+            counted: Ok(ContextCount::exact(self.done)),
+            worker: self.pid(),
+            creation,
+            usage: Usage { descriptors: simulator::descriptors(self.done), ..usage },
+            churn: false,
+        }
+    }
+}
+
+fn stopped(spec: &LaunchSpec, status: TrialStatus, elapsed: Duration) -> Trial {
+    let stop = if spec.kernel.honours_abort_flag() { Stop::Flag } else { Stop::WorkerEnded };
+    Trial { stop: Some(stop), ..Trial::new(status, elapsed) }
+}
+
+/// How a trial will end. Durations scatter a little, so one near a limit fails now and then.
+fn foresee(
+    spec: &LaunchSpec,
+    duration: Duration,
+    watchdog: Option<Duration>,
+    number: u32,
+) -> Trial {
+    if spec.kernel.is(BuiltIn::Fault) {
+        let fault = driver_fault("cuStreamQuery", 700, "CUDA_ERROR_ILLEGAL_ADDRESS");
+        return Trial::failed(fault, Duration::from_millis(1));
+    }
+    let number = f64::from(number);
+    let takes = duration.mul_f64(1.0 + 0.03 * (2.4 * number).sin() + 0.02 * (0.7 * number).sin());
+    let until = spec.deadline().map_or(takes, |deadline| deadline.min(takes));
+    match watchdog.filter(|&limit| spec.slice.unwrap_or(until).min(until) > limit) {
+        Some(limit) => {
+            Trial::failed(driver_fault("cuStreamQuery", 702, "CUDA_ERROR_LAUNCH_TIMEOUT"), limit)
+        }
+        None if until < takes => stopped(spec, TrialStatus::TimedOut, until),
+        None => Trial::new(TrialStatus::Completed, takes),
+    }
+}

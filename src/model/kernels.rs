@@ -1,0 +1,106 @@
+//! What is running now, as any gpudog on the node may see it.
+
+use std::time::Duration;
+
+use super::{
+    CpuSet, GpuId, GpuTimeline, LaunchEvent, LaunchSpec, OperationId, Pid, Target, Text, Timestamp,
+};
+
+/// What gpudogs tell each other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PeerState {
+    pub kernels: Vec<LiveKernel>,
+    pub watched: Vec<WatchedProcess>,
+    /// Since the sample before.
+    pub ended: Vec<EndedKernel>,
+}
+
+/// A shorter kernel is over before a dashboard could show it.
+pub const MIN_SHOWN_KERNEL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedKernel {
+    pub id: OperationId,
+    pub pid: Pid,
+    pub name: Text,
+    pub gpu: Option<GpuId>,
+    pub elapsed: Duration,
+    /// Whether it reached its timeout, and whether gpudog ended it.
+    pub is_overdue: bool,
+    pub was_stopped: bool,
+}
+
+/// A process under `gpudog run` that has used a device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WatchedProcess {
+    pub pid: Pid,
+    pub launches: u64,
+    /// Otherwise an abort first tries to stop the kernel alone.
+    pub abort_kills: bool,
+    /// The CPUs that the program was started with.
+    pub given: CpuSet,
+    pub gpu_timeline: GpuTimeline,
+}
+
+/// A launch that has not ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LiveKernel {
+    pub id: OperationId,
+    /// The process that holds its context.
+    pub pid: Pid,
+    pub name: Text,
+    pub gpu: Option<GpuId>,
+    pub device: Text,
+    /// None for a watched program that was given none.
+    pub timeout: Option<Duration>,
+    /// None while it compiles, and between trials.
+    pub running_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Preparing,
+    Running,
+    NearTimeout,
+    Overdue,
+}
+
+impl LiveKernel {
+    pub fn new(id: OperationId, spec: &LaunchSpec, target: &Target) -> Self {
+        Self {
+            id,
+            pid: id.collector,
+            name: spec.kernel.name(),
+            gpu: target.gpu().cloned(),
+            device: target.label.clone(),
+            timeout: Some(spec.timeout),
+            running_since: None,
+        }
+    }
+
+    pub fn follow(&mut self, news: &LaunchEvent, at: Timestamp) {
+        self.running_since = match *news {
+            LaunchEvent::TrialStarted(pid) => {
+                self.pid = pid;
+                Some(at)
+            }
+            _ => None,
+        };
+    }
+
+    pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
+        self.running_since.map(|start| now.since(start))
+    }
+
+    pub fn urgency(&self, now: Timestamp) -> Urgency {
+        match self
+            .elapsed(now)
+            .map(|elapsed| self.timeout.map_or(0.0, |it| elapsed.div_duration_f64(it)))
+        {
+            None => Urgency::Preparing,
+            Some(1.0..) => Urgency::Overdue,
+            Some(0.75..) => Urgency::NearTimeout,
+            Some(_) => Urgency::Running,
+        }
+    }
+}

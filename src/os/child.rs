@@ -1,0 +1,57 @@
+//! gpudog's own binary as a child that can't outlive its parent: the collector, or a worker.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::{self, Resource, Rlimit, Signal};
+
+use super::files::OWN_BINARY;
+
+pub fn command(role: &str) -> Command {
+    let mut command = Command::new(OWN_BINARY);
+    tie_to_parent(command.arg0("gpudog").arg(role));
+    command
+}
+
+/// It talks on pipes, and is killed when the *thread* that spawns it ends, however that comes about.
+pub fn tie_to_parent(command: &mut Command) {
+    let parent = process::getpid();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let bind_to_parent = move || {
+        // Its own session keeps the terminal's Ctrl-C and Ctrl-Z from it, so a watchdog goes on
+        // counting while the front end is suspended.
+        process::setsid()?;
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+    };
+    // SAFETY: the closure makes only system calls, and allocates nothing.
+    unsafe { command.pre_exec(bind_to_parent) };
+}
+
+/// What a child does first. Returns its line to the parent, which was standard output; that now
+/// leads to standard error, so that a driver's or a kernel's `printf` can't garble the protocol.
+pub fn init() -> io::Result<File> {
+    rustix::thread::set_name(c"gpudog")?;
+    // A faulting kernel on a CPU device is expected here, and its core would be large.
+    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    let line = io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    Ok(line.into())
+}
+
+/// Ends the process without the drivers' exit handlers, which wait for running kernels.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no requirements.
+    unsafe { libc::_exit(status) }
+}
+
+/// Passes on what C's `printf` has buffered, which is where CUDA prints a kernel's output.
+pub fn flush_c_output() {
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}

@@ -1,0 +1,89 @@
+//! Reading files under a root, which tests replace, and finding the user's folders.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::model::{Absent, Pid};
+
+/// Leads to the running binary even after an upgrade has replaced its file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Root(PathBuf);
+
+impl Root {
+    pub fn real() -> Self {
+        Self("/".into())
+    }
+
+    /// The real one, unless `GPUDOG_ROOT` names another.
+    pub fn configured() -> Self {
+        std::env::var_os("GPUDOG_ROOT").map_or_else(Self::real, |path| Self(path.into()))
+    }
+
+    /// Only then do its pids mean anything to a system call.
+    pub fn is_real(&self) -> bool {
+        self.0 == Path::new("/")
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    pub fn process(&self, pid: Pid) -> PathBuf {
+        self.path(format!("proc/{pid}"))
+    }
+}
+
+/// Files in /proc claim to be empty, so `fs::read` would ask their size and then creep up on it.
+pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// For the files of one short line, of which thousands are read: one call, and no allocation.
+pub fn parse_line<T>(
+    folder: impl AsFd,
+    name: impl rustix::path::Arg,
+    parse: impl FnOnce(&[u8]) -> Option<T>,
+) -> io::Result<T> {
+    let file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut room = [MaybeUninit::uninit(); 2048];
+    let (line, _) = rustix::io::read(file, &mut room)?;
+    parse(line).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read(path)?).into_owned())
+}
+
+/// The entries of a folder that are named by a number, in order.
+pub fn numbered(folder: impl AsRef<Path>) -> io::Result<Vec<Pid>> {
+    let names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
+    let mut numbers: Vec<Pid> =
+        names.filter_map(|name| name.to_str()?.parse().ok().map(Pid)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+impl From<io::Error> for Absent {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::PermissionDenied => Self::NoPermission,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// One of the user's base folders: that of the variable, or else this one in their home.
+pub fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named =
+        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(named(variable).or_else(|| Some(named("HOME")?.join(in_home)))?.join("gpudog"))
+}

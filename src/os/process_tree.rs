@@ -1,0 +1,92 @@
+//! The processes that gpudog has started, or acts on. They are real, whatever root is configured.
+
+use std::path::PathBuf;
+
+use super::stat::Stat;
+use super::{Root, files, tasks};
+use crate::model::{Pid, ProcessId, RunState, Text};
+
+fn stat(pid: Pid) -> Option<Stat> {
+    Stat::read(&Root::real().process(pid)).ok()
+}
+
+/// With no start time if it has ended.
+pub fn identify(pid: Pid) -> ProcessId {
+    ProcessId { pid, started: stat(pid).map(|stat| stat.started) }
+}
+
+fn living(pid: Pid) -> Option<ProcessId> {
+    // A main thread that has ended shows as a zombie while the others go on.
+    let stat = stat(pid).filter(|stat| stat.state != RunState::Zombie || stat.thread_count > 1)?;
+    Some(ProcessId { pid, started: Some(stat.started) })
+}
+
+pub fn is_alive(process: ProcessId) -> bool {
+    living(process.pid) == Some(process)
+}
+
+pub fn is_descendant(pid: Pid) -> bool {
+    let parent = |&pid: &Pid| Some(stat(pid)?.parent);
+    std::iter::successors(parent(&pid), parent).any(|ancestor| ancestor == Pid::own())
+}
+
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let tasks = Root::real().process(pid).join("task");
+    let lists = threads(pid).into_iter();
+    let lists: String =
+        lists.flat_map(|tid| files::read_text(tasks.join(format!("{tid}/children")))).collect();
+    lists.split_ascii_whitespace().flat_map(str::parse).map(Pid).collect()
+}
+
+/// Parents come before their children. Those that have ended are left out.
+pub fn with_descendants(mut pids: Vec<Pid>) -> Vec<ProcessId> {
+    let mut next = 0;
+    while let Some(&pid) = pids.get(next) {
+        pids.extend(children(pid));
+        next += 1;
+    }
+    pids.into_iter().filter_map(living).collect()
+}
+
+/// On NVIDIA's GPUs.
+pub fn contexts(pid: Pid) -> u32 {
+    tasks::Tasks::of(&Root::real(), pid).map_or(0, |tasks| tasks.count_handlers())
+}
+
+/// The name by which other processes of this user can open one of its descriptors.
+pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
+    Root::real().process(pid).join(format!("fd/{descriptor}"))
+}
+
+pub fn own_descriptors() -> Vec<i32> {
+    let numbers = files::numbered(Root::real().path("proc/self/fd")).unwrap_or_default();
+    numbers.into_iter().map(|number| number.0.cast_signed()).collect()
+}
+
+pub fn threads(pid: Pid) -> Vec<Pid> {
+    files::numbered(Root::real().process(pid).join("task")).unwrap_or_default()
+}
+
+pub fn has_thread(process: ProcessId, tid: Pid) -> bool {
+    Root::real().process(process.pid).join(format!("task/{tid}")).exists() && is_alive(process)
+}
+
+pub fn thread_name(pid: Pid, tid: Pid) -> Text {
+    let name = files::read_text(Root::real().process(pid).join(format!("task/{tid}/comm")));
+    name.unwrap_or_default().trim_end_matches('\n').into()
+}
+
+/// As this process does under `nohup`.
+pub fn ignores_hang_up() -> bool {
+    let status =
+        files::read_text(Root::real().process(Pid::own()).join("status")).unwrap_or_default();
+    let ignored = super::stat::value_of(&status, "SigIgn:")
+        .and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    ignored.is_some_and(|mask| mask >> (libc::SIGHUP - 1) & 1 == 1)
+}
+
+impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+}

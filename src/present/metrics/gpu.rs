@@ -1,0 +1,129 @@
+//! The metrics of a GPU.
+
+use super::metric::Shape::{Number, Words};
+use super::metric::{Metrics, metric};
+use crate::analysis::{Gpu, Snapshot};
+use crate::model::{Absent, Accuracy, GpuState, Health, LiveKernel, Reading, Urgency};
+use crate::words::{Value, cell, explained, explained_contexts, nominal};
+
+#[rustfmt::skip]
+pub static GPU: Metrics<Gpu> = Metrics::new(&[
+    metric(|gpu: &Gpu, _| Ok(Value::count(gpu.info.index)))
+        .column("GPU", Number(3), 0).json("index").csv("gpu"),
+    metric(|gpu: &Gpu, _| gpu.info.id.uuid().map(Value::text).ok_or(gpu.info.name.clone().err().unwrap_or(Absent::Failed)))
+        .json_and_csv("uuid"),
+    metric(|gpu: &Gpu, _| gpu.info.short_name().map(Value::text)).column("name", Words(24), 2),
+    metric(|gpu: &Gpu, _| gpu.info.name.clone().map(Value::text)).json_and_csv("name"),
+    metric(|gpu: &Gpu, _| Ok(Value::text(gpu.sample.state.stable_name()))).json_and_csv("state"),
+    metric(is_up).prometheus("up", "Whether the GPU answers."),
+    metric(|gpu: &Gpu, seen| Ok(Value::Time(seen.now.since(gpu.sample.read_at))))
+        .json("data_age_ms").prometheus("data_age_seconds", "Time since the GPU last answered."),
+    metric(|gpu: &Gpu, _| gpu.sample.utilisation_percent.map(Value::WholePercent))
+        .column("util", Number(4), 0).detail("utilisation").json_and_csv("utilisation_percent")
+        .prometheus("utilisation_ratio", "Share of the time that a kernel ran."),
+    metric(|gpu: &Gpu, _| gpu.sample.memory.map(Value::Memory))
+        .column("memory", Number(11), 0).detail_as("memory", describe_memory)
+        .json("memory_used_bytes").csv("gpu_memory_bytes").prometheus("memory_used_bytes", "Memory in use."),
+    metric(|gpu: &Gpu, _| Ok(Value::Bytes(gpu.sample.memory?.total)))
+        .json("memory_total_bytes").csv("gpu_memory_total_bytes").prometheus("memory_size_bytes", "Memory in all."),
+    metric(|gpu: &Gpu, _| gpu.sample.memory_traffic_percent.map(Value::WholePercent)).json("memory_traffic_percent"),
+    metric(|gpu: &Gpu, _| gpu.contexts.map(Value::Contexts))
+        .column("ctx", Number(3), 0).detail_as("contexts", |gpu| explained_contexts(gpu.contexts))
+        .json_and_csv("contexts").prometheus("contexts", "Contexts of all processes."),
+    metric(|gpu: &Gpu, _| Ok(Value::text(gpu.contexts?.accuracy.stable_name()))).json_and_csv("contexts_accuracy"),
+    metric(|gpu: &Gpu, _| Ok(Value::Flag(gpu.contexts?.accuracy == Accuracy::Exact)))
+        .prometheus("contexts_exact", "Whether that count is exact."),
+    metric(|gpu: &Gpu, _| gpu.sample.temperature_celsius.map(Value::Celsius))
+        .column("temp", Number(4), 3).detail("temperature").json_and_csv("temperature_celsius")
+        .prometheus("temperature_celsius", "Temperature of the chip."),
+    metric(|gpu: &Gpu, _| gpu.sample.power_milliwatts.map(Value::watts))
+        .column("power", Number(5), 5).detail_as("power", describe_power).json_and_csv("power_watts")
+        .prometheus("power_watts", "Power drawn."),
+    metric(|gpu: &Gpu, _| gpu.sample.power_limit_milliwatts.map(Value::watts))
+        .json("power_limit_watts").prometheus("power_limit_watts", "The limit on power."),
+    metric(|gpu: &Gpu, _| gpu.sample.sm_clock_mhz.map(Value::Megahertz))
+        .column("clock", Number(8), 7).detail_as("clocks", describe_clocks).json("sm_clock_mhz")
+        .prometheus("sm_clock_hertz", "Clock of the multiprocessors."),
+    metric(|gpu: &Gpu, _| gpu.sample.memory_clock_mhz.map(Value::Megahertz)).json("memory_clock_mhz"),
+    metric(|gpu: &Gpu, _| gpu.sample.throttle.map(Value::Throttle))
+        .column("throttle", Words(20), 6).detail("throttled by").json("throttle_reasons"),
+    metric(|gpu: &Gpu, _| Ok(Value::text(gpu.sample.compute_mode?.stable_name())))
+        .column("mode", Words(10), 8).detail("mode").json("compute_mode"),
+    metric(|gpu: &Gpu, _| gpu.sample.display_active.map(Value::Flag)).json("display_active"),
+    metric(|gpu: &Gpu, _| Ok(gpu.watchdog?.map_or(Value::None("none"), Value::Time)))
+        .column("watchdog", Words(16), 4).detail_as("display", describe_display).json("display_watchdog_ms"),
+    metric(|gpu: &Gpu, _| gpu.info.pci_address.clone().map(Value::text))
+        .column("PCI", Words(16), 9).json("pci_address"),
+    metric(|gpu: &Gpu, _| gpu.sample.clients.as_ref().map(|all| Value::Count(all.len() as u64)).map_err(|it| *it))
+        .prometheus("processes", "Processes that the driver lists."),
+    metric(least_headroom)
+        .prometheus("least_headroom_contexts", "How many more contexts fit in the process that has room for the fewest."),
+    metric(|gpu, seen| oldest_kernel(gpu, seen).and_then(|it| it.elapsed(seen.now)).map(Value::Time).ok_or(Absent::Pending))
+        .prometheus("running_kernel_seconds", "How long the oldest watched kernel has run."),
+    metric(|gpu, seen| oldest_kernel(gpu, seen).and_then(|it| it.timeout).map(Value::Time).ok_or(Absent::Pending))
+        .prometheus("running_kernel_timeout_seconds", "The timeout of that kernel."),
+    metric(|gpu, seen| Ok(Value::Count(kernels(gpu, seen).filter(|it| it.urgency(seen.now) == Urgency::Overdue).count() as u64)))
+        .prometheus("overdue_kernels", "Watched kernels that run past their timeout."),
+]);
+
+/// The readings that are taken less often. JSON has them in an object of their own.
+#[rustfmt::skip]
+pub static GPU_HEALTH: Metrics<Health> = Metrics::new(&[
+    metric(|it: &Health, _| Ok(Value::Count(it.ecc?.corrected)))
+        .json("ecc_corrected").prometheus("ecc_corrected_errors_total", "Corrected ECC errors since the driver was loaded."),
+    metric(|it: &Health, _| Ok(Value::Count(it.ecc?.uncorrected)))
+        .json("ecc_uncorrected").prometheus("ecc_uncorrected_errors_total", "Uncorrected ECC errors since the driver was loaded."),
+    metric(|it: &Health, _| Ok(Value::Flag(it.repairs?.is_pending))).json("remap_pending"),
+    metric(|it: &Health, _| Ok(Value::Flag(it.repairs?.has_failed))).json("remap_failed"),
+    metric(|it: &Health, _| Ok(Value::count(it.pcie?.current.generation))).json("pcie_generation"),
+    metric(|it: &Health, _| Ok(Value::count(it.pcie?.current.lanes))).json("pcie_lanes"),
+    metric(|it: &Health, _| Ok(Value::count(it.pcie?.best.generation))).json("pcie_best_generation"),
+    metric(|it: &Health, _| Ok(Value::count(it.pcie?.best.lanes))).json("pcie_best_lanes"),
+    metric(|it: &Health, _| Ok(Value::count(it.nvlinks?.0))).json("nvlinks_up"),
+    metric(|it: &Health, _| Ok(Value::count(it.nvlinks?.1))).json("nvlinks"),
+    metric(|it: &Health, _| it.fan_percent.clone().map(Value::Percents)).json("fan_percent"),
+    metric(|it: &Health, _| it.encoder_percent.map(Value::WholePercent)).json("encoder_percent"),
+    metric(|it: &Health, _| it.decoder_percent.map(Value::WholePercent)).json("decoder_percent"),
+]);
+
+fn is_up(gpu: &Gpu, _: &Snapshot) -> Reading<Value> {
+    let state = gpu.sample.state;
+    (state != GpuState::Unknown)
+        .then_some(Value::Flag(state == GpuState::Ok))
+        .ok_or(Absent::NotRecorded)
+}
+
+fn least_headroom(gpu: &Gpu, snapshot: &Snapshot) -> Reading<Value> {
+    let here =
+        snapshot.processes.iter().filter(|it| it.gpus.iter().any(|on| on.gpu == gpu.info.id));
+    let least = here.filter_map(|process| Some(process.headroom().ok()?.contexts)).min();
+    least.map(Value::Count).ok_or(Absent::Pending)
+}
+
+fn kernels<'a>(gpu: &'a Gpu, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a LiveKernel> {
+    snapshot.live_kernels().filter(|it| it.gpu.as_ref() == Some(&gpu.info.id))
+}
+
+fn oldest_kernel<'a>(gpu: &'a Gpu, snapshot: &'a Snapshot) -> Option<&'a LiveKernel> {
+    kernels(gpu, snapshot).filter(|it| it.running_since.is_some()).min_by_key(|it| it.running_since)
+}
+
+fn describe_memory(Gpu { sample, .. }: &Gpu) -> String {
+    explained(sample.memory.map(|it| format!("{} used of {}, {} free", it.used, it.total, it.free)))
+}
+
+fn describe_power(Gpu { sample, .. }: &Gpu) -> String {
+    let limit = cell(sample.power_limit_milliwatts.map(Value::watts));
+    explained(sample.power_milliwatts.map(|it| format!("{} of {limit}", Value::watts(it))))
+}
+
+fn describe_clocks(Gpu { sample, .. }: &Gpu) -> String {
+    let clock = |rate: Reading<u32>| cell(rate.map(Value::Megahertz));
+    format!("cores {}, memory {}", clock(sample.sm_clock_mhz), clock(sample.memory_clock_mhz))
+}
+
+fn describe_display(gpu: &Gpu) -> String {
+    let with =
+        |limit| format!("yes; its watchdog is assumed to end a kernel at {}", nominal(limit));
+    explained(gpu.watchdog.map(|limit| limit.map_or("none, and so no watchdog".to_owned(), with)))
+}

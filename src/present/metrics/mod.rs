@@ -1,0 +1,11 @@
+//! The tables of what can be shown of a GPU, a process and a thread.
+//!
+//! One row gives a reading its column, its line in the details, and its names for scripts.
+
+mod gpu;
+mod metric;
+mod process;
+
+pub use gpu::{GPU, GPU_HEALTH};
+pub use metric::{Metric, Metrics, Shape, metric};
+pub use process::{PROCESS, THREAD, command};

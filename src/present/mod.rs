@@ -1,0 +1,13 @@
+//! What the screen and the reports share.
+
+pub mod core_map;
+mod facts;
+pub mod fleet;
+pub mod glyphs;
+pub mod grouping;
+pub mod launch;
+pub mod metrics;
+pub mod stress;
+pub mod trials;
+
+pub use facts::*;

@@ -1,0 +1,146 @@
+//! From a device as the user named it to the device itself.
+
+use super::worker;
+use crate::model::{Api, GpuId, GpuInfo, Inventory, OpenClDevice, Place, Selector, Target, Text};
+use crate::words::joined;
+
+const GET_OPENCL: &str = "To run on the CPU, install PoCL (Debian: pocl-opencl-icd).";
+
+/// What only CUDA and OpenCL can tell. Asking is slow, so it is done only when needed.
+pub trait Devices {
+    fn cuda(&self) -> Result<Vec<GpuId>, Text>;
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text>;
+    /// Whether `CUDA_VISIBLE_DEVICES` is set.
+    fn are_restricted(&self) -> bool;
+}
+
+pub struct AskWorkers;
+
+impl Devices for AskWorkers {
+    fn cuda(&self) -> Result<Vec<GpuId>, Text> {
+        worker::cuda_devices()
+    }
+
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, Text> {
+        worker::opencl_devices()
+    }
+
+    fn are_restricted(&self) -> bool {
+        std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()
+    }
+}
+
+/// The GPU that a program may be confined to.
+pub fn allowed_gpu(inventory: &Inventory, selector: &Selector) -> Result<GpuId, String> {
+    let target = Finder { inventory, devices: &AskWorkers }.find(Some(selector), None)?;
+    let gpu = target.gpu().filter(|gpu| gpu.uuid().is_some()).ok_or(format!(
+        "{selector} is no working NVIDIA GPU, and a program can be confined only to one of those."
+    ))?;
+    if AskWorkers.are_restricted() && !AskWorkers.cuda().is_ok_and(|allowed| allowed.contains(gpu))
+    {
+        return Err(format!(
+            "CUDA_VISIBLE_DEVICES hides {}. Choose a GPU that it allows.",
+            target.label
+        ));
+    }
+    Ok(gpu.clone())
+}
+
+pub(super) struct Finder<'a> {
+    pub inventory: &'a Inventory,
+    pub devices: &'a dyn Devices,
+}
+
+impl Finder<'_> {
+    pub fn find(&self, selector: Option<&Selector>, api: Option<Api>) -> Result<Target, String> {
+        match selector {
+            None => self.default(api),
+            Some(&Selector::Cuda(ordinal)) => {
+                let gpus = self.devices.cuda().map_err(|reason| reason.to_string())?;
+                let id = gpus.get(ordinal as usize).ok_or_else(|| {
+                    format!("There is no cuda:{ordinal}: CUDA lists {} here.", gpus.len())
+                })?;
+                Ok(self.on_gpu(id, api.unwrap_or(Api::Cuda)))
+            }
+            Some(Selector::OpenCl(address)) => {
+                let devices = self.opencl()?;
+                let device = devices.iter().find(|device| device.address == *address);
+                let device = device.ok_or_else(|| {
+                    let known = devices.iter().map(|d| format!("{} ({})", d.address, d.name));
+                    format!("There is no {address}. OpenCL lists {}.", joined(known, ", "))
+                })?;
+                self.on_opencl(device, api.unwrap_or(Api::OpenCl))
+            }
+            Some(selector) => Ok(self.on_gpu(&self.gpu(selector)?.id, api.unwrap_or(Api::Cuda))),
+        }
+    }
+
+    fn default(&self, api: Option<Api>) -> Result<Target, String> {
+        let gpus = &self.inventory.gpus;
+        if let Some(first) = gpus.first().filter(|_| !self.devices.are_restricted()) {
+            return Ok(self.on_gpu(&first.id, api.unwrap_or(Api::Cuda)));
+        }
+        if !gpus.is_empty() || api == Some(Api::Cuda) {
+            let allowed = self.devices.cuda().map_err(|reason| reason.to_string());
+            match (allowed.map(|gpus| gpus.into_iter().next()), api) {
+                (Ok(Some(first)), _) => return Ok(self.on_gpu(&first, api.unwrap_or(Api::Cuda))),
+                (Ok(None), Some(Api::Cuda)) => {
+                    return Err("CUDA lists no GPU. Check CUDA_VISIBLE_DEVICES.".to_owned());
+                }
+                (Err(reason), Some(Api::Cuda)) => return Err(reason),
+                _ => {}
+            }
+        }
+        self.on_opencl(&self.opencl()?[0], Api::OpenCl)
+    }
+
+    /// Never empty.
+    fn opencl(&self) -> Result<Vec<OpenClDevice>, String> {
+        match self.devices.opencl() {
+            Ok(devices) if !devices.is_empty() => Ok(devices),
+            Ok(_) => Err(format!("No device to run on: OpenCL lists none. {GET_OPENCL}")),
+            Err(reason) => Err(format!("No device to run on: {reason}. {GET_OPENCL}")),
+        }
+    }
+
+    fn gpu(&self, selector: &Selector) -> Result<&GpuInfo, String> {
+        let gpus = &self.inventory.gpus;
+        let list = || joined(gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.id)), ", ");
+        match gpus.iter().filter(|gpu| selector.names(gpu)).collect::<Vec<_>>()[..] {
+            [gpu] => Ok(gpu),
+            [] if gpus.is_empty() => Err(format!(
+                "There is no GPU {selector}: this node shows no NVIDIA GPU. Leave out --device, \
+                 or name an OpenCL device as opencl:P.D."
+            )),
+            [] => Err(format!("There is no GPU {selector}. This node has {}.", list())),
+            _ => {
+                Err(format!("{selector} fits several GPUs; type more of it. There are {}.", list()))
+            }
+        }
+    }
+
+    fn on_gpu(&self, id: &GpuId, api: Api) -> Target {
+        let name = self.inventory.gpu(id).and_then(|gpu| gpu.short_name().ok());
+        let (label, name) = (self.inventory.gpu_label(id).into(), name.unwrap_or("NVIDIA").into());
+        let pci_address = self.inventory.gpu(id).and_then(|gpu| gpu.pci_address.clone().ok());
+        Target { api, place: Place::Gpu(id.clone()), label, name, pci_address }
+    }
+
+    fn on_opencl(&self, device: &OpenClDevice, api: Api) -> Result<Target, String> {
+        let OpenClDevice { address, is_cpu, .. } = *device;
+        let listed = self.inventory.gpus.iter().find(|gpu| device.is(gpu));
+        match (listed.map(|gpu| &gpu.id).or(device.gpu.as_ref()), api) {
+            (Some(id), _) => Ok(self.on_gpu(id, api)),
+            (None, Api::Cuda) => {
+                Err(format!("{address} ({}) is no NVIDIA GPU, so it can't run CUDA.", device.name))
+            }
+            (None, Api::OpenCl) => Ok(Target {
+                api,
+                place: Place::OpenCl { address, is_cpu },
+                label: address.to_string().into(),
+                name: device.name.clone(),
+                pci_address: None,
+            }),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Decides whether work may go on a device: at once, after asking, or not at all.
+
+use super::Observation;
+use super::device_lookup::{Devices, Finder};
+use super::stress::Plan;
+use crate::model::{
+    Action, Argument, BuiltIn, ComputeMode, EventKind, GpuSample, GpuState, Kernel, Language,
+    LaunchEvent, LaunchSpec, MAX_CAP, MAX_CHURN, MAX_TRIALS, MAX_WORKERS, OperationId, Outcome,
+    ProcessSample, Repeat, Selector, StressEvent, StressSpec, Target, Text, UserKernel,
+};
+use crate::words::{listed, nominal};
+
+#[derive(Clone)]
+pub enum Approved {
+    Launch(LaunchSpec, Target),
+    Stress(Plan),
+}
+
+impl Approved {
+    /// The event with which it begins.
+    pub fn announcement(&self, id: OperationId) -> EventKind {
+        match self.clone() {
+            Self::Launch(spec, target) => EventKind::Launch(id, LaunchEvent::Began(spec, target)),
+            Self::Stress(plan) => {
+                EventKind::Stress(id, StressEvent::Began(plan.spec, plan.targets))
+            }
+        }
+    }
+}
+
+/// Reviews a launch or a stress run. The error is the outcome to answer with.
+pub fn review(
+    action: Action,
+    confirmed: bool,
+    seen: &Observation,
+    devices: &dyn Devices,
+) -> Result<Approved, Outcome> {
+    let mut review = Review {
+        seen,
+        finder: Finder { inventory: &seen.inventory, devices },
+        concerns: Vec::new(),
+    };
+    let approved = match action {
+        Action::Launch(spec) => review.launch(spec),
+        Action::Stress(spec) => review.stress(spec),
+        other => unreachable!("{other:?} puts no work on a device"),
+    };
+    match approved {
+        Ok(_) if !confirmed && !review.concerns.is_empty() => {
+            Err(Outcome::NeedsConsent(review.concerns))
+        }
+        other => other.map_err(Outcome::refused),
+    }
+}
+
+struct Review<'a> {
+    seen: &'a Observation,
+    finder: Finder<'a>,
+    concerns: Vec<Text>,
+}
+
+impl<'a> Review<'a> {
+    fn launch(&mut self, spec: LaunchSpec) -> Result<Approved, String> {
+        if let Repeat::Times(times) = spec.repeat {
+            within("trials", times, MAX_TRIALS)?;
+        }
+        let api = match &spec.kernel {
+            Kernel::User(kernel) => Some(check_user_kernel(kernel, &spec)?),
+            kernel if kernel.is(BuiltIn::Fault) && spec.slice.is_some() => {
+                return Err("`fault` ends at once, so it can't be sliced.".to_owned());
+            }
+            Kernel::BuiltIn { .. } => spec.api,
+        };
+        let target = self.finder.find(spec.device.as_ref(), api)?;
+        let Some(gpu) = self.weigh(&target)? else { return Ok(Approved::Launch(spec, target)) };
+
+        if self.seen.sample.uses_mps(gpu) && !spec.kernel.is_harmless() {
+            return Err(format!(
+                "{} runs MPS, where a fault or a killed worker takes other clients down with it. \
+                 Only spin, compute and memory may run there.",
+                target.label
+            ));
+        }
+        let limit = self.seen.inventory.display_watchdog;
+        if gpu.display_active == Ok(true) && spec.longest_launch().is_none_or(|span| span > limit) {
+            let concern = format!(
+                "{} drives a display, whose watchdog is assumed to end a kernel after {}. This one \
+                 may run longer, and freeze the screen. Slicing avoids that.",
+                target.label,
+                nominal(limit),
+            );
+            self.concerns.push(concern.into());
+        }
+        Ok(Approved::Launch(spec, target))
+    }
+
+    fn stress(&mut self, spec: StressSpec) -> Result<Approved, String> {
+        within("contexts", spec.max, MAX_CAP)?;
+        within("processes", spec.processes, MAX_WORKERS.min(spec.max))?;
+        within("churn rounds", spec.churn.max(1), MAX_CHURN)?;
+        let mut visible = Vec::new();
+        for selector in &spec.visible {
+            let target = self.finder.find(Some(selector), None)?;
+            let id = target
+                .gpu()
+                .ok_or(format!("{selector} is no NVIDIA GPU, so it is always visible."))?;
+            if !visible.contains(id) {
+                visible.push(id.clone());
+            }
+        }
+        let selectors: Vec<Option<&Selector>> = match &spec.devices[..] {
+            [] => vec![spec.visible.first()],
+            devices => devices.iter().map(Some).collect(),
+        };
+        let (mut targets, mut under_mps) = (Vec::<Target>::new(), false);
+        for selector in selectors {
+            let target = self.finder.find(selector, spec.api)?;
+            if !visible.is_empty() && target.gpu().is_some_and(|id| !visible.contains(id)) {
+                return Err(format!("{} is not among the visible GPUs. Add it.", target.label));
+            }
+            if targets.iter().all(|known| known.place != target.place) {
+                under_mps |= self.weigh(&target)?.is_some_and(|gpu| self.seen.sample.uses_mps(gpu));
+                targets.push(target);
+            }
+        }
+        if under_mps && spec.kill {
+            return Err(
+                "This GPU runs MPS, where a killed worker can take other clients down with \
+                        it. Leave out --kill."
+                    .to_owned(),
+            );
+        }
+        let visible = Some(visible).filter(|gpus| !gpus.is_empty());
+        Ok(Approved::Stress(Plan { spec, targets, visible, under_mps }))
+    }
+
+    /// Notes who else would feel work on this target. Returns its GPU, if NVML covers it.
+    fn weigh(&mut self, target: &Target) -> Result<Option<&'a GpuSample>, String> {
+        let (sample, label) = (&self.seen.sample, &target.label);
+        let Some(gpu) = target.gpu().and_then(|id| sample.gpu(id)) else { return Ok(None) };
+        match gpu.state {
+            GpuState::Ok => {}
+            GpuState::Lost => return Err(format!("{label} is lost. Choose another device.")),
+            GpuState::Unresponsive | GpuState::Unknown => {
+                return Err(format!("{label} does not answer. Choose another device."));
+            }
+        }
+        let others: Vec<String> = (gpu.listed().iter().filter(|client| client.kind.computes()))
+            .filter_map(|client| sample.process(client.pid).filter(|process| !process.ours))
+            .map(ProcessSample::label)
+            .collect();
+        let mut concerns = Vec::new();
+        if let Err(reason) = &gpu.clients {
+            concerns.push(format!("Who else uses {label} is unknown: {}.", reason.explanation()));
+        } else if !others.is_empty() {
+            concerns.push(format!("{label} is in use by {}.", listed(others.into_iter())));
+        }
+        match gpu.compute_mode {
+            Ok(ComputeMode::Exclusive) => concerns
+                .push(format!("{label} is in exclusive mode: while gpudog has it, no job can.")),
+            Ok(ComputeMode::Prohibited) => {
+                concerns.push(format!("Computing on {label} is prohibited, so this should fail."));
+            }
+            _ => {}
+        }
+        self.concerns.extend(concerns.into_iter().map(Text::from));
+        Ok(Some(gpu))
+    }
+}
+
+fn within(what: &str, value: u32, most: u32) -> Result<(), String> {
+    if (1..=most).contains(&value) {
+        return Ok(());
+    }
+    Err(format!("The number of {what} must be from 1 to {most}, not {value}."))
+}
+
+/// What can be checked without compiling. Returns the API that the file needs.
+fn check_user_kernel(kernel: &UserKernel, spec: &LaunchSpec) -> Result<crate::model::Api, String> {
+    let (api, file) = (kernel.language.api(), kernel.path.display());
+    if spec.api.is_some_and(|asked| asked != api) {
+        return Err(format!("{file} can only run on {api}. Leave out --api."));
+    }
+    if spec.slice.is_some() && !kernel.arguments.contains(&Argument::Offset) {
+        return Err("To be sliced, a kernel needs a parameter that it adds to its thread's index \
+                    along x. Pass that as --arg offset."
+            .to_owned());
+    }
+    if kernel.language == Language::OpenCl && kernel.shared_memory.0 > 0 {
+        return Err("--shared is for CUDA. Give an OpenCL kernel --arg local:SIZE.".to_owned());
+    }
+    for (index, expectation) in kernel.expectations.iter().enumerate() {
+        let position = expectation.argument;
+        let argument = position.checked_sub(1).and_then(|index| kernel.arguments.get(index));
+        if !matches!(argument, Some(Argument::Buffer { .. })) {
+            return Err(format!("--expect names argument {position}, which is not a buffer."));
+        }
+        if kernel.expectations[..index].iter().any(|earlier| earlier.argument == position) {
+            return Err(format!("--expect names argument {position} twice. Keep one."));
+        }
+    }
+    Ok(api)
+}

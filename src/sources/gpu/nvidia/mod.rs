@@ -1,0 +1,102 @@
+//! NVIDIA's GPUs, through NVML.
+
+mod clients;
+mod errors;
+mod health;
+mod mig;
+mod queries;
+mod xid_log;
+
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::enums::event::XidError;
+use nvml_wrapper::{Device, EventSet, Nvml};
+
+use super::source::{Due, GpuSource};
+use crate::model::{Absent, Card, Driver, GpuId, GpuInfo, GpuSample, GpuState, Text, Xid};
+use crate::os::Root;
+use crate::sources::host::topology;
+
+const PCI_VENDOR: &str = "0x10de";
+/// A failing GPU can log Xids faster than they are worth reading.
+const MAX_XIDS_A_SAMPLE: usize = 64;
+/// That one query costs as much as all the others of a sample together.
+const DISPLAY_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Nvidia {
+    nvml: &'static Nvml,
+    index: u32,
+    has_mig: Option<bool>,
+    /// Whether it drives a display, and when that was read.
+    display: Option<(bool, Instant)>,
+    /// Set once the GPU has had a handle to subscribe with.
+    events: Option<Result<EventSet<'static>, ()>>,
+}
+
+impl GpuSource for Nvidia {
+    type Library = Nvml;
+
+    fn open() -> Result<(Nvml, Driver, u32), Driver> {
+        let nvml = Nvml::init()?;
+        let version = nvml.sys_driver_version().map(Text::from).map_err(Absent::from);
+        let count = nvml.device_count()?;
+        Ok((nvml, Driver::Ready(version), count))
+    }
+
+    fn new(nvml: &'static Nvml, index: u32) -> Self {
+        Self { nvml, index, has_mig: None, display: None, events: None }
+    }
+
+    fn identify(&mut self) -> GpuInfo {
+        match queries::handle(self.nvml, self.index) {
+            Ok(device) => queries::identify(&device, self.index),
+            Err(reason) => GpuInfo::unidentified(self.index, reason),
+        }
+    }
+
+    fn sample(&mut self, id: &GpuId, due: Due) -> GpuSample {
+        let device = queries::handle(self.nvml, self.index);
+        self.display.take_if(|(_, read_at)| read_at.elapsed() >= DISPLAY_PERIOD);
+        let known = self.display.map(|(is_active, _)| is_active);
+        let mut sample = queries::sample(device.as_ref().map_err(|reason| *reason), id, known);
+        self.display = self.display.or(sample.display_active.ok().zip(Some(Instant::now())));
+        if let Some(device) = device.as_ref().ok().filter(|_| sample.state == GpuState::Ok) {
+            self.has_mig.take_if(|_| due.health);
+            let has_mig = *self.has_mig.get_or_insert_with(|| mig::is_enabled(device));
+            sample.health = due.health.then(|| Box::new(health::health(device)));
+            sample.traffic = due.traffic.then(|| health::traffic(device)).ok_or(Absent::Pending);
+            if has_mig {
+                mig::add_instances(device, &mut sample);
+            }
+        }
+        sample
+    }
+
+    fn take_xids(&mut self) -> Vec<u64> {
+        if self.events.is_none() {
+            self.events = queries::handle(self.nvml, self.index).ok().as_ref().map(subscribe);
+        }
+        let Some(Ok(events)) = &self.events else { return Vec::new() };
+        let pending = std::iter::from_fn(|| events.wait(0).ok()).take(MAX_XIDS_A_SAMPLE);
+        let codes = pending.filter_map(|event| match event.event_data? {
+            XidError::Value(code) => Some(code),
+            // This is NVML's own number for one that it does not know.
+            XidError::Unknown => Some(999),
+        });
+        codes.collect()
+    }
+
+    fn cards(root: &Root) -> Vec<Card> {
+        topology::cards(root, PCI_VENDOR)
+    }
+
+    fn parse_log(message: &str) -> Option<Xid> {
+        message.starts_with("NVRM: ").then(|| Xid::parse(message))?
+    }
+}
+
+fn subscribe(device: &Device<'static>) -> Result<EventSet<'static>, ()> {
+    let set = device.nvml().create_event_set().map_err(drop)?;
+    device.register_events(EventTypes::CRITICAL_XID_ERROR, set).map_err(drop)
+}

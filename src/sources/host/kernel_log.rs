@@ -1,0 +1,78 @@
+//! Xids in the kernel's log, which unlike NVML's events has the past, and names the process.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::model::{Absent, Reading, Timestamp, Xid};
+use crate::os::{Root, files};
+
+/// A read gives one record, and fails if there is no room for it.
+const MAX_RECORD: usize = 16 << 10;
+/// Of one look. The rest of a longer log waits for the next.
+const MAX_RECORDS: usize = 200_000;
+const MAX_XIDS: usize = 1024;
+
+pub struct KernelLog(BufReader<File>);
+
+impl KernelLog {
+    pub fn open(root: &Root) -> Reading<Self> {
+        let file =
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(root.path("dev/kmsg"));
+        let file = file.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Absent::Unsupported,
+            _ => error.into(),
+        })?;
+        Ok(Self(BufReader::with_capacity(MAX_RECORD, file)))
+    }
+
+    /// Those that have been logged since the last call, each with its time.
+    pub fn read(
+        &mut self,
+        root: &Root,
+        now: Timestamp,
+        parse_xid: impl Fn(&str) -> Option<Xid>,
+    ) -> Vec<(Timestamp, Xid)> {
+        let (mut found, mut line) = (VecDeque::<(Duration, Xid)>::new(), Vec::new());
+        for _ in 0..MAX_RECORDS {
+            line.clear();
+            match self.0.read_until(b'\n', &mut line) {
+                Ok(1..) => found.extend(parse(&String::from_utf8_lossy(&line), &parse_xid)),
+                // Older records have been overwritten meanwhile.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                Ok(0) | Err(_) => break,
+            }
+            if found.len() > MAX_XIDS {
+                found.remove((0..found.len()).min_by_key(|&at| found[at].1.weight()).unwrap_or(0));
+            }
+        }
+        let Some(uptime) = found.back().map(|&(latest, _)| uptime(root).unwrap_or(latest)) else {
+            return Vec::new();
+        };
+        found.into_iter().map(|(logged, xid)| (now - uptime.saturating_sub(logged), xid)).collect()
+    }
+}
+
+/// "PRIORITY,NUMBER,MICROSECONDS,FLAGS;MESSAGE".
+fn parse(record: &str, parse_xid: impl Fn(&str) -> Option<Xid>) -> Option<(Duration, Xid)> {
+    let (header, message) = record.trim_end().split_once(';')?;
+    let xid = parse_xid(message)?;
+    let mut numbers = header.split(',').map_while(|field| field.parse::<u64>().ok());
+    // A higher priority has a facility in it, and so was written by some program.
+    numbers.next().filter(|&priority| priority < 8)?;
+    Some((Duration::from_micros(numbers.nth(1)?), xid))
+}
+
+/// On the log's own clock, which unlike /proc/uptime stands still while the node is suspended.
+fn uptime(root: &Root) -> Option<Duration> {
+    if root.is_real() {
+        return clock_gettime(ClockId::Monotonic).try_into().ok();
+    }
+    let seconds =
+        files::read_text(root.path("proc/uptime")).ok()?.split(' ').next()?.parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok()
+}

@@ -1,0 +1,125 @@
+//! What a process's control groups, of version 1 or 2, leave it.
+
+use std::path::{Path, PathBuf};
+
+use crate::model::{Capacity, CpuQuota, CpuSet, Job, JobKind, Limit, Reading, Text};
+use crate::os::stat::value_of;
+use crate::os::{Root, files};
+
+/// Version 1 writes "no limit" as a number near `i64::MAX`.
+const UNLIMITED: u64 = 1 << 62;
+
+/// The tightest thread limit and the tightest memory limit, of those that are set.
+pub(super) fn capacities(root: &Root, process: &Path) -> Vec<Capacity> {
+    let tightest = |controller, room: fn(&Path) -> Option<Capacity>| {
+        let groups = lineage(root, process, controller);
+        groups.iter().filter_map(|group| room(group)).min_by_key(|room| room.left)
+    };
+    [tightest("pids", thread_room), tightest("memory", memory_room)].into_iter().flatten().collect()
+}
+
+pub(super) fn job(root: &Root, process: &Path) -> Reading<Option<Job>> {
+    let membership = match files::read_text(process.join("cgroup")) {
+        // A kernel without cgroups.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let name = |job: &Job| (job.kind == JobKind::Pod).then(|| pod_name(root, &job.id)).flatten();
+    Ok(Job::parse(&membership).map(|job| Job { name: name(&job), ..job }))
+}
+
+/// The kubelet names the folder of a pod's logs `NAMESPACE_NAME_UID`.
+fn pod_name(root: &Root, uid: &str) -> Option<Text> {
+    std::fs::read_dir(root.path("var/log/pods")).ok()?.flatten().find_map(|folder| {
+        Some(
+            folder
+                .file_name()
+                .to_str()?
+                .strip_suffix(uid)?
+                .strip_suffix('_')?
+                .replacen('_', "/", 1)
+                .into(),
+        )
+    })
+}
+
+pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
+    let groups = lineage(root, process, "cpuset");
+    let files = groups.iter().flat_map(|group| {
+        ["cpuset.cpus.effective", "cpuset.effective_cpus"].map(|it| group.join(it))
+    });
+    files
+        .flat_map(files::read_text)
+        .flat_map(|list| list.parse::<CpuSet>())
+        .find(|cpus| cpus.count() > 0)
+}
+
+/// Of those that are set, the one that has run out most often. It may be shared with others.
+pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
+    let quota = |group: &PathBuf| {
+        let (time, period): (u64, u64) = match files::read_text(group.join("cpu.max")) {
+            Ok(both) => {
+                both.trim().split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()))?
+            }
+            Err(_) => {
+                (number(group, &["cpu.cfs_quota_us"])?, number(group, &["cpu.cfs_period_us"])?)
+            }
+        };
+        let stat = files::read_text(group.join("cpu.stat")).ok()?;
+        Some(CpuQuota {
+            group: Text::from_bytes(group.as_os_str().as_encoded_bytes()),
+            cpus: time as f64 / period.max(1) as f64,
+            periods: value_of(&stat, "nr_periods ")?.parse().ok()?,
+            throttled_periods: value_of(&stat, "nr_throttled ")?.parse().ok()?,
+        })
+    };
+    let share = |quota: &CpuQuota| quota.throttled_periods as f64 / quota.periods.max(1) as f64;
+    lineage(root, process, "cpu")
+        .iter()
+        .filter_map(quota)
+        .max_by(|a, b| share(a).total_cmp(&share(b)))
+}
+
+/// The folders of the process's group and of those above it, whose limits bind it too.
+fn lineage(root: &Root, process: &Path, controller: &str) -> Vec<PathBuf> {
+    let membership = files::read_text(process.join("cgroup")).unwrap_or_default();
+    let group_under = |wanted: &str| {
+        membership.lines().find_map(|line| {
+            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == wanted).then_some(group)
+        })
+    };
+    // Version 2's line names no controller, and its hierarchy has no subfolder.
+    let found = [controller, ""].into_iter().find_map(|name| Some((name, group_under(name)?)));
+    let Some((hierarchy, group)) = found else { return Vec::new() };
+    let mount = root.path("sys/fs/cgroup").join(hierarchy);
+    Path::new(group.trim_start_matches('/')).ancestors().map(|group| mount.join(group)).collect()
+}
+
+/// The number in the first of these files that holds one. "max" is none.
+fn number(group: &Path, files: &[&str]) -> Option<u64> {
+    files.iter().find_map(|file| files::read_text(group.join(file)).ok()?.trim().parse().ok())
+}
+
+fn thread_room(group: &Path) -> Option<Capacity> {
+    let total = number(group, &["pids.max"])?;
+    let left = total.saturating_sub(number(group, &["pids.current"])?);
+    Some(Capacity { limit: Limit::CgroupThreads, left, total })
+}
+
+fn memory_room(group: &Path) -> Option<Capacity> {
+    let total =
+        number(group, &["memory.max", "memory.limit_in_bytes"]).filter(|&n| n < UNLIMITED)?;
+    let charged = number(group, &["memory.current", "memory.usage_in_bytes"])?;
+    // Cached files are charged to the group, but give way to an allocation.
+    let stat = files::read_text(group.join("memory.stat")).unwrap_or_default();
+    let cached: u64 = ["inactive_file ", "active_file "]
+        .iter()
+        .filter_map(|key| {
+            let value = value_of(&stat, &format!("total_{key}")).or(value_of(&stat, key));
+            value?.parse::<u64>().ok()
+        })
+        .sum();
+    let left = total.saturating_sub(charged.saturating_sub(cached));
+    Some(Capacity { limit: Limit::CgroupMemory, left, total })
+}

@@ -1,0 +1,54 @@
+//! Finds the scheduler's job, the pod or the container in the names of a process's cgroups.
+
+use crate::model::{Job, JobKind};
+
+impl Job {
+    /// From the lines of a process's `cgroup` file, of either version.
+    pub fn parse(membership: &str) -> Option<Self> {
+        let paths = membership.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+        let found = paths.flat_map(|path| {
+            let parts: Vec<&str> = path.trim().split('/').collect();
+            // The innermost of each kind.
+            (0..parts.len()).rev().filter_map(move |depth| recognise(&parts[..depth], parts[depth]))
+        });
+        found.min_by_key(|&(kind, _)| kind).map(|(kind, id)| Self {
+            kind,
+            id: id.into(),
+            name: None,
+        })
+    }
+}
+
+fn recognise(above: &[&str], part: &str) -> Option<(JobKind, String)> {
+    let is_under = |name| above.iter().any(|it| it.contains(name));
+    let is_id = |id: &&str| {
+        id.len() >= 32 && id.chars().all(|it| it.is_ascii_hexdigit() || "-_".contains(it))
+    };
+    let stem = part.trim_end_matches(".scope");
+    // containerd can give a pod and its container one name, with colons between.
+    let slice = part.split(['.', ':']).next().unwrap_or_default();
+    let pod = slice.strip_prefix("pod").filter(|_| is_under("kubepods"));
+    let pod = pod
+        .or(slice.rsplit_once("-pod").map(|(_, uid)| uid).filter(|_| slice.contains("kubepods")))
+        .filter(is_id);
+    let is_slurms_own =
+        above.last().is_some_and(|it| it.ends_with("slurmstepd.scope")) && part != "system";
+    if let Some(job) =
+        part.strip_prefix("job_").filter(|_| is_under("slurm")).or(is_slurms_own.then_some(part))
+    {
+        Some((JobKind::Slurm, job.to_owned()))
+    } else if let Some(uid) = pod {
+        Some((JobKind::Pod, uid.replace('_', "-")))
+    } else if let Some(id) =
+        stem.rsplit(['-', ':']).next().filter(is_id).filter(|id| id.len() == 64)
+    {
+        Some((JobKind::Container, id.to_owned()))
+    } else if let Some(name) =
+        part.strip_prefix("lxc.payload.").or((above == ["", "lxc"]).then_some(part))
+    {
+        Some((JobKind::Container, name.to_owned()))
+    } else {
+        let is_unit = matches!(part.rsplit_once('.'), Some((_, "service" | "scope")));
+        is_unit.then(|| (JobKind::Unit, part.replace("\\x2d", "-")))
+    }
+}

@@ -1,0 +1,77 @@
+//! What a process holds on the host, and what each of its limits leaves it.
+
+use std::io;
+use std::path::Path;
+
+use super::cgroup;
+use crate::model::{Capacity, Limit, Pid, Usage};
+use crate::os::stat::{Stat, Status, value_of};
+use crate::os::{Root, files};
+use crate::sources::host;
+
+/// With more threads than this to spare even if every thread on the node were the user's, the
+/// limit is not worth a walk over all processes.
+const AMPLE_THREADS: u64 = 2048;
+
+pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
+    let folder = root.process(pid);
+    let stat = Stat::read(&folder)?;
+    Ok(Usage {
+        gpu_memory: None,
+        descriptors: count_descriptors(&folder, u64::MAX)?,
+        threads: stat.thread_count.into(),
+        host_memory: stat.resident,
+        address_space: stat.address_space,
+    })
+}
+
+/// The open-file limit bounds their numbers, so one inherited from above it takes nothing.
+fn count_descriptors(process: &Path, below: u64) -> io::Result<u64> {
+    let folder = process.join("fd");
+    match files::numbered(&folder) {
+        Ok(numbers) => {
+            Ok(numbers.iter().filter(|number| u64::from(number.0) < below).count() as u64)
+        }
+        // Since Linux 6.2 anyone may learn their number, as the size of the folder.
+        Err(denied) => Some(folder.metadata()?.len()).filter(|&count| count > 0).ok_or(denied),
+    }
+}
+
+pub fn host_capacities(root: &Root, pid: Pid) -> io::Result<Vec<Capacity>> {
+    let folder = root.process(pid);
+    let stat = Stat::read(&folder)?;
+    let limits = files::read_text(folder.join("limits"))?;
+    let soft_limit = |name| value_of(&limits, name)?.split(' ').next()?.parse::<u64>().ok();
+    let room =
+        |limit, total: u64, used| Capacity { limit, left: total.saturating_sub(used), total };
+
+    let open_files = soft_limit("Max open files").map(|total| {
+        count_descriptors(&folder, total).map(|used| room(Limit::OpenFiles, total, used))
+    });
+    let capacities = [
+        open_files.transpose()?,
+        soft_limit("Max address space")
+            .map(|total| room(Limit::AddressSpace, total, stat.address_space.0)),
+        soft_limit("Max processes").and_then(|total| {
+            Some(room(Limit::UserThreads, total, threads_of_owner(root, &folder, total)?))
+        }),
+        host::memory().ok().map(|memory| room(Limit::NodeMemory, memory.total.0, memory.used().0)),
+    ];
+    Ok(capacities.into_iter().flatten().chain(cgroup::capacities(root, &folder)).collect())
+}
+
+/// None where `limit` does not bind: for root, or far from it.
+fn threads_of_owner(root: &Root, process: &Path, limit: u64) -> Option<u64> {
+    let owner = Status::read(process).ok()?.uid;
+    let load = files::read_text(root.path("proc/loadavg")).ok()?;
+    let on_node: u64 = load.split(['/', ' ']).nth(4)?.parse().ok()?;
+    if owner == 0 || limit > on_node + AMPLE_THREADS {
+        return None;
+    }
+    let counts = files::numbered(root.path("proc")).ok()?.into_iter().filter_map(|pid| {
+        let folder = root.process(pid);
+        Status::read(&folder).ok().filter(|status| status.uid == owner)?;
+        Some(u64::from(Stat::read(&folder).ok()?.thread_count))
+    });
+    Some(counts.sum())
+}

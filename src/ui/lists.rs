@@ -1,0 +1,130 @@
+//! The rows that each view lists, in order.
+
+use std::cell::LazyCell;
+use std::cmp::Ordering;
+
+use super::row::Row;
+use super::state::{Sort, State};
+use crate::analysis::{Entry, Process, Snapshot, Thread};
+use crate::model::OperationId;
+use crate::present::fleet;
+use crate::present::grouping::{self, Group};
+use crate::present::metrics::{self, Metric};
+
+/// How many jobs the overview shows, unless more are running.
+const RECENT_OPERATIONS: usize = 4;
+
+pub enum ProcessLine<'a> {
+    Sums(Group<'a>),
+    Process(&'a Process),
+}
+
+impl ProcessLine<'_> {
+    pub fn row(&self) -> Row {
+        match self {
+            Self::Sums(group) => Row::Group(group.name.clone()),
+            Self::Process(process) => Row::Process(process.sample.id),
+        }
+    }
+}
+
+/// Unknown values go last, whichever way it is sorted.
+fn sorted<'a, T>(
+    items: impl Iterator<Item = &'a T>,
+    table: &[&Metric<T>],
+    by: Sort,
+    snapshot: &Snapshot,
+) -> Vec<&'a T> {
+    let mut keyed: Vec<_> =
+        items.map(|item| ((table[by.metric].read)(item, snapshot).ok(), item)).collect();
+    keyed.sort_by(|(a, _), (b, _)| match (a, b) {
+        (Some(a), Some(b)) if by.descending => b.compare(a),
+        (Some(a), Some(b)) => a.compare(b),
+        (None, None) => Ordering::Equal,
+        _ => a.is_none().cmp(&b.is_none()),
+    });
+    keyed.into_iter().map(|(_, item)| item).collect()
+}
+
+impl State {
+    fn passes(&self, text: impl FnOnce() -> String) -> bool {
+        grouping::passes(&self.filter, text)
+    }
+
+    pub(super) fn processes<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
+        let shown =
+            snapshot.notable_processes().filter(|it| self.passes(|| grouping::words_of(it)));
+        sorted(shown, metrics::PROCESS.columns(), self.process_sort, snapshot)
+    }
+
+    /// The lines of the overview's table: the processes, each group's under its sums.
+    pub(super) fn process_lines<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<ProcessLine<'a>> {
+        let processes = self.processes(snapshot);
+        let Some(by) = self.group_by else {
+            return processes.into_iter().map(ProcessLine::Process).collect();
+        };
+        let lines = grouping::groups(processes, by).into_iter().flat_map(|group| {
+            let processes = group.processes.clone().into_iter().map(ProcessLine::Process);
+            std::iter::once(ProcessLine::Sums(group)).chain(processes)
+        });
+        lines.collect()
+    }
+
+    pub(super) fn threads<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Thread> {
+        let shown = snapshot.history.processes.iter().flat_map(|process| {
+            let words = LazyCell::new(|| grouping::words_of(process));
+            process.threads.iter().filter(move |thread| {
+                self.passes(|| format!("{} {} {}", *words, thread.sample.tid, thread.sample.name))
+            })
+        });
+        sorted(shown, metrics::THREAD.columns(), self.thread_sort, snapshot)
+    }
+
+    pub(super) fn threads_of<'a>(
+        &self,
+        process: &'a Process,
+        snapshot: &Snapshot,
+    ) -> Vec<&'a Thread> {
+        sorted(process.threads.iter(), metrics::THREAD.columns(), self.thread_sort, snapshot)
+    }
+
+    pub(super) fn events<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Entry> {
+        let newest_first = snapshot.history.log.entries.iter().rev();
+        newest_first.filter(|entry| self.passes(|| entry.text.to_string())).collect()
+    }
+
+    pub(super) fn nodes<'a>(&self, nodes: &'a [fleet::Node]) -> Vec<&'a fleet::Node> {
+        let words =
+            |node: &fleet::Node| format!("{} {} {}", node.name, node.status.word(), node.trouble);
+        nodes.iter().filter(|node| self.passes(|| words(node))).collect()
+    }
+}
+
+pub fn devices(snapshot: &Snapshot) -> Vec<Row> {
+    let gpus = snapshot.gpus.iter().flat_map(|gpu| {
+        let instances =
+            gpu.sample.instances.iter().map(|it| Row::Instance(gpu.info.id.clone(), it.index));
+        std::iter::once(Row::Gpu(gpu.info.id.clone())).chain(instances)
+    });
+    gpus.chain(snapshot.inventory.other_devices().map(|device| Row::Device(device.address)))
+        .collect()
+}
+
+/// Those running, then those ended; the newest first.
+pub fn kernels(snapshot: &Snapshot) -> Vec<OperationId> {
+    let running = snapshot.operations.running_launches().rev().chain(&snapshot.peer_kernels);
+    let ended = snapshot.operations.launches.iter().rev().filter(|launch| launch.end.is_some());
+    running.chain(ended.map(|launch| &launch.kernel)).map(|kernel| kernel.id).collect()
+}
+
+pub fn stresses(snapshot: &Snapshot) -> Vec<OperationId> {
+    snapshot.operations.stresses.iter().rev().map(|stress| stress.id).collect()
+}
+
+pub fn recent_operations(snapshot: &Snapshot) -> Vec<OperationId> {
+    let mut operations = [kernels(snapshot), stresses(snapshot)].concat();
+    operations.sort_by_key(|&id| (!snapshot.is_running(id), std::cmp::Reverse(id)));
+    let running = operations.iter().filter(|&&id| snapshot.is_running(id)).count();
+    operations.truncate(RECENT_OPERATIONS.max(running));
+    operations
+}

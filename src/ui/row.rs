@@ -1,0 +1,70 @@
+//! What a row of any list is about, which is what a selection remembers.
+
+use crate::analysis::{Finding, Gpu, Process, Scope, Snapshot, Thread};
+use crate::model::{GpuId, OpenClAddress, OperationId, Pid, ProcessId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Row {
+    Gpu(GpuId),
+    Device(OpenClAddress),
+    Process(ProcessId),
+    Thread {
+        pid: Pid,
+        tid: Pid,
+    },
+    Operation(OperationId),
+    Finding {
+        rule: &'static str,
+        gpu: Option<GpuId>,
+        pid: Option<Pid>,
+        detail: u64,
+    },
+    Instance(GpuId, u32),
+    /// Of processes, by its name.
+    Group(String),
+    Event(u64),
+    /// Of a fleet, by its place among those named.
+    Node(usize),
+}
+
+impl Row {
+    pub fn of_thread(thread: &Thread) -> Self {
+        Self::Thread { pid: thread.pid, tid: thread.sample.tid }
+    }
+
+    pub fn of_finding(Finding { rule, case, .. }: &Finding) -> Self {
+        Self::Finding {
+            rule: rule.name,
+            gpu: case.gpus.first().cloned(),
+            pid: case.pids.first().copied(),
+            detail: case.detail,
+        }
+    }
+
+    /// The one process that it is about, if there is one.
+    pub fn process<'a>(&self, snapshot: &Snapshot<'a>) -> Option<&'a Process> {
+        let history = snapshot.history;
+        match self {
+            Self::Process(id) => history.process(id.pid).filter(|process| process.sample.id == *id),
+            Self::Thread { pid, .. } => history.process(*pid),
+            Self::Finding { .. } => {
+                let finding = snapshot.findings.iter().find(|it| Self::of_finding(it) == *self)?;
+                let [only] = finding.case.pids[..] else { return None };
+                history.process(only).filter(|_| finding.scope == Scope::Job)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn gpu<'a>(&self, snapshot: &Snapshot<'a>) -> Option<&'a Gpu> {
+        let history = snapshot.history;
+        history.gpu(match self {
+            Self::Gpu(id) | Self::Instance(id, _) | Self::Finding { gpu: Some(id), .. } => id,
+            Self::Operation(id) => match history.operations.stress(*id) {
+                Some(stress) => stress.targets.first()?.gpu()?,
+                None => history.kernel(*id)?.gpu.as_ref()?,
+            },
+            other => &other.process(snapshot)?.gpus.first()?.gpu,
+        })
+    }
+}

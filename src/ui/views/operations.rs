@@ -1,0 +1,125 @@
+//! Launches and stress runs, one line each.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::analysis::{LaunchRun, StressRun, Tone};
+use crate::model::{LiveKernel, OperationId, Repeat};
+use crate::present::metrics::Shape;
+use crate::ui::canvas::{Canvas, padded};
+use crate::ui::row::Row;
+use crate::ui::widgets::gauge::{self, KernelBar};
+use crate::ui::widgets::table::{self, Column, Table};
+use crate::words::{cell, counted, joined, measured, nominal};
+
+/// `offer` says what to press where there are none.
+pub fn draw_list(
+    canvas: &mut Canvas,
+    area: Rect,
+    title: &str,
+    operations: &[OperationId],
+    offer: &str,
+) {
+    let ids: Vec<Row> = operations.iter().copied().map(Row::Operation).collect();
+    let page =
+        table::page(canvas, &ids, usize::from(area.height).saturating_sub(canvas.frame_height()));
+    let inner = canvas.panel(area, title, table::page_note(&page, ids.len()));
+    if operations.is_empty() {
+        return canvas
+            .put(padded(inner), Span::styled(format!("None yet.{offer}"), canvas.theme.dim));
+    }
+    let width = padded(inner).width;
+    let bar = (usize::from(width).saturating_sub(56)).clamp(8, 120);
+    let columns = vec![
+        Column::new("", Shape::Words(20), 0),
+        Column::new("", Shape::Words(12), 1),
+        Column::new("", Shape::Rest, 0),
+    ];
+    let rows = operations[page.clone()].iter().filter_map(|&id| cells(canvas, id, bar)).collect();
+    let lines = Table { columns, rows }.lines(width, canvas.theme);
+    table::list(canvas, inner, &ids[page], lines.into_iter().skip(1));
+}
+
+fn cells(canvas: &Canvas, id: OperationId, bar: usize) -> Option<Vec<Line<'static>>> {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let (name, device, state) = if let Some(stress) = snapshot.operations.stress(id) {
+        let devices = joined(stress.targets.iter().map(|target| &target.label), ", ");
+        ("stress".to_owned(), devices, stress_state(canvas, stress, bar))
+    } else {
+        let kernel = snapshot.kernel(id)?;
+        let state = match snapshot.operations.launch(id) {
+            Some(launch) if launch.end.is_some() => {
+                let (tone, outcome) = launch.outcome();
+                Line::styled(outcome, theme.tone(tone))
+            }
+            launch => kernel_state(canvas, kernel, launch, bar),
+        };
+        (kernel.name.to_string(), kernel.device.to_string(), state)
+    };
+    Some(vec![Line::styled(name, theme.title), Line::styled(device, theme.dim), state])
+}
+
+/// `launch` is None for another gpudog's kernel.
+pub fn kernel_state(
+    canvas: &Canvas,
+    kernel: &LiveKernel,
+    launch: Option<&LaunchRun>,
+    width: usize,
+) -> Line<'static> {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let (elapsed, urgency) = (kernel.elapsed(snapshot.now), kernel.urgency(snapshot.now));
+    let gpu = kernel.gpu.as_ref().and_then(|id| snapshot.gpu(id));
+    let bar = KernelBar {
+        elapsed: elapsed.unwrap_or_default(),
+        timeout: kernel.timeout,
+        display_watchdog: gpu.and_then(|gpu| gpu.watchdog.ok().flatten()),
+        urgency,
+    };
+    let mut line = Line::from(bar.spans(width, theme));
+    let elapsed = elapsed.map_or("-".to_owned(), measured);
+    let timeout =
+        kernel.timeout.map_or(String::new(), |timeout| format!(" of {}", nominal(timeout)));
+    line.push_span(format!(" {elapsed:>7}{timeout}  "));
+    line.push_span(Span::styled(urgency.words(), KernelBar::look(urgency, theme).1));
+    let note = match launch {
+        None => format!("  pid {}", kernel.pid),
+        Some(launch) if launch.spec.repeat == Repeat::Times(1) => String::new(),
+        Some(launch) => format!("  {}", launch.progress(snapshot.now).1),
+    };
+    line.push_span(Span::styled(note, theme.dim));
+    line
+}
+
+fn stress_state(canvas: &Canvas, stress: &StressRun, width: usize) -> Line<'static> {
+    let theme = canvas.theme;
+    match &stress.end {
+        Some(Err(reason)) => Line::styled(format!("could not run: {reason}"), theme.bad),
+        Some(Ok(result)) => {
+            let (made, cause) = (counted(result.contexts, "context"), result.stopped_by.name());
+            let (tone, freed) = match (result.leaks.found(), result.stopped_by.is_ceiling()) {
+                (true, _) => (Tone::Bad, "NOT all freed"),
+                (false, true) => (Tone::Bad, "all freed"),
+                (false, false) => (Tone::Good, "all freed"),
+            };
+            Line::styled(format!("made {made}, stopped by {cause}; {freed}"), theme.tone(tone))
+        }
+        None => {
+            let (held, cap) = (stress.contexts(), stress.spec.max);
+            let share = f64::from(held) / f64::from(cap);
+            let mut line = Line::from(gauge::meter(share, width, &theme.shades.contexts, theme));
+            line.push_span(format!(" {held:>3} of {cap}  "));
+            line.push_span(Span::styled(stress.phase.stable_name(), theme.contexts));
+            if let Some(step) = stress.steps.last() {
+                let memory = step.usage.gpu_memory.unwrap_or(step.usage.host_memory);
+                line.push_span(Span::styled(format!("  {memory}"), theme.memory));
+                if step.count_agrees() == Ok(false) {
+                    line.push_span(Span::styled(
+                        format!("  /proc: {}", cell(step.counted)),
+                        theme.warning,
+                    ));
+                }
+            }
+            line
+        }
+    }
+}

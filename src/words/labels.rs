@@ -1,0 +1,36 @@
+//! What GPUs, processes and jobs are called.
+
+use std::fmt;
+
+use crate::model::{GpuId, Inventory, Job, JobKind, ProcessSample};
+
+impl Inventory {
+    pub fn gpu_label(&self, id: &GpuId) -> String {
+        self.gpu(id).map_or_else(|| id.to_string(), |gpu| format!("GPU {}", gpu.index))
+    }
+}
+
+impl ProcessSample {
+    /// "sim (pid 7312)".
+    pub fn label(&self) -> String {
+        match &self.status {
+            Ok(status) => format!("{} (pid {})", status.name, self.id.pid),
+            Err(_) => format!("pid {}", self.id.pid),
+        }
+    }
+}
+
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, &self.name) {
+            (JobKind::Slurm, _) => write!(f, "slurm {}", self.id),
+            (JobKind::Pod, Some(name)) => write!(f, "pod {name}"),
+            (JobKind::Pod, None) => write!(f, "pod {:.8}", self.id),
+            (JobKind::Container, _) if self.id.len() == 64 => {
+                write!(f, "container {:.12}", self.id)
+            }
+            (JobKind::Container, _) => write!(f, "container {}", self.id),
+            (JobKind::Unit | JobKind::Unknown, _) => write!(f, "{}", self.id),
+        }
+    }
+}

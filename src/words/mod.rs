@@ -1,0 +1,14 @@
+//! Words for the values of `model`. Refusals and findings need them too, so they come this early.
+
+mod commands;
+mod labels;
+mod limits;
+mod lists;
+mod problems;
+mod time;
+mod value;
+
+pub use commands::FAULT_WARNING;
+pub use lists::*;
+pub use time::*;
+pub use value::*;

@@ -1,0 +1,100 @@
+//! What an absent reading, a failed driver and an Xid mean.
+
+use crate::model::{Absent, Driver, FALLEN_OFF_THE_BUS, Xid};
+
+impl Absent {
+    /// What a table cell shows in place of the value.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unsupported => "n/a",
+            Self::NoPermission => "denied",
+            Self::Lost => "lost",
+            Self::Stale => "stale",
+            Self::Pending => "…",
+            Self::OutsideNamespace | Self::NotRecorded => "?",
+            Self::Failed => "error",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unsupported => "not supported here",
+            Self::NoPermission => "no permission",
+            Self::Lost => "the GPU is lost",
+            Self::Stale => "its source has stopped answering",
+            Self::Pending => "not read yet",
+            Self::OutsideNamespace => "outside this pid namespace",
+            Self::Failed => "the query failed",
+            Self::NotRecorded => "not recorded",
+        }
+    }
+}
+
+impl Driver {
+    pub fn word(&self) -> &'static str {
+        if let Self::Ready(_) = self { "ok" } else { self.stable_name() }
+    }
+
+    /// What is wrong and what to do, unless the driver works or may yet.
+    pub fn trouble(&self) -> Option<(String, &'static str)> {
+        let (problem, remedy) = match self {
+            Self::Starting | Self::Ready(_) => return None,
+            Self::Missing => (
+                "No NVIDIA driver: libnvidia-ml.so.1 was not found.",
+                "Install the driver or, in a container, pass the GPUs in.",
+            ),
+            Self::NotLoaded => (
+                "NVIDIA's libraries are installed, but its kernel module is not loaded.",
+                "Run `sudo modprobe nvidia`, and read `dmesg` if that fails.",
+            ),
+            Self::Mismatch => (
+                "NVIDIA's libraries and kernel module are of different versions.",
+                "The driver was upgraded and not reloaded: reboot, or reload the nvidia modules.",
+            ),
+            Self::NoPermission => (
+                "This user may not talk to the NVIDIA driver.",
+                "Check the permissions of /dev/nvidia*.",
+            ),
+            Self::Unresponsive => (
+                "The NVIDIA driver does not answer.",
+                "Look for NVRM lines in `dmesg`; the node may need a reboot.",
+            ),
+            Self::Unknown => (
+                "A newer gpudog has recorded a state of the driver that this one does not know.",
+                "Upgrade gpudog here.",
+            ),
+            Self::Failed(error) => {
+                let problem = format!("The NVIDIA driver could not be opened: {error}.");
+                return Some((problem, "Look for NVRM lines in `dmesg`."));
+            }
+        };
+        Some((problem.to_owned(), remedy))
+    }
+}
+
+impl Xid {
+    pub fn meaning(&self) -> &'static str {
+        match self.code {
+            8 => "the GPU stopped processing, as when a watchdog ends a kernel",
+            13 => "a kernel raised an exception",
+            31 => "a kernel used an address that it may not",
+            43 => "the GPU stopped a program's work after that program's error",
+            45 => "the driver cleaned up after another error, or a killed program",
+            48 => "a double-bit ECC error",
+            62 => "an internal microcontroller halted",
+            63 => "bad memory was marked for repair",
+            64 => "bad memory could not be marked for repair",
+            74 | 144..=150 => "an NVLink error",
+            FALLEN_OFF_THE_BUS => "the GPU fell off the bus",
+            92 => "many single-bit ECC errors",
+            94 => "a memory error, contained to one program",
+            95 => "a memory error that was not contained",
+            109 => "a context switch timed out",
+            119 => "the GPU's firmware did not answer",
+            120 => "the GPU's firmware failed",
+            140 => "an ECC error that could not be recovered from",
+            154 => "the driver changed the recovery that it asks for",
+            _ => "an error that gpudog does not know",
+        }
+    }
+}
