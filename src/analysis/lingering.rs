@@ -25,9 +25,9 @@ impl Lingering {
     pub fn add_to(&self, findings: &mut Vec<Finding>) {
         for (old, _) in &self.0 {
             if !findings.iter().any(|it| it.is_like(old)) {
-                let mut easing = old.clone();
-                easing.case.message += " (It has just eased.)";
-                findings.push(easing);
+                let mut eased = old.clone();
+                eased.case.message += " (It has just eased.)";
+                findings.push(eased);
             }
         }
     }

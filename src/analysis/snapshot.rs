@@ -52,7 +52,7 @@ impl<'a> Snapshot<'a> {
             .collect()
     }
 
-    /// Those that were found for their threads' sake count only while something is wrong with them.
+    /// Processes that only discovery found are listed only while a finding names them.
     pub fn notable_processes(&self) -> impl Iterator<Item = &'a Process> {
         let is_in_trouble =
             |pid| self.findings.iter().any(|finding| finding.case.pids.contains(&pid));

@@ -1,4 +1,4 @@
-//! Where the rules draw their lines. The names are those of the configuration file.
+//! The thresholds of the rules. The names are those of the configuration file.
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::history::History;
 use super::history::trials::{Subject, Trials};
-use super::rules::display_watchdog::way_round;
+use super::rules::display_watchdog::workaround;
 use crate::model::{BuiltIn, Fault, Throttle, Trial, TrialStatus, median};
 use crate::words::{counted, joined, measured};
 
@@ -17,7 +17,7 @@ const KERNEL_ERRORS: [i32; 7] = [700, 710, 714, 715, 716, 717, 718];
 /// A graphics engine exception, and a page fault.
 const KERNEL_XIDS: [u64; 2] = [13, 31];
 /// Fewer failures than this form no pattern.
-const ENOUGH: usize = 3;
+const MIN_FAILURES: usize = 3;
 /// No display watchdog is set shorter.
 const MIN_WATCHDOG: Duration = Duration::from_secs(1);
 const CLUSTER_WIDTH: f64 = 0.1;
@@ -72,9 +72,10 @@ pub fn on(trials: &Trials, history: &History) -> Option<Verdict> {
     // A bug can strike at the same point of every run too, so a cluster counts only without one.
     let cluster = facts.cluster().filter(|_| kernel_fault.is_none());
     let (cause, evidence, advice) = if let Some(evidence) = facts.watchdog().or(cluster) {
-        (Cause::DisplayWatchdog, evidence, way_round(history))
+        (Cause::DisplayWatchdog, evidence, workaround(history))
     } else if let Some(evidence) = facts.heat() {
-        // Before the kernel is blamed: an overheated GPU makes illegal accesses of its own.
+        // Heat comes before the kernel, because an overheated GPU makes illegal accesses of its
+        // own.
         let advice = "Check this GPU's fan and airflow, and try the same kernel on a cooler one.";
         (Cause::Heat, evidence, advice.to_owned())
     } else if let Some(evidence) = kernel_fault {
@@ -137,9 +138,9 @@ impl Evidence<'_> {
                 && !matches!(trial.fault, Some(Fault::WrongResult(_)))
                 && (ratio(trial) - 1.0).abs() <= CLUSTER_WIDTH
         };
-        let none_outlasts = self.completed.iter().all(|trial| ratio(trial) <= 1.0 + CLUSTER_WIDTH);
-        let is_cluster = self.failed.len() >= ENOUGH && most(&self.failed, cut_short);
-        (is_cluster && typical >= MIN_WATCHDOG && none_outlasts).then(|| {
+        let none_is_longer = self.completed.iter().all(|trial| ratio(trial) <= 1.0 + CLUSTER_WIDTH);
+        let is_cluster = self.failed.len() >= MIN_FAILURES && most(&self.failed, cut_short);
+        (is_cluster && typical >= MIN_WATCHDOG && none_is_longer).then(|| {
             format!(
                 "The failures cluster at {} on a GPU that drives a display, and no launch got \
                  much past that.",
@@ -149,7 +150,7 @@ impl Evidence<'_> {
     }
 
     fn heat(&self) -> Option<String> {
-        if self.failed.len() < ENOUGH || self.completed.len() < ENOUGH {
+        if self.failed.len() < MIN_FAILURES || self.completed.len() < MIN_FAILURES {
             return None;
         }
         let throttled = |trial: &Trial| {
@@ -198,8 +199,11 @@ impl Evidence<'_> {
             [] => String::new(),
             xids => format!(" The GPU logged Xid {}.", joined(xids, ", ")),
         };
-        let few =
-            if self.failed.len() < ENOUGH { " So few failures can show no pattern." } else { "" };
+        let few = if self.failed.len() < MIN_FAILURES {
+            " So few failures can show no pattern."
+        } else {
+            ""
+        };
         format!("Nothing points to a display's watchdog, heat or an illegal access.{few}{xids}")
     }
 }

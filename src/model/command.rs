@@ -8,12 +8,12 @@ use super::{Inventory, LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text
 
 pub const MAX_INTERVAL: Duration = Duration::from_hours(1);
 
-/// How a feed is to watch.
+/// What a collector is to read, and how often.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub interval: Duration,
     pub display_watchdog: Duration,
-    /// Processes to watch as well as those on GPUs.
+    /// Processes to read as well as those on GPUs.
     pub pids: Vec<Pid>,
     pub threads: Focus,
 }
@@ -28,9 +28,9 @@ impl Settings {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Command(Box<Command>),
-    /// Read this at every sample, because it is on show.
+    /// Read this at every sample, because it is on the screen.
     Show(Focus),
-    /// Ask CUDA and OpenCL for their devices, which watching alone does not.
+    /// Ask CUDA and OpenCL for their devices, which sampling alone does not do.
     FindDevices,
     /// Sent over ssh when there is nothing else to send, to show that the link is up.
     Heartbeat,
@@ -46,7 +46,7 @@ pub enum Focus {
     Gpus,
     /// All threads, idle or not.
     All,
-    /// Every process's threads, and look harder for processes that no GPU lists.
+    /// Every process's threads, with a wider search for processes that no GPU lists.
     Node,
 }
 
@@ -73,7 +73,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// It follows the event with which the job began.
+    /// It follows the event with which the operation began.
     Started(OperationId),
     Done(Text),
     /// Threads that have ended are left out.
@@ -89,7 +89,7 @@ impl Outcome {
     }
 }
 
-/// A launch or stress run, named so that any gpudog on the node can find its owner.
+/// A launch run, a stress run or a watched kernel. Any peer can find its gpudog by this id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OperationId {
     pub collector: Pid,

@@ -27,7 +27,7 @@ pub struct Mappings {
     pub opencl_loader: bool,
 }
 
-/// Ordered so that a sum is as accurate as the greatest of its parts.
+/// The least accurate is last, so that a sum has the maximum of its parts' accuracies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accuracy {
     Exact,

@@ -47,9 +47,9 @@ pub struct OpenClDevice {
     pub platform_name: Text,
     pub is_cpu: bool,
     pub compute_units: u32,
-    /// Set for NVIDIA's, whose UUID is NVML's.
+    /// It is set for NVIDIA's devices, whose UUID is the same as in NVML.
     pub gpu: Option<GpuId>,
-    /// NVIDIA's older drivers tell only this.
+    /// NVIDIA's older drivers give only this, and no UUID.
     pub pci_address: Option<Text>,
 }
 
@@ -169,7 +169,7 @@ pub fn visible_gpus<'a>(list: &str, gpus: &[&'a GpuInfo]) -> Vec<&'a GpuInfo> {
     visible
 }
 
-/// Where a job's work goes.
+/// The device that an operation runs on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub api: Api,
@@ -177,7 +177,7 @@ pub struct Target {
     /// "GPU 0" or "opencl:0.0".
     pub label: Text,
     pub name: Text,
-    /// A GPU's. It is all that an older driver's OpenCL knows it by.
+    /// An older driver's OpenCL identifies a GPU only by this.
     pub pci_address: Option<Text>,
 }
 

@@ -1,4 +1,4 @@
-//! Things that happen at a moment.
+//! Events: the records of things that happen at one moment.
 
 use super::{
     CommandId, Inventory, LaunchSpec, LiveKernel, OperationId, Outcome, Pid, Sample, StressPhase,
@@ -18,10 +18,10 @@ pub enum EventKind {
     Stress(OperationId, StressEvent),
     /// Other gpudogs' kernels have changed since the last sample.
     PeerKernels(Vec<LiveKernel>),
-    /// One from the kernel's log has the time at which it was logged.
+    /// An Xid from the kernel's log has the time at which it was logged.
     Xid(Xid),
-    /// The GPUs' first readings, while their processes are still being read. It is only for show,
-    /// and is no part of a history or a recording.
+    /// The GPUs' first readings, while their processes are still being read. It is only for the
+    /// screen, and is no part of a history or a recording.
     Preview(Box<(Inventory, Sample)>),
     /// Trouble in gpudog itself, or a warning about what it is doing.
     Notice(Text),

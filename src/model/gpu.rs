@@ -7,7 +7,7 @@ use super::{
     Traffic,
 };
 
-/// A GPU's UUID. One that fails before telling it is known by its index, until it does.
+/// A GPU's UUID. A GPU that fails before it gives one is known by its index until it does.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GpuId(pub(crate) Text);
 
@@ -29,7 +29,7 @@ impl GpuId {
         Self::new(&format!("{UNIDENTIFIED}{index}"))
     }
 
-    /// Up to the end of its first group, which is as good as unique.
+    /// The UUID up to the end of its first group, which is unique in practice.
     pub fn abbreviated(&self) -> String {
         self.0.chars().take("GPU-".len() + 8).collect()
     }
@@ -86,6 +86,12 @@ pub enum GpuState {
     Unknown,
 }
 
+impl GpuState {
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Lost | Self::Unresponsive)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuSample {
     pub id: GpuId,
@@ -108,7 +114,7 @@ pub struct GpuSample {
     pub instances: Vec<MigInstance>,
     /// Present in the samples for which it was read.
     pub health: Option<Box<Health>>,
-    /// Read only while it is on show.
+    /// It is read only while it is on the screen.
     pub traffic: Reading<Traffic>,
 }
 
@@ -145,7 +151,7 @@ impl GpuSample {
         self.listed().iter().map(|client| client.pid).collect()
     }
 
-    /// By a fault, or by a limit while it has work.
+    /// Whether a fault lowers its clocks, or a limit does while it has work.
     pub fn is_throttled(&self) -> bool {
         let is_working = self.utilisation_percent != Ok(0);
         self.throttle.is_ok_and(|it| {
@@ -179,7 +185,7 @@ impl GpuMemory {
     }
 }
 
-/// One process's presence on one GPU.
+/// A process as one GPU's driver lists it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Client {
     pub pid: Pid,

@@ -5,16 +5,16 @@ use super::{GpuId, Timestamp};
 const MAX_PERIODS: usize = 32;
 const MAX_HOPS: usize = 8;
 
-/// Oldest first.
+/// Its lists are oldest first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GpuTimeline {
     pub periods: Vec<GpuPeriod>,
     pub hops: Vec<Hop>,
-    /// Where its first hop was from.
+    /// The GPU that its first hop was from.
     pub home: Option<GpuId>,
-    /// With those that are no longer listed.
+    /// It includes the hops that are no longer listed.
     pub hop_count: u64,
-    /// Those that it has left, and has neither returned to nor replaced.
+    /// The GPUs that it has left, and has neither returned to nor replaced.
     pub(crate) vacated: Vec<GpuId>,
 }
 
@@ -34,16 +34,16 @@ pub struct Hop {
 
 impl GpuTimeline {
     pub fn is_on(&self, gpu: &GpuId) -> bool {
-        self.periods.iter().any(|stay| stay.gpu == *gpu && stay.until.is_none())
+        self.periods.iter().any(|period| period.gpu == *gpu && period.until.is_none())
     }
 
     /// Takes the GPUs on which it now has a context. Returns the hops that this makes.
     pub fn observe(&mut self, gpus: &[GpuId], at: Timestamp) -> Vec<Hop> {
-        for stay in
+        for period in
             self.periods.iter_mut().filter(|it| it.until.is_none() && !gpus.contains(&it.gpu))
         {
-            stay.until = Some(at);
-            self.vacated.push(stay.gpu.clone());
+            period.until = Some(at);
+            self.vacated.push(period.gpu.clone());
         }
         let returned: Vec<GpuId> = self.vacated.extract_if(.., |gpu| gpus.contains(gpu)).collect();
         let mut hops = Vec::new();
@@ -55,8 +55,8 @@ impl GpuTimeline {
             }
         }
         let mut surplus = self.periods.len().saturating_sub(MAX_PERIODS);
-        self.periods.retain(|stay| {
-            let goes = surplus > 0 && stay.until.is_some();
+        self.periods.retain(|period| {
+            let goes = surplus > 0 && period.until.is_some();
             surplus -= usize::from(goes);
             !goes
         });
@@ -67,12 +67,12 @@ impl GpuTimeline {
         hops
     }
 
-    /// For one that was kept on another process's clock.
+    /// Converts a timeline that was kept on a peer's clock.
     pub fn retime(&mut self, to_ours: impl Fn(Timestamp) -> Timestamp) {
         let periods = self
             .periods
             .iter_mut()
-            .flat_map(|stay| std::iter::once(&mut stay.from).chain(&mut stay.until));
+            .flat_map(|period| std::iter::once(&mut period.from).chain(&mut period.until));
         for time in periods.chain(self.hops.iter_mut().map(|hop| &mut hop.at)) {
             *time = to_ours(*time);
         }

@@ -48,7 +48,8 @@ pub struct Capacity {
 impl Capacity {
     /// How many contexts of this cost fit. None where they take nothing of it.
     pub fn fits(&self, cost: &Usage) -> Option<u64> {
-        // The driver opens files for a moment as it makes one, so a context never gets the last.
+        // The driver briefly opens more files as it makes a context, so one descriptor must stay
+        // free.
         let spare = u64::from(self.limit == Limit::OpenFiles);
         self.left.saturating_sub(spare).checked_div(self.limit.part_of(cost)?)
     }
@@ -102,9 +103,9 @@ pub struct Headroom {
 impl Headroom {
     /// The least over all limits.
     pub fn under(capacities: &[Capacity], cost: &Usage) -> Option<Self> {
-        let each = capacities
-            .iter()
-            .filter_map(|room| Some(Self { contexts: room.fits(cost)?, limited_by: room.limit }));
+        let each = capacities.iter().filter_map(|capacity| {
+            Some(Self { contexts: capacity.fits(cost)?, limited_by: capacity.limit })
+        });
         each.min_by_key(|headroom| headroom.contexts)
     }
 }

@@ -1,4 +1,4 @@
-//! The readings of a GPU that are dear or change slowly, and its MIG instances.
+//! The readings of a GPU that are expensive or change slowly, and its MIG instances.
 
 use std::fmt;
 
@@ -51,7 +51,7 @@ impl fmt::Display for PcieRate {
     }
 }
 
-/// Each pair is sent and received.
+/// Each pair is the bytes sent and received.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Traffic {
     pub pcie_bytes_per_second: Reading<[u64; 2]>,

@@ -2,7 +2,7 @@
 
 use super::Text;
 
-/// The most telling first: a container in a Slurm job is that job's.
+/// The most useful comes first: a container in a Slurm job belongs to that job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobKind {
     Slurm,
@@ -16,6 +16,6 @@ pub enum JobKind {
 pub struct Job {
     pub kind: JobKind,
     pub id: Text,
-    /// A pod's, with its namespace, where that can be learnt.
+    /// A pod's name with its namespace, where that can be read.
     pub name: Option<Text>,
 }

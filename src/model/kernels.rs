@@ -1,4 +1,4 @@
-//! What is running now, as any gpudog on the node may see it.
+//! Running and ended kernels, as any gpudog on the node may see them.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use super::{
     CpuSet, GpuId, GpuTimeline, LaunchEvent, LaunchSpec, OperationId, Pid, Target, Text, Timestamp,
 };
 
-/// What gpudogs tell each other.
+/// What a gpudog reports to its peers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PeerState {
     pub kernels: Vec<LiveKernel>,
     pub watched: Vec<WatchedProcess>,
-    /// Since the sample before.
+    /// The kernels that have ended since the sample before.
     pub ended: Vec<EndedKernel>,
 }
 
@@ -42,7 +42,7 @@ pub struct WatchedProcess {
     pub gpu_timeline: GpuTimeline,
 }
 
-/// A launch that has not ended.
+/// A kernel that has not ended.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveKernel {
     pub id: OperationId,

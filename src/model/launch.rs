@@ -1,4 +1,4 @@
-//! A kernel launch: what was asked for, and how each trial ended.
+//! A launch run: what was asked for, and how each trial ended.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -186,7 +186,7 @@ impl Fault {
 pub enum Stop {
     Flag,
     WorkerEnded,
-    /// The driver would not let it go, and gpudog did not wait.
+    /// The worker was stuck in the driver and could not be ended, and gpudog did not wait.
     Abandoned,
 }
 
@@ -222,7 +222,7 @@ pub struct Trial {
     pub elapsed: Duration,
     pub fault: Option<Fault>,
     pub stop: Option<Stop>,
-    /// How many launches the work took, and the longest. None where the worker did not live to say.
+    /// How many launches the work took, and the longest. None if the worker died before it said.
     pub slices: Option<(u32, Duration)>,
     pub throughput: Option<Throughput>,
     pub conditions: Conditions,

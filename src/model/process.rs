@@ -7,7 +7,7 @@ use super::{
     Absent, Bytes, Capacity, CpuQuota, CpuSet, CudaEnvironment, Job, Reading, Text, Traces,
 };
 
-/// How often the idle ones among threads on show are read, unless a node has too many for that.
+/// How often idle threads on the screen are read, unless a node has too many for that.
 pub const IDLE_THREAD_PERIOD: Duration = Duration::from_secs(10);
 
 /// A process or thread number.
@@ -33,15 +33,15 @@ pub struct ProcessSample {
     pub id: ProcessId,
     /// Whether it is this gpudog's collector or one of its workers.
     pub ours: bool,
-    /// Whether it is here only for its threads' sake, and nobody has named it.
+    /// Whether only discovery found it: no GPU lists it, and nobody has named it.
     pub incidental: bool,
     pub status: Reading<ProcessStatus>,
     pub details: Reading<ProcessDetails>,
     /// Present in the samples for which all its threads were read.
     pub threads: Option<Vec<ThreadSample>>,
-    /// In their place, where the others have used under 10 ms of CPU time among them since.
+    /// Sent in place of `threads` if the other threads have used under 10 ms of CPU time together.
     pub active_threads: Option<Vec<ThreadSample>>,
-    /// Read with all the threads.
+    /// It is read whenever all the threads are.
     pub quota: Option<CpuQuota>,
 }
 
@@ -82,11 +82,11 @@ pub struct ProcessStatus {
     pub cpu_ms: u64,
     pub resident: Bytes,
     pub thread_count: u32,
-    /// The main thread's.
+    /// The CPUs that the main thread may use.
     pub allowed_cpus: CpuSet,
 }
 
-/// The facts that are dear to read, or can block on a stuck process.
+/// Process facts that are expensive to read, or can block on a stuck process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProcessDetails {
     pub command: Reading<Text>,
@@ -105,11 +105,11 @@ pub struct ThreadSample {
     pub name: Text,
     pub state: RunState,
     pub cpu_ms: u64,
-    /// For a CPU, while it was ready to run. None where the kernel does not keep count.
+    /// How long it was ready to run and had no CPU. None where the kernel does not count that.
     pub waited_ms: Option<u64>,
     pub allowed_cpus: CpuSet,
     pub last_cpu: u32,
-    /// The kernel's function, if it is in an uninterruptible wait and this user may know.
+    /// The kernel function of its uninterruptible wait, if it is in one and this user may know.
     pub blocked_in: Option<Text>,
 }
 

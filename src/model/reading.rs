@@ -14,6 +14,6 @@ pub enum Absent {
     OutsideNamespace,
     /// The source answered with an error of no known meaning.
     Failed,
-    /// Left out of a recording, as command lines are unless they are asked for.
+    /// Left out of a recording, or written by a release that lacks it or has a newer form of it.
     NotRecorded,
 }

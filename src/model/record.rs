@@ -21,14 +21,14 @@ pub struct Inventory {
     pub host: Text,
     pub demo: bool,
     pub interval: Duration,
-    /// How long a display's watchdog is assumed to let a kernel run. No driver tells.
+    /// How long a display's watchdog is assumed to let a kernel run. No driver reports it.
     pub display_watchdog: Duration,
     /// Whether the driver's pids are ours, and /proc hides no process.
     pub sees_all_processes: bool,
     pub driver: Driver,
     pub gpus: Vec<GpuInfo>,
     pub topology: Topology,
-    /// These two are None until they have been looked at, which is just after the first sample.
+    /// These two are None until they have been read, which is just after the first sample.
     pub cards: Option<Vec<Card>>,
     pub kernel_log: Option<Reading<()>>,
     /// CUDA's order in gpudog's own environment, and with no variable set. None until asked for.
@@ -57,7 +57,7 @@ pub struct Sample {
     pub host: HostSample,
     pub gpus: Vec<GpuSample>,
     pub processes: Vec<ProcessSample>,
-    /// Those of the other gpudogs on this node.
+    /// The kernels and watched processes of the other gpudogs on this node.
     pub peers: PeerState,
     /// Whether the search for processes that no GPU lists has had its first result.
     pub is_discovery_done: bool,

@@ -21,14 +21,14 @@ pub enum Reserve {
 
 impl Reserve {
     /// Whether one more context of this cost would eat into the reserve.
-    pub fn forbids(self, room: &Capacity, cost: &Usage) -> bool {
+    pub fn forbids(self, capacity: &Capacity, cost: &Usage) -> bool {
         let kept = match self {
-            Self::Tenth => room.total / 10,
+            Self::Tenth => capacity.total / 10,
             Self::Amount(bytes) => bytes.0,
             Self::Nothing => return false,
         };
-        matches!(room.limit, Limit::GpuMemory | Limit::NodeMemory | Limit::CgroupMemory)
-            && room.left < kept.saturating_add(room.limit.part_of(cost).unwrap_or(0))
+        matches!(capacity.limit, Limit::GpuMemory | Limit::NodeMemory | Limit::CgroupMemory)
+            && capacity.left < kept.saturating_add(capacity.limit.part_of(cost).unwrap_or(0))
     }
 }
 
@@ -41,7 +41,7 @@ pub struct StressSpec {
     pub processes: u32,
     pub memory_per_context: Bytes,
     pub hold: Duration,
-    /// How often to replace the oldest context once the climb is over.
+    /// How often to replace the oldest context once all have been made.
     pub churn: u32,
     /// The GPUs that workers can see. Empty for those that gpudog can.
     pub visible: Vec<Selector>,
@@ -100,7 +100,7 @@ impl StoppedBy {
     pub fn name(self) -> &'static str {
         match self {
             Self::Reserve(_) => "memory-reserve",
-            Self::Exhausted(room) => room.limit.resource(),
+            Self::Exhausted(capacity) => capacity.limit.resource(),
             other => other.stable_name(),
         }
     }
@@ -111,7 +111,7 @@ impl StoppedBy {
 
     pub fn limit(self) -> Option<Limit> {
         match self {
-            Self::Reserve(room) | Self::Exhausted(room) => Some(room.limit),
+            Self::Reserve(capacity) | Self::Exhausted(capacity) => Some(capacity.limit),
             _ => None,
         }
     }
@@ -139,7 +139,7 @@ pub struct Experiments {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Leaks {
     pub workers_killed: bool,
-    /// GPU memory above its level before the run, other processes' set aside.
+    /// GPU memory above its level before the run, not counting other processes'.
     pub gpu_memory: Reading<Bytes>,
     /// Contexts still traced in workers that destroyed theirs, or in workers that would not die.
     pub contexts: u32,
@@ -147,7 +147,7 @@ pub struct Leaks {
 }
 
 impl Leaks {
-    /// The driver's own bookkeeping moves by a few MiB.
+    /// The driver's own use of memory varies by a few MiB.
     const NOISE: Bytes = Bytes::mib(32);
 
     pub fn found(&self) -> bool {
@@ -167,9 +167,9 @@ pub struct StressResult {
     pub fault: Option<Fault>,
     /// What one more context takes. None before a worker has made its second.
     pub cost: Option<Usage>,
-    /// What was left under each limit at the end of the climb.
+    /// What was left under each limit when the last context had been made.
     pub capacities: Vec<Capacity>,
-    /// Where a run that met no ceiling would meet one, counted from zero.
+    /// The count of contexts at which a run that met no ceiling would meet one.
     pub predicted: Option<Headroom>,
     pub experiments: Option<Experiments>,
     pub leaks: Leaks,

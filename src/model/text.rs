@@ -19,18 +19,18 @@ impl Text {
 }
 
 /// Line separators and direction overrides rearrange a terminal's row as control codes do.
-fn steers_terminal(character: char) -> bool {
+fn is_terminal_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        if !text.contains(steers_terminal) {
+        if !text.contains(is_terminal_control) {
             return Self(text);
         }
         let mut clean = String::new();
         for character in text.chars() {
-            if steers_terminal(character) {
+            if is_terminal_control(character) {
                 clean.extend(character.escape_default());
             } else {
                 clean.push(character);

@@ -10,7 +10,7 @@ pub struct Topology(pub Vec<NumaNode>);
 pub struct NumaNode {
     /// None where the kernel knows of no nodes.
     pub number: Option<u32>,
-    /// Each is its SMT siblings.
+    /// Each core is the set of its SMT siblings.
     pub cores: Vec<CpuSet>,
 }
 

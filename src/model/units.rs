@@ -1,4 +1,4 @@
-//! Quantities with a unit: how they are typed and how they are shown.
+//! Sizes and times, and how users type them.
 
 use std::fmt;
 use std::ops::{Add, Sub};

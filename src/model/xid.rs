@@ -17,7 +17,7 @@ pub struct Xid {
     pub is_deliberate: bool,
 }
 
-/// After NVIDIA's catalogue.
+/// What NVIDIA's catalogue of Xids recommends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XidRemedy {
     Nothing,
@@ -42,7 +42,7 @@ impl Xid {
         }
     }
 
-    /// Where not all can be kept the lightest goes, so that no storm pushes out a grave one.
+    /// Where not all can be kept the lowest goes, so that a flood never pushes out a serious one.
     pub fn weight(&self) -> u8 {
         match self.remedy() {
             XidRemedy::ResetGpu | XidRemedy::RebootNode => 2,

@@ -21,7 +21,7 @@ use crate::parsers::seeded;
 use crate::released::VARIANTS;
 use crate::support::node::Node;
 use crate::support::terminal::Terminal;
-use crate::support::{items, mentions};
+use crate::support::{items, mentions, unchecked_reason};
 
 fn parse_lines(text: &[u8]) -> Vec<Value> {
     serde_json::Deserializer::from_slice(text).into_iter().map(Result::unwrap).collect()
@@ -317,4 +317,22 @@ fn the_dashboard_names_the_readings_that_an_older_node_lacks() {
         .shows("H100")
         .press("6")
         .shows("The gpudog on node7 is older, and does not read: memory clock mhz.");
+}
+
+#[test]
+fn a_gpu_in_an_unknown_state_is_neither_passed_nor_failed() {
+    let node = Node::real();
+    let mut sample = last_sample();
+    sample["sample"]["gpus"][0]["state"] = json!("asleep");
+    let inventory = RECORDS.iter().rfind(|record| record.get("inventory").is_some()).unwrap();
+    let text = format!("{{\"gpudog_recording\":1}}\n{inventory}\n{sample}\n");
+    node.set("later.zst", zstd::encode_all(text.as_bytes(), 1).unwrap());
+    let command = format!("snapshot --from {}", node.path("later.zst").display());
+
+    let snapshot = node.json(&command, 0);
+    assert_eq!(snapshot["gpus"][0]["state"], "unknown");
+    assert_eq!(snapshot["gpus"][0]["temperature_celsius"], 66);
+    mentions(unchecked_reason(&snapshot, "gpu-lost"), "the state of GPU 0");
+    let metrics = node.run(&format!("{command} --format prometheus")).exits(0).stdout;
+    assert_eq!(metrics.matches("gpudog_gpu_up{").count(), 7);
 }

@@ -11,7 +11,7 @@ pub struct Case {
     pub advice: String,
     pub gpus: Vec<GpuId>,
     pub pids: Vec<Pid>,
-    /// These two stand in for the rule's.
+    /// These two replace the rule's own.
     pub grade: Option<(Severity, Scope)>,
     pub next: Option<&'static str>,
     pub fix: Option<Fix>,

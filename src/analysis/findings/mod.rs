@@ -8,6 +8,6 @@ mod severity;
 
 pub use case::{Case, Fix};
 pub use context::{Context, Memory, Remembered, Since};
-pub use needs::{HOLDERS, LOAD, Need, has_failed};
+pub use needs::{HOLDERS, LOAD, Need, STATE, has_failed};
 pub use rule::{Check, Finding, Rule};
 pub use severity::{Scope, Severity};

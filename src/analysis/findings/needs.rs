@@ -11,6 +11,7 @@ pub enum Need {
     VisibleProcesses,
 }
 
+pub const STATE: Need = Need::GpuReading("the state", |gpu| gpu.sample.state == GpuState::Unknown);
 pub const LOAD: Need = Need::GpuReading("the load", |gpu| {
     gpu.sample.utilisation_percent.is_err() && !gpu.sample.listed().is_empty()
 });
@@ -30,10 +31,8 @@ impl Need {
     pub fn unmet(&self, history: &History) -> Option<String> {
         match self {
             Self::GpuReading(name, lacks) => {
-                let lacking = history
-                    .gpus
-                    .iter()
-                    .filter(|gpu| gpu.sample.state == GpuState::Ok && lacks(gpu));
+                let lacking =
+                    history.gpus.iter().filter(|gpu| !gpu.sample.state.has_failed() && lacks(gpu));
                 let gpus = joined(lacking.map(Gpu::label), ", ");
                 (!gpus.is_empty()).then(|| format!("the driver does not tell {name} of {gpus}"))
             }

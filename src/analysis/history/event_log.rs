@@ -1,4 +1,4 @@
-//! The timeline: what happened, in words.
+//! The event log: what happened, in words.
 
 use std::collections::VecDeque;
 
@@ -54,7 +54,7 @@ impl EventLog {
         if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
         }
-        // The kernel's log tells of the past.
+        // Xids from the kernel's log can be older than the last entry.
         let position = self.entries.partition_point(|entry| entry.at <= at);
         self.entries.insert(position, Entry { number, at, tone, text: text.into() });
     }
@@ -75,16 +75,16 @@ impl EventLog {
         }
     }
 
-    pub(super) fn process_came(&mut self, process: &Process, at: Timestamp) {
-        self.process_moved(process, "appeared on", at);
+    pub(super) fn process_appeared(&mut self, process: &Process, at: Timestamp) {
+        self.add_process_entry(process, "appeared on", at);
     }
 
-    pub(super) fn process_went(&mut self, process: &Process, at: Timestamp) {
-        self.process_moved(process, "left", at);
+    pub(super) fn process_left(&mut self, process: &Process, at: Timestamp) {
+        self.add_process_entry(process, "left", at);
     }
 
-    fn process_moved(&mut self, process: &Process, verb: &str, at: Timestamp) {
-        // Our own come and go with their jobs, which have entries.
+    fn add_process_entry(&mut self, process: &Process, verb: &str, at: Timestamp) {
+        // gpudog's own processes are covered by the entries of their operations.
         if !process.sample.ours && !process.gpus.is_empty() {
             let gpus = joined(process.gpus.iter().map(|gpu_use| gpu_use.index), ", ");
             self.add(at, Tone::Plain, format!("{} {verb} GPU {gpus}.", process.sample.label()));
@@ -108,7 +108,7 @@ impl EventLog {
         self.add(at, tone, format!("GPU {} {change}.", info.index));
     }
 
-    /// `before` is the spell of throttling that it was in.
+    /// `before` is when the GPU's throttling began and was last seen, as of the last sample.
     pub(super) fn throttling_changed(
         &mut self,
         gpu: &Gpu,
@@ -128,14 +128,14 @@ impl EventLog {
         }
     }
 
-    /// Another gpudog's.
+    /// For a kernel of a peer.
     pub(super) fn kernel_ended(
         &mut self,
         kernel: &EndedKernel,
         gpu: Option<String>,
         at: Timestamp,
     ) {
-        let fate = match (kernel.is_overdue, kernel.was_stopped) {
+        let outcome = match (kernel.is_overdue, kernel.was_stopped) {
             (true, true) => "was stopped, past its timeout,",
             (true, false) => "ended, past its timeout,",
             (false, true) => "was aborted",
@@ -146,12 +146,12 @@ impl EventLog {
         self.add(
             at,
             Tone::Warning,
-            format!("{name} of pid {pid}{place} {fate} at {}.", measured(*elapsed)),
+            format!("{name} of pid {pid}{place} {outcome} at {}.", measured(*elapsed)),
         );
     }
 
-    /// After `operations` has followed it.
-    pub(super) fn happened(
+    /// Call it after `operations` has taken in the event.
+    pub(super) fn add_event(
         &mut self,
         kind: &EventKind,
         operations: &Operations,

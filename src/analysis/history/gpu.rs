@@ -7,8 +7,8 @@ use crate::model::{
     Absent, ContextCount, GpuInfo, GpuSample, GpuState, Health, Reading, Timestamp,
 };
 
-/// Throttling that comes back within this time is the same spell.
-const SPELL_GAP: Duration = Duration::from_secs(30);
+/// Throttling that comes back within this time counts as having gone on.
+const THROTTLE_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -18,9 +18,9 @@ pub struct Gpu {
     pub contexts: Reading<ContextCount>,
     /// After how long a display's watchdog is assumed to end a kernel, if one applies.
     pub watchdog: Reading<Option<Duration>>,
-    /// As last read, which is less often than the rest.
+    /// The last health readings, which are taken less often than the rest.
     pub health: Reading<Health>,
-    /// When its latest spell of throttling began, and was last seen.
+    /// When its latest period of throttling began, and was last seen.
     pub throttled: Option<(Timestamp, Timestamp)>,
     pub nvlink: NvLinkRates,
     pub series: GpuSeries,
@@ -79,7 +79,7 @@ impl Gpu {
         }
         let watchdog = sample.display_active.map(|active| active.then_some(display_watchdog));
         let at = sample.read_at;
-        let mut throttled = throttled.filter(|&(_, seen)| at.since(seen) < SPELL_GAP);
+        let mut throttled = throttled.filter(|&(_, seen)| at.since(seen) < THROTTLE_GAP);
         if sample.is_throttled() {
             throttled = Some((throttled.map_or(at, |(began, _)| began), at));
         }

@@ -5,28 +5,28 @@ use std::collections::BTreeMap;
 use super::Process;
 use crate::model::{GpuId, GpuTimeline, Hop, ProcessId, Timestamp};
 
-const MAX_AWAY: usize = 1024;
+const MAX_UNLISTED: usize = 1024;
 
-/// Of the processes that no GPU lists any more, with when each left. Most have simply ended.
+/// The timelines of processes that no GPU lists any more, with when each left. Most have ended.
 #[derive(Clone, Default)]
 pub(super) struct Unlisted(BTreeMap<ProcessId, (Timestamp, GpuTimeline)>);
 
 impl Unlisted {
     pub fn keep(&mut self, mut process: Process, at: Timestamp) {
-        // With no start time, a later process of that pid could not be told from it.
+        // Without a start time, a later process with that pid could be mistaken for it.
         if process.sample.id.started.is_none() || process.gpu_timeline.periods.is_empty() {
             return;
         }
         process.gpu_timeline.observe(&[], at);
         self.0.insert(process.sample.id, (at, process.gpu_timeline));
-        if self.0.len() > MAX_AWAY {
+        if self.0.len() > MAX_UNLISTED {
             let oldest = self.0.iter().min_by_key(|(_, (left, _))| *left).map(|(&id, _)| id);
             oldest.and_then(|id| self.0.remove(&id));
         }
     }
 
-    /// Brings its itinerary up to date, and returns its new hops. It is taken to stay on
-    /// the `silent` GPUs, which have not told who uses them.
+    /// Updates the process's timeline, and returns its new hops. It is assumed to stay on the
+    /// `silent` GPUs, which could not list their processes.
     pub fn follow(&mut self, process: &mut Process, silent: &[&GpuId], at: Timestamp) -> Vec<Hop> {
         if let Some((_, gpu_timeline)) = self.0.remove(&process.sample.id) {
             process.gpu_timeline = gpu_timeline;

@@ -54,7 +54,7 @@ impl Host {
         self.rate(cpu).ok_or(Absent::Unsupported)?.percent.map(|load| load.min(100.0))
     }
 
-    /// The CPUs that have room for a busy thread.
+    /// The CPUs that could take another busy thread.
     pub fn idle(&self) -> CpuSet {
         const IDLE_PERCENT: f64 = 40.0;
         self.loads()

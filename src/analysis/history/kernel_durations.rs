@@ -1,4 +1,4 @@
-//! The count of a GPU's long kernels, from other gpudogs, since this one began to watch.
+//! A histogram of the long kernels that peers ran on one GPU, since this gpudog started.
 
 use crate::model::EndedKernel;
 

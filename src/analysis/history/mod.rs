@@ -1,4 +1,4 @@
-//! What is known of a node, built up from its feed: bounded rings, and what is derived from them.
+//! A node's recent past, built up from its records: bounded series, and what is derived from them.
 
 mod event_log;
 mod gpu;
@@ -50,7 +50,7 @@ pub struct History {
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
     pub is_settled: bool,
-    /// The first sample that had looked for all the processes of interest.
+    /// The time of the first sample for which discovery was done.
     discovered_at: Option<Timestamp>,
     is_discovery_done: bool,
     unlisted: gpu_hops::Unlisted,
@@ -100,7 +100,7 @@ impl History {
     pub fn has_rates(&self) -> bool {
         let is_long =
             self.span.is_some_and(|(first, latest)| latest.since(first) >= series::MIN_BASE);
-        // Where they come and go, there is always one that has been read only once.
+        // Where processes come and go, there is always one that has been read only once.
         let has_waited = (self.sampled_at().zip(self.discovered_at))
             .is_some_and(|(latest, first)| latest.since(first) >= Duration::from_secs(1));
         self.is_settled
@@ -113,7 +113,7 @@ impl History {
         self.processes.iter().flat_map(|process| process.threads.iter())
     }
 
-    /// Those near any GPU that it computes on. None unless that is known of them all.
+    /// The CPUs near the GPUs that the process computes on. None unless that is known of them all.
     pub fn near_cpus(&self, process: &Process) -> Option<CpuSet> {
         let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
         let near = computing.try_fold(CpuSet::default(), |all, on| {
@@ -122,7 +122,7 @@ impl History {
         near.map(|cpus| cpus.intersection(&self.host.online)).filter(|cpus| cpus.count() > 0)
     }
 
-    /// With whom it shares its new GPU now.
+    /// The sentence also says with whom the process now shares its new GPU.
     pub fn describe_hop(&self, process: &Process, hop: &Hop) -> String {
         let computes_there = |other: &&Process| {
             other.gpus.iter().any(|on| on.gpu == hop.to && on.client.kind.computes())
@@ -133,14 +133,14 @@ impl History {
             .filter(|it| it.pid() != process.pid())
             .filter(computes_there)
             .collect();
-        let company = if others.is_empty() {
+        let sharing = if others.is_empty() {
             "has it alone".to_owned()
         } else {
             format!("shares it with {}", named(&others))
         };
         let [from, to] = [&hop.from, &hop.to].map(|gpu| self.inventory.gpu_label(gpu));
         format!(
-            "{} moved from {from} to {to} at {} UTC, and {company}.",
+            "{} moved from {from} to {to} at {} UTC, and {sharing}.",
             process.sample.label(),
             hop.at.time_of_day()
         )
@@ -154,12 +154,12 @@ impl History {
         self.processes.iter().find(|process| process.pid() == pid)
     }
 
-    /// This gpudog's, then the others'.
+    /// This gpudog's own kernels come first, and then the peers'.
     pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
         self.operations.running_launches().chain(&self.peer_kernels)
     }
 
-    /// Ours, running or ended, or another gpudog's.
+    /// It finds this gpudog's kernels, running or ended, and the peers' running ones.
     pub fn kernel(&self, id: OperationId) -> Option<&LiveKernel> {
         let own = self.operations.launch(id).map(|launch| &launch.kernel);
         own.or_else(|| self.peer_kernels.iter().find(|kernel| kernel.id == id))
@@ -189,7 +189,7 @@ impl History {
             .any(|it| it == id)
     }
 
-    /// The running job that has a context in this process.
+    /// The running operation that has a context in this process.
     pub fn operation_of(&self, pid: Pid) -> Option<OperationId> {
         let kernel = self.live_kernels().find(|kernel| kernel.pid == pid).map(|kernel| kernel.id);
         let mut stresses = self.operations.running_stresses();
@@ -237,13 +237,13 @@ impl History {
             let new_hops = self.unlisted.follow(&mut process, &silent, tick.at);
             hops.extend(new_hops.into_iter().map(|hop| (self.processes.len(), hop)));
             if is_new && was_settled {
-                self.log.process_came(&process, tick.at);
+                self.log.process_appeared(&process, tick.at);
             }
             self.processes.push(process);
         }
         for process in earlier.into_values() {
             if self.is_settled {
-                self.log.process_went(&process, tick.at);
+                self.log.process_left(&process, tick.at);
             }
             self.unlisted.keep(process, tick.at);
         }
@@ -258,10 +258,10 @@ impl History {
             let before = before.map(|index| earlier.swap_remove(index));
             self.log.gpu_changed(info, before.as_ref().map(|gpu| &gpu.sample), &reading, tick.at);
             let watchdog = self.inventory.display_watchdog;
-            let spell = before.as_ref().and_then(|gpu| gpu.throttled);
+            let throttled = before.as_ref().and_then(|gpu| gpu.throttled);
             let gpu = Gpu::after(before, info, reading, &self.processes, watchdog, tick);
             if was_settled {
-                self.log.throttling_changed(&gpu, spell, tick.at);
+                self.log.throttling_changed(&gpu, throttled, tick.at);
             }
             self.gpus.push(gpu);
         }
@@ -292,7 +292,7 @@ impl History {
         {
             return;
         }
-        self.log.happened(&kind, &self.operations, &self.inventory, at);
+        self.log.add_event(&kind, &self.operations, &self.inventory, at);
         if let EventKind::PeerKernels(kernels) = kind {
             self.set_peer_kernels(kernels);
         }

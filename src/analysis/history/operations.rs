@@ -96,14 +96,14 @@ impl Operations {
 
     pub(super) fn follow(&mut self, kind: &EventKind, at: Timestamp) {
         match kind {
-            EventKind::Launch(id, news) => self.follow_launch(*id, news.clone(), at),
-            EventKind::Stress(id, news) => self.follow_stress(*id, news.clone()),
+            EventKind::Launch(id, event) => self.follow_launch(*id, event.clone(), at),
+            EventKind::Stress(id, event) => self.follow_stress(*id, event.clone()),
             _ => {}
         }
     }
 
-    fn follow_launch(&mut self, id: OperationId, news: LaunchEvent, at: Timestamp) {
-        if let LaunchEvent::Began(spec, target) = news {
+    fn follow_launch(&mut self, id: OperationId, event: LaunchEvent, at: Timestamp) {
+        if let LaunchEvent::Began(spec, target) = event {
             let too_many = |launches: &[LaunchRun]| {
                 let trials: usize = launches.iter().map(|launch| launch.trials.len()).sum();
                 launches.len() >= MAX_LAUNCHES || trials > MAX_TRIALS as usize
@@ -124,8 +124,8 @@ impl Operations {
         let Some(launch) = self.launches.iter_mut().find(|launch| launch.kernel.id == id) else {
             return;
         };
-        launch.kernel.follow(&news, at);
-        match news {
+        launch.kernel.follow(&event, at);
+        match event {
             LaunchEvent::TrialEnded(trial) => launch.trials.push(trial),
             LaunchEvent::Output(lines) => launch.output = lines,
             LaunchEvent::Ended(end) => launch.end = Some((end, at)),
@@ -133,8 +133,8 @@ impl Operations {
         }
     }
 
-    fn follow_stress(&mut self, id: OperationId, news: StressEvent) {
-        match (news, self.stresses.iter_mut().find(|stress| stress.id == id)) {
+    fn follow_stress(&mut self, id: OperationId, event: StressEvent) {
+        match (event, self.stresses.iter_mut().find(|stress| stress.id == id)) {
             (StressEvent::Began(spec, targets), _) => {
                 let too_many = |stresses: &[StressRun]| stresses.len() >= MAX_STRESSES;
                 forget_oldest(&mut self.stresses, too_many, |stress| stress.end.is_some());

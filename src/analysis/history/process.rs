@@ -14,7 +14,7 @@ use crate::model::{
 const MAX_GROWTH_STEPS: usize = 64;
 /// With this many contexts on a GPU, a process's memory there is taken to be shared out among
 /// them. With fewer it may be one large pool, as JAX and inference servers take in advance.
-const ALIKE_FROM: u32 = 8;
+const MIN_CONTEXTS_TO_AVERAGE: u32 = 8;
 
 #[derive(Clone)]
 pub struct Process {
@@ -27,9 +27,9 @@ pub struct Process {
     /// What each limit leaves it, and what its next context is expected to take.
     pub limits: Reading<(Vec<Capacity>, Usage)>,
     pub threads: Threads,
-    /// What `gpudog run` tells of it.
+    /// What `gpudog run` reports of it.
     pub watch: Option<WatchedProcess>,
-    /// The name of the one that has run longest, if it is watched and one runs.
+    /// The name of its longest-running kernel, if it is watched and one runs.
     pub kernel: Option<Text>,
     pub gpu_timeline: GpuTimeline,
     /// Whether its main thread has one core because it is pinned like the others, as OpenMP does.
@@ -47,8 +47,8 @@ pub struct GpuUse {
     pub contexts: ContextCount,
 }
 
-/// The rises of a process's count on its fullest GPU, since that count last fell. One context on
-/// each of eight GPUs is no climb.
+/// The rises of a process's count of contexts on its main GPU, since that count last fell. One
+/// context on each of eight GPUs is no growth.
 #[derive(Clone, Default)]
 pub struct ContextGrowth(VecDeque<GrowthStep>);
 
@@ -80,7 +80,7 @@ impl ContextGrowth {
     }
 
     /// Whether it has risen more than once, and the next rise is not long overdue.
-    pub fn goes_on(&self, now: Timestamp) -> bool {
+    pub fn continues(&self, now: Timestamp) -> bool {
         let (Some((_, span)), Some(last), 2..) = (self.extent(), self.0.back(), self.rises())
         else {
             return false;
@@ -93,7 +93,7 @@ impl ContextGrowth {
         let steps = self.0.iter().zip(self.0.iter().skip(1)).filter_map(|(from, to)| {
             Some((to.memory.ok()? - from.memory.ok()?).0 / u64::from(to.contexts - from.contexts))
         });
-        // Fewer steps can't outvote one that coincided with a large allocation.
+        // With fewer steps, one that coincided with a large allocation could be the median.
         median(steps).filter(|&bytes| self.rises() >= 3 && bytes > 0).map(Bytes)
     }
 }
@@ -168,12 +168,13 @@ impl Process {
             (None, Some(active)) => self.threads.update_active(&active, tick),
             (None, None) => return,
         }
-        self.is_main_pinned = self.outgrows_main_core(topology);
+        self.is_main_pinned = self.find_main_pinned(topology);
     }
 
     fn update_throttling(&mut self, tick: Tick) {
         self.throttling = self.sample.quota.take().map(|quota| {
-            // Its periods stand still while it is idle, which is not being throttled.
+            // An idle cgroup's periods stand still, and the old rate must not pass for a current
+            // one.
             let before = self
                 .throttling
                 .take()
@@ -188,7 +189,7 @@ impl Process {
         });
     }
 
-    fn outgrows_main_core(&self, topology: &Topology) -> bool {
+    fn find_main_pinned(&self, topology: &Topology) -> bool {
         let Ok(main) = self.sample.status().map(|status| &status.allowed_cpus) else {
             return false;
         };
@@ -197,8 +198,9 @@ impl Process {
         }
         let is_elsewhere =
             |thread: &Thread| thread.sample.allowed_cpus.intersection(main).count() == 0;
-        let takers = self.threads.iter().filter(|thread| thread.is_busy() || is_elsewhere(thread));
-        takers.count() > main.count() as usize && self.threads.iter().any(is_elsewhere)
+        let competing =
+            self.threads.iter().filter(|thread| thread.is_busy() || is_elsewhere(thread));
+        competing.count() > main.count() as usize && self.threads.iter().any(is_elsewhere)
     }
 
     fn find_limits(&self, sample: &Sample) -> Reading<(Vec<Capacity>, Usage)> {
@@ -206,7 +208,7 @@ impl Process {
         let GpuUse { gpu, client, contexts, .. } = self.main_gpu().ok_or(Absent::Unsupported)?;
         let mut capacities = details.capacities.clone()?;
         match sample.gpu(gpu).map_or(Err(Absent::Lost), |gpu| gpu.memory) {
-            // Such a GPU shares the host's memory, which is among the rooms already.
+            // Such a GPU shares the host's memory, which is among the capacities already.
             Err(Absent::Unsupported) => {}
             memory => capacities.push(memory.map(GpuMemory::capacity)?),
         }
@@ -215,7 +217,7 @@ impl Process {
         let bare = Usage::of_bare_context(if uses_opencl { Api::OpenCl } else { Api::Cuda });
         let mean = client.memory.ok().map(|held| Bytes(held.0 / u64::from(contexts.count)));
         let likely = match mean {
-            Some(_) if contexts.count >= ALIKE_FROM => mean,
+            Some(_) if contexts.count >= MIN_CONTEXTS_TO_AVERAGE => mean,
             Some(_) => mean.min(bare.gpu_memory),
             None => bare.gpu_memory,
         };
@@ -294,13 +296,13 @@ impl Process {
         given.map(|cpus| cpus.intersection(&self.usable_cpus(online))).unwrap_or_default()
     }
 
-    /// The most that its threads can be given.
+    /// All the CPUs that its threads can be given: the online ones in its cpuset.
     pub fn usable_cpus(&self, online: &CpuSet) -> CpuSet {
         let cpuset = self.sample.details().ok().and_then(|details| details.cpuset.as_ref());
         cpuset.map_or_else(|| online.clone(), |cpus| cpus.intersection(online))
     }
 
-    /// What its busy threads may use.
+    /// The CPUs that its busy threads may use.
     pub fn busy_cpus(&self) -> CpuSet {
         let sets = self.threads.busy().map(|thread| &thread.sample.allowed_cpus);
         sets.fold(

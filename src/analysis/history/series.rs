@@ -50,7 +50,7 @@ impl Rate {
         let base = (tick.at, part, whole);
         let Some(before) = before else { return Self { base, percent: Err(Absent::Pending) } };
         let (then, old_part, old_whole) = before.base;
-        // Jobs take samples between intervals, which must not make a steady rate jump.
+        // Operations take samples between intervals, which must not make a steady rate jump.
         let wanted = if before.percent.is_ok() { tick.interval / 2 } else { Duration::ZERO };
         if tick.at.since(then) < wanted.max(MIN_BASE) || whole <= old_whole {
             return before;
@@ -59,7 +59,7 @@ impl Rate {
         Self { base, percent: Ok(percent) }
     }
 
-    /// Of CPU time against the clock.
+    /// The rate of CPU time against the clock.
     pub fn of_cpu(before: Option<Self>, tick: Tick, cpu_ms: u64) -> Self {
         Self::after(before, tick, cpu_ms, tick.at.0)
     }

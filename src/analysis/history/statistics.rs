@@ -1,4 +1,4 @@
-//! What a run of trials amounts to.
+//! The failure rate and the durations of a series of trials.
 
 use std::time::Duration;
 

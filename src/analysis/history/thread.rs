@@ -4,7 +4,7 @@ use super::Tick;
 use super::series::Rate;
 use crate::model::{Absent, Pid, Reading, RunState, Text, ThreadSample, Timestamp};
 
-/// Of a CPU, in percent.
+/// The demand from which a thread is busy, in percent of a CPU.
 const BUSY: f64 = 30.0;
 
 #[derive(Clone)]
@@ -54,7 +54,8 @@ impl Thread {
     /// How much of a CPU it would use if it had one to itself, in percent.
     pub fn demand(&self) -> f64 {
         match (self.cpu_percent(), self.wait_percent()) {
-            // A wait is counted only as it ends, and in a crowd a thread may have had no turn at all.
+            // A wait is counted only as it ends, and on a crowded CPU a thread may not have run at
+            // all.
             (Ok(0.0), Ok(0.0)) | (Ok(_), Err(_)) if self.stays_ready => 100.0,
             (Ok(used), Ok(waited)) => (used + waited).min(100.0),
             (used, _) => used.unwrap_or(0.0),
@@ -62,12 +63,12 @@ impl Thread {
     }
 
     /// Whether it neither ran nor waited between its last readings.
-    pub(super) fn is_still(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.cpu.percent == Ok(0.0) && self.wait.is_none_or(|rate| rate.percent == Ok(0.0))
     }
 
-    /// It has not run since, so its next rate is of the time from here on.
-    pub(super) fn sleep_on(&mut self, tick: Tick) {
+    /// For a thread that has not run since its last reading, whose next rate starts from here.
+    pub(super) fn skip_idle(&mut self, tick: Tick) {
         self.cpu = Rate::of_cpu(Some(self.cpu), tick, self.sample.cpu_ms);
     }
 

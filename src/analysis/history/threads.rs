@@ -9,7 +9,7 @@ use crate::model::{Pid, Text, ThreadSample, Timestamp};
 pub struct Threads {
     /// In the order of their numbers, as every reading is.
     all: Vec<Thread>,
-    /// Places among them, so that no rule has to go through thousands that sleep.
+    /// Indexes into `all`, so that no rule has to go through thousands of sleeping threads.
     busy: Vec<usize>,
     blocked: Vec<usize>,
     /// When the active ones were last read, and when the idle ones were too.
@@ -36,7 +36,7 @@ impl Threads {
         };
         self.all = all.into_iter().map(thread).collect();
         self.all_read_at = Some(tick.at);
-        self.sort_out(tick);
+        self.reindex(tick);
     }
 
     pub(super) fn update_active(&mut self, active: &[ThreadSample], tick: Tick) {
@@ -44,19 +44,19 @@ impl Threads {
             let sample = match active.binary_search_by_key(&thread.sample.tid, |it| it.tid) {
                 Ok(place) => active[place].clone(),
                 // A reading between intervals may have been too early for its rates to fall.
-                Err(_) if !thread.is_still() => thread.sample.clone(),
+                Err(_) if !thread.is_idle() => thread.sample.clone(),
                 Err(_) => {
-                    thread.sleep_on(tick);
+                    thread.skip_idle(tick);
                     continue;
                 }
             };
             let name = thread.process_name.clone();
             *thread = Thread::after(Some(thread), thread.pid, name, sample, tick);
         }
-        self.sort_out(tick);
+        self.reindex(tick);
     }
 
-    fn sort_out(&mut self, tick: Tick) {
+    fn reindex(&mut self, tick: Tick) {
         let places = |test: fn(&Thread) -> bool| {
             (0..self.all.len()).filter(|&place| test(&self.all[place])).collect()
         };

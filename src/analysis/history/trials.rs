@@ -10,7 +10,7 @@ pub struct Trials<'a> {
     pub all: &'a [Trial],
     pub subject: Subject,
     pub is_on_gpu: bool,
-    /// The distinct ones that were logged meanwhile.
+    /// The distinct Xids that were logged during the trials.
     pub xids: Vec<u64>,
 }
 
@@ -53,7 +53,7 @@ pub fn count(trials: &[Trial], status: TrialStatus) -> usize {
     trials.iter().filter(|trial| trial.status == status).count()
 }
 
-/// Of the series as a whole: a failure outweighs an abort, and that a timeout.
+/// The status of a whole series: a failure counts before an abort, and an abort before a timeout.
 pub fn status(trials: &[Trial], was_aborted: bool) -> TrialStatus {
     if count(trials, TrialStatus::Failed) > 0 {
         TrialStatus::Failed

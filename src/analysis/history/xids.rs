@@ -19,11 +19,11 @@ pub struct LoggedXid {
 pub struct Xids(pub Vec<LoggedXid>);
 
 impl Xids {
-    /// Returns whether it is news, and not the other source's report of a known one. An event is
+    /// Returns whether it is new, and not the other source's report of a known one. An event is
     /// stamped when it is fetched, which may be an `interval` late.
     pub(super) fn add(&mut self, at: Timestamp, xid: &Xid, interval: Duration) -> bool {
         let slack = interval + Duration::from_secs(2);
-        let twin = self.0.iter_mut().find(|known| {
+        let duplicate = self.0.iter_mut().find(|known| {
             let is_near = known.at.since(at).max(at.since(known.at)) <= slack;
             let is_other_source = known.xid.pci_address.is_some() != xid.pci_address.is_some();
             let is_same_place = if is_other_source {
@@ -31,14 +31,14 @@ impl Xids {
             } else {
                 known.xid.pci_address == xid.pci_address && known.xid.gpu == xid.gpu
             };
-            // That one is logged in two forms, and can happen only once.
+            // Falling off the bus is logged in two forms, and can happen only once.
             let may_pair = (is_other_source && !known.is_paired) || xid.code == FALLEN_OFF_THE_BUS;
             is_near && known.xid.code == xid.code && is_same_place && may_pair
         });
-        if let Some(twin) = twin {
-            twin.is_paired = true;
-            if twin.xid.pci_address.is_none() {
-                twin.xid = xid.clone();
+        if let Some(duplicate) = duplicate {
+            duplicate.is_paired = true;
+            if duplicate.xid.pci_address.is_none() {
+                duplicate.xid = xid.clone();
             }
             return false;
         }
@@ -64,6 +64,6 @@ pub fn describe_xid(xid: &Xid, inventory: &Inventory) -> (String, String) {
         (None, Some(pid)) => format!(" for pid {pid}"),
         (name, None) => name.as_ref().map_or(String::new(), |name| format!(" for {name}")),
     };
-    let excuse = if xid.is_deliberate { " gpudog caused it on purpose." } else { "" };
-    (format!("{place} logged Xid {}{process}", xid.code), format!("{}.{excuse}", xid.meaning()))
+    let suffix = if xid.is_deliberate { " gpudog caused it on purpose." } else { "" };
+    (format!("{place} logged Xid {}{process}", xid.code), format!("{}.{suffix}", xid.meaning()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::analysis::history::{History, Thread};
 use crate::model::CpuSet;
 
-/// Of a CPU, in percent: what they must lack together.
+/// How much CPU time the threads must lack together, in percent of a CPU.
 const SHORTFALL: f64 = 50.0;
 
 pub struct Collision<'a> {
@@ -13,7 +13,7 @@ pub struct Collision<'a> {
     pub threads: Vec<&'a Thread>,
 }
 
-/// The narrowest first. A thread is in one at most.
+/// Those on the fewest CPUs come first. A thread is in one collision at most.
 pub fn collisions(history: &History) -> Vec<Collision<'_>> {
     let mut confined = BTreeMap::<(u32, &CpuSet), Vec<&Thread>>::new();
     for thread in history.processes.iter().flat_map(|process| process.threads.busy()) {

@@ -1,5 +1,4 @@
-//! Where threads run and how GPUs are numbered, and what would put it right. All of it is worked
-//! out from history, and none of it does I/O.
+//! Where threads run, which moves would improve that, and how GPUs are numbered.
 
 mod collisions;
 pub mod numbering;

@@ -1,4 +1,4 @@
-//! From what the user wants to the moves that would bring it about.
+//! Plans the moves of threads that reach a user's goal.
 
 use std::collections::BTreeSet;
 
@@ -46,10 +46,15 @@ pub fn plan(history: &History, subject: &Subject, goal: &Goal) -> Result<Plan, S
             .sample
             .status()
             .map_err(|why| format!("Can't reach {label}: {}.", why.explanation()))?;
-        let is_meant = |thread: &&Thread| subject.thread.is_none_or(|tid| tid == thread.sample.tid);
+        let is_selected =
+            |thread: &&Thread| subject.thread.is_none_or(|tid| tid == thread.sample.tid);
         let cpus = cpus_for(history, process, goal, &mut plan)?;
         chosen.extend(
-            process.threads.iter().filter(is_meant).map(|thread| (process, thread, cpus.clone())),
+            process
+                .threads
+                .iter()
+                .filter(is_selected)
+                .map(|thread| (process, thread, cpus.clone())),
         );
     }
     if let Some(tid) = subject.thread.filter(|_| chosen.is_empty()) {
@@ -81,17 +86,17 @@ fn cpus_for(
     plan: &mut Plan,
 ) -> Result<CpuSet, String> {
     let (online, label) = (&history.host.online, process.sample.label());
-    let reach = process.usable_cpus(online);
+    let usable = process.usable_cpus(online);
     match goal {
-        Goal::Free { all_cpus: true } | Goal::Spread { all_cpus: true } => Ok(reach),
+        Goal::Free { all_cpus: true } | Goal::Spread { all_cpus: true } => Ok(usable),
         Goal::Free { .. } | Goal::Spread { .. } => {
             let given = process.given(online);
-            if !reach.is_subset(&given) {
+            if !usable.is_subset(&given) {
                 plan.could_go_further = true;
                 plan.notes.push(match (&process.watch, given.count()) {
-                    (Some(_), _) => format!("{label} was started with only CPU {given}, of the {reach} in its cpuset."),
-                    (None, 0) => format!("The main thread of {label} is pinned like the others. Its cpuset is {reach}."),
-                    (None, _) => format!("The main thread of {label} has only CPU {given}, of the {reach} in its cpuset."),
+                    (Some(_), _) => format!("{label} was started with only CPU {given}, of the {usable} in its cpuset."),
+                    (None, 0) => format!("The main thread of {label} is pinned like the others. Its cpuset is {usable}."),
+                    (None, _) => format!("The main thread of {label} has only CPU {given}, of the {usable} in its cpuset."),
                 });
             }
             Ok(given)
@@ -102,9 +107,10 @@ fn cpus_for(
         Goal::Cpus(cpus) if !cpus.is_subset(online) => {
             Err(format!("CPU {} is not online. This node has {online}.", cpus.without(online)))
         }
-        Goal::Cpus(cpus) if !cpus.is_subset(&reach) => {
-            Err(format!("The cpuset of {label} allows {reach}, and not {}.", cpus.without(&reach)))
-        }
+        Goal::Cpus(cpus) if !cpus.is_subset(&usable) => Err(format!(
+            "The cpuset of {label} allows {usable}, and not {}.",
+            cpus.without(&usable)
+        )),
         Goal::Cpus(cpus) => Ok(cpus.clone()),
         Goal::NearGpu if process.main_gpu().is_none() => {
             Err(format!("{label} computes on no GPU. Give a list of CPUs."))
@@ -113,8 +119,8 @@ fn cpus_for(
             let near = history
                 .near_cpus(process)
                 .ok_or("This machine does not say which CPUs are near its GPUs.")?;
-            Some(near.intersection(&reach)).filter(|cpus| cpus.count() > 0).ok_or(format!(
-                "The cpuset of {label} allows {reach}, and its GPU is near {near}. Only its scheduler can change that."
+            Some(near.intersection(&usable)).filter(|cpus| cpus.count() > 0).ok_or(format!(
+                "The cpuset of {label} allows {usable}, and its GPU is near {near}. Only its scheduler can change that."
             ))
         }
     }
@@ -130,7 +136,7 @@ fn spread<'a>(
 ) -> Vec<Choice<'a>> {
     let topology = &history.inventory.topology;
     let mut idle: BTreeSet<u32> = history.host.idle().cpus().collect();
-    let (mut moved, mut stranded, mut collided) = (Vec::new(), 0, false);
+    let (mut moved, mut unplaced, mut collided) = (Vec::new(), 0, false);
     for collision in collisions(history) {
         let is_in_it = |(_, thread, _): &mut Choice| {
             collision.threads.iter().any(|it| it.sample.tid == thread.sample.tid)
@@ -153,12 +159,12 @@ fn spread<'a>(
                     idle.remove(&cpu);
                     moved.push((process, thread, CpuSet::from_iter([cpu])));
                 }
-                None => stranded += 1,
+                None => unplaced += 1,
             }
         }
     }
     notes.extend(
-        (stranded > 0).then(|| format!("No idle CPU is left for {}.", counted(stranded, "thread"))),
+        (unplaced > 0).then(|| format!("No idle CPU is left for {}.", counted(unplaced, "thread"))),
     );
     notes.extend((!collided).then(|| "None of these threads collides with another.".to_owned()));
     moved

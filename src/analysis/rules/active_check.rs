@@ -19,12 +19,12 @@ const NOT_ASKED: &str = "it runs a kernel on each GPU, so it takes --active";
 /// CUDA's error for a failed system call, as when gpudog itself may open no more files.
 const OPERATING_SYSTEM: i32 = 304;
 
-/// How things stood as the kernels were launched.
+/// The state of the GPUs as the kernels were launched.
 #[derive(Default)]
 pub struct Attempt {
-    /// Why some devices got none.
+    /// Why some devices got no kernel.
     pub skipped: Vec<String>,
-    /// Those that had other processes, or would not tell.
+    /// The GPUs that had other processes, or could not list them.
     pub shared: Vec<GpuId>,
 }
 
@@ -56,14 +56,15 @@ fn check_launch(history: &History, launch: &LaunchRun, shared: &[GpuId]) -> Chec
         _ => "did not end in time".to_owned(),
     };
     let gpu = launch.target.gpu().and_then(|id| history.gpu(id));
-    let is_stranger = |&pid: &_| {
+    let is_other_process = |&pid: &_| {
         history.process(pid).is_some_and(|it| !it.sample.ours && it.main_gpu().is_some())
     };
-    let others: Vec<_> = gpu.iter().flat_map(|gpu| gpu.sample.pids()).filter(is_stranger).collect();
+    let others: Vec<_> =
+        gpu.iter().flat_map(|gpu| gpu.sample.pids()).filter(is_other_process).collect();
     // A job can leave no memory or time for the check, but it can't make its result wrong.
     let is_shared = !others.is_empty() || gpu.is_some_and(|gpu| shared.contains(&gpu.info.id));
-    let is_excused = is_shared && !matches!(fault, Some(Fault::WrongResult(_)));
-    let (grade, advice) = if is_excused {
+    let may_be_crowded = is_shared && !matches!(fault, Some(Fault::WrongResult(_)));
+    let (grade, advice) = if may_be_crowded {
         (
             (Severity::Warning, Scope::Job),
             "Other processes use it, and may be the cause. Check again when it is idle.",

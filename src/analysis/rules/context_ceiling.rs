@@ -1,4 +1,4 @@
-//! A process that makes many contexts has room for few more.
+//! A process that makes many contexts has little headroom left.
 
 use crate::analysis::findings::{Case, Check, Context, HOLDERS, Rule, Scope, Severity};
 use crate::model::Headroom;
@@ -9,22 +9,22 @@ pub const RULE: Rule =
         .lingering()
         .needs(&HOLDERS);
 
-/// A process with fewer is not in the habit of making them, however full its GPU is.
-const SEVERAL: u32 = 3;
+/// A process with fewer contexts is unlikely to make more, however full its GPU is.
+const MIN_CONTEXTS: u32 = 3;
 
 fn check(context: &Context) -> Check {
     let cases = context.holders()?.filter_map(|(process, on)| {
-        let Headroom { contexts: room, limited_by } = process.headroom().ok()?;
+        let Headroom { contexts: headroom, limited_by } = process.headroom().ok()?;
         let close = context
             .thresholds
             .context_room
-            .saturating_mul(if process.growth.goes_on(context.now) { 2 } else { 1 });
-        if on.contexts.count < SEVERAL || room > close {
+            .saturating_mul(if process.growth.continues(context.now) { 2 } else { 1 });
+        if on.contexts.count < MIN_CONTEXTS || headroom > close {
             return None;
         }
-        let room = if room == 0 { "no".to_owned() } else { room.to_string() };
+        let headroom = if headroom == 0 { "no".to_owned() } else { headroom.to_string() };
         let message = format!(
-            "{} holds {} on GPU {} and has room for {room} more, then runs out of {}.",
+            "{} holds {} on GPU {} and has room for {headroom} more, then runs out of {}.",
             process.sample.label(),
             counted(on.contexts, "context"),
             on.index,

@@ -1,4 +1,4 @@
-//! A process's count of contexts keeps climbing, and never falls.
+//! A process's count of contexts keeps rising, and never falls.
 
 use std::time::Duration;
 
@@ -16,25 +16,27 @@ pub const RULE: Rule = Rule::new(
 
 const RISES: usize = 5;
 /// A program that makes all its contexts as it starts is done sooner than this.
-const LASTING: Duration = Duration::from_secs(10);
+const MIN_DURATION: Duration = Duration::from_secs(10);
 const ADVICE: &str = "Look for a cuCtxCreate or clCreateContext with no matching destroy or \
     release. An OpenCL context also lives on while any of its queues, buffers or programs does.";
 
 fn check(context: &Context) -> Check {
     let holders = context.holders()?;
-    context.needs_history(LASTING)?;
+    context.needs_history(MIN_DURATION)?;
     let cases = holders.filter_map(|(process, on)| {
         let (growth, (from, span)) = (&process.growth, process.growth.extent()?);
-        (growth.rises() >= RISES && span >= LASTING && growth.goes_on(context.now)).then(|| {
-            let message = format!(
-                "{} has gone from {from} to {} contexts on GPU {} in {}, and freed none.",
-                process.sample.label(),
-                on.contexts,
-                on.index,
-                age(span),
-            );
-            Case::on_process(on, message, ADVICE)
-        })
+        (growth.rises() >= RISES && span >= MIN_DURATION && growth.continues(context.now)).then(
+            || {
+                let message = format!(
+                    "{} has gone from {from} to {} contexts on GPU {} in {}, and freed none.",
+                    process.sample.label(),
+                    on.contexts,
+                    on.index,
+                    age(span),
+                );
+                Case::on_process(on, message, ADVICE)
+            },
+        )
     });
     Ok(cases.collect())
 }

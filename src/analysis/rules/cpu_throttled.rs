@@ -13,7 +13,6 @@ pub const RULE: Rule =
 const ADVICE: &str = "Raise the quota (limits.cpu in Kubernetes, --cpus in Docker, CPUQuota in \
     systemd), or start fewer threads: programs size their pools by the node's CPUs, not by the quota.";
 
-#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
 fn check(context: &Context) -> Check {
     let mut groups = BTreeMap::<&str, (f64, f64, Vec<&Process>)>::new();
     for process in &context.processes {

@@ -7,13 +7,13 @@ use crate::analysis::placement::numbering::seen_by;
 pub const RULE: Rule =
     Rule::new("crowded-gpu", Severity::Info, Scope::Job, "gpudog devices", check).needs(&HOLDERS);
 
-const MANY: u32 = 8;
+const MIN_CONTEXTS: u32 = 8;
 const ADVICE: &str = "Making a GPU visible does not spread work over it: the program must choose \
     it. Or run one process for each GPU, each with its own CUDA_VISIBLE_DEVICES.";
 
 fn check(context: &Context) -> Check {
-    let crowding = context.holders()?.filter(|(_, on)| on.contexts.count >= MANY);
-    let cases = crowding.filter_map(|(process, on)| {
+    let crowded = context.holders()?.filter(|(_, on)| on.contexts.count >= MIN_CONTEXTS);
+    let cases = crowded.filter_map(|(process, on)| {
         let environment = process.sample.details().ok()?.environment.as_ref().ok()?;
         let allowed =
             environment.visible_devices.as_ref().map(|_| seen_by(&context.inventory, environment));

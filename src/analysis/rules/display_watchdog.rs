@@ -23,13 +23,13 @@ fn check(context: &Context) -> Check {
             nominal(context.inventory.display_watchdog),
         );
         let pids = processes.iter().map(|process| process.pid()).collect();
-        Some(Case { pids, ..Case::on_gpu(gpu, message, way_round(context)) })
+        Some(Case { pids, ..Case::on_gpu(gpu, message, workaround(context)) })
     });
     Ok(cases.collect())
 }
 
 /// How to keep a long kernel from the watchdog on this node.
-pub fn way_round(history: &History) -> String {
+pub fn workaround(history: &History) -> String {
     const SLICING: &str = "the work into shorter launches (for `gpudog launch`: --slice 50ms)";
     let without = history.gpus.iter().filter(|gpu| gpu.sample.display_active == Ok(false));
     match without.min_by_key(|gpu| !gpu.is_idle()) {

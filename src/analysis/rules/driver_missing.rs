@@ -14,10 +14,10 @@ fn check(context: &Context) -> Check {
         inventory.gpus.iter().any(|gpu| gpu.pci_address.as_ref() == Ok(&card.address))
     };
     // A card that is kept for a virtual machine is meant to have no driver here.
-    let is_passed_on = |card: &Card| {
+    let is_for_vm = |card: &Card| {
         card.driver.as_deref().is_some_and(|it| it.contains("vfio") || it == "pci-stub")
     };
-    let missed = cards.iter().filter(|card| !is_listed(card) && !is_passed_on(card));
+    let missed = cards.iter().filter(|card| !is_listed(card) && !is_for_vm(card));
     let (bound, unbound): (Vec<&Card>, Vec<&Card>) =
         missed.partition(|card| card.driver.as_deref() == Some("nvidia"));
     let place = |cards: &[&Card]| {
@@ -35,7 +35,7 @@ fn check(context: &Context) -> Check {
             advice,
         ));
     }
-    // The others have rules of their own. A container that was given no GPU sees the first two.
+    // Other states have their own rules. A container that was given no GPU sees the first two.
     let severity = match inventory.driver {
         Driver::Missing | Driver::NoPermission => Some(Severity::Warning),
         Driver::NotLoaded | Driver::Failed(_) => Some(Severity::Critical),

@@ -33,14 +33,14 @@ fn check(context: &Context) -> Check {
             "{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.",
             on.index
         );
-        let is_in_reach = process.usable_cpus(&context.host.online).intersection(&near).count() > 0;
-        let advice = if is_in_reach {
+        let is_usable = process.usable_cpus(&context.host.online).intersection(&near).count() > 0;
+        let advice = if is_usable {
             format!("Run `gpudog pin {} --near-gpu`. {MEMORY_STAYS}", process.pid())
         } else {
             ASK_SCHEDULER.to_owned()
         };
         Some(Case {
-            fix: is_in_reach.then_some(Fix::PinNearGpu),
+            fix: is_usable.then_some(Fix::PinNearGpu),
             ..Case::on_process(on, message, advice)
         })
     });

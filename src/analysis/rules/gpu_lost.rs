@@ -1,11 +1,12 @@
 //! The driver can no longer reach a GPU.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Context, Rule, STATE, Scope, Severity};
 use crate::analysis::history::Gpu;
 use crate::model::GpuState;
 
 pub const RULE: Rule =
-    Rule::new("gpu-lost", Severity::Critical, Scope::Node, "sudo dmesg -T | grep NVRM", check);
+    Rule::new("gpu-lost", Severity::Critical, Scope::Node, "sudo dmesg -T | grep NVRM", check)
+        .needs(&[STATE]);
 
 const ADVICE: &str = "Look for Xid 79 in `dmesg`, drain the node and reboot it. If it happens \
     again, check the card's power and seating.";

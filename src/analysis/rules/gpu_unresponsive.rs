@@ -1,6 +1,6 @@
 //! A call to the driver has not returned.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Context, Rule, STATE, Scope, Severity};
 use crate::analysis::history::Gpu;
 use crate::model::{Driver, GpuState};
 use crate::words::age;
@@ -11,7 +11,8 @@ pub const RULE: Rule = Rule::new(
     Scope::Node,
     "sudo dmesg -T | grep NVRM",
     check,
-);
+)
+.needs(&[STATE]);
 
 const ADVICE: &str = "Look for NVRM lines in `dmesg`. If it does not come back, end its processes \
     and reset it, or reboot the node.";

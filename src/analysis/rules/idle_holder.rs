@@ -1,4 +1,4 @@
-//! A process holds GPU memory, and has long done nothing there.
+//! A process holds GPU memory, and has not used the GPU for a long time.
 
 use crate::analysis::findings::{
     Case, Check, Context, HOLDERS, LOAD, Remembered, Rule, Scope, Severity, Since,

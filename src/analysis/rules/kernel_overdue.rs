@@ -7,7 +7,6 @@ use crate::words::nominal;
 pub const RULE: Rule =
     Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check);
 
-#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
 fn check(context: &Context) -> Check {
     let overdue =
         context.live_kernels().filter(|kernel| kernel.urgency(context.now) == Urgency::Overdue);

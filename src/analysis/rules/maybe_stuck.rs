@@ -1,4 +1,4 @@
-//! A GPU has long been fully busy with nothing to show for it, as under a kernel that spins.
+//! A GPU has long been fully busy with low power and no memory traffic, as when a kernel spins.
 
 use crate::analysis::findings::{
     Case, Check, Context, LOAD, Need, Remembered, Rule, Scope, Severity, Since, has_failed,

@@ -59,9 +59,9 @@ impl Peaks {
         let peaks = self.0.get(gpu)?;
         let (&(began, from), &(latest, to)) = (peaks.get(1)?, peaks.last()?);
         let (steps, span) = (peaks.len() - 2, latest.since(began));
-        let goes_on = steps >= MIN_STEPS
+        let continues = steps >= MIN_STEPS
             && now.since(latest) <= (3 * span / steps as u32).max(Duration::from_secs(10));
-        goes_on.then_some((from, to, span))
+        continues.then_some((from, to, span))
     }
 }
 

@@ -1,4 +1,5 @@
 //! The rules, one a file. Each fires, is clear, or can't tell.
+#![expect(clippy::unnecessary_wraps, reason = "every rule has one signature")]
 
 pub mod active_check;
 mod context_ceiling;
@@ -40,7 +41,7 @@ pub const RULES: &[Rule] = &[
     gpu_missing::RULE,
     kernel_overdue::RULE,
     xid::RULE,
-    xid::PAST,
+    xid::LOG,
     ecc_errors::RULE,
     stuck_process::RULE,
     stuck_process::WAITS,

@@ -16,8 +16,8 @@ pub const RULE: Rule = Rule::new(
 .remembers::<Orphaned>();
 
 /// A process that ends leaves the driver's list before its memory is free.
-const LASTING: Duration = Duration::from_secs(10);
-/// What may be in use with no owner: the driver's bookkeeping, or, where its figure includes them,
+const MIN_DURATION: Duration = Duration::from_secs(10);
+/// Memory that may be in use with no process: the driver's own and, where its figure includes them,
 /// its reserve and a display's frame buffers.
 const UNOWNED_SLACK: Bytes = Bytes::mib(256);
 const WIDE_UNOWNED_SLACK: Bytes = Bytes::gib(1);
@@ -52,7 +52,7 @@ fn check(context: &Context) -> Check {
     let cases = gpus.filter_map(|gpu| {
         let since = context.remembered::<Orphaned>().0.get(&gpu.info.id)?;
         let bytes = unowned(gpu, context)?;
-        let lasts = context.has_lasted(since, LASTING);
+        let lasts = context.has_lasted(since, MIN_DURATION);
         let message = format!("{} has {bytes} in use that no process owns.", gpu.label());
         let advice = format!(
             "`sudo fuser -v /dev/nvidia{}` shows who still has it open, often a dead job's \

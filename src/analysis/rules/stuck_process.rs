@@ -18,11 +18,11 @@ pub const RULE: Rule = Rule::new(
 )
 .needs(&HOLDERS)
 .remembers::<States>();
-/// Short waits are normal, so telling a long one takes time that the other two do not.
+/// Short waits are normal, so this part needs more history than the other, and is checked apart.
 pub const WAITS: Rule = Rule { check: check_waits, needs: &[], memory: None, ..RULE };
 
 /// A process that ends is a zombie for a moment, and a debugger stops one for moments.
-const LASTING: Duration = Duration::from_secs(2);
+const MIN_DURATION: Duration = Duration::from_secs(2);
 
 const FOR_STOPPED: &str = "If its owner or scheduler did not mean that, let it go on.";
 const FOR_ZOMBIE: &str = "One of its threads has not ended. If SIGKILL does not help, the driver \
@@ -45,7 +45,7 @@ fn check(context: &Context) -> Check {
     let cases = context.holders()?.filter_map(|(process, on)| {
         let label = process.sample.label();
         context
-            .has_lasted(context.remembered::<States>().0.get(&process.sample.id)?, LASTING)
+            .has_lasted(context.remembered::<States>().0.get(&process.sample.id)?, MIN_DURATION)
             .then_some(())?;
         match process.sample.status().ok()?.state {
             RunState::Stopped => {
@@ -54,7 +54,8 @@ fn check(context: &Context) -> Check {
                 let case = Case::on_process(on, message, FOR_STOPPED);
                 Some(Case { next: Some("kill -CONT PID"), fix: Some(Fix::Continue), ..case })
             }
-            // A main thread that has ended shows as one too, while the others work.
+            // A process whose main thread has ended shows as a zombie too, while its other threads
+            // work.
             RunState::Zombie if process.cpu_percent() == Ok(0.0) => {
                 let message = format!("{label} is a zombie, and still holds GPU {}.", on.index);
                 Some(Case::on_process(on, message, FOR_ZOMBIE))

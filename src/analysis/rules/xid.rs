@@ -1,4 +1,4 @@
-//! The driver has logged an Xid error of late.
+//! The driver has logged an Xid error recently.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use crate::words::age;
 
 pub const RULE: Rule =
     Rule::new("xid", Severity::Warning, Scope::Node, "sudo dmesg -T | grep NVRM", check);
-/// NVML's events go on without the log, so its absence must not hide them.
-pub const PAST: Rule = Rule { check: check_log, ..RULE };
+/// NVML's events come without the kernel's log, so the log's absence is reported apart from them.
+pub const LOG: Rule = Rule { check: check_log, ..RULE };
 
 fn check_log(context: &Context) -> Check {
     match context.inventory.kernel_log {
@@ -24,7 +24,6 @@ fn check_log(context: &Context) -> Check {
     }
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
 fn check(context: &Context) -> Check {
     let mut alike = BTreeMap::<_, (usize, &LoggedXid)>::new();
     for logged in
