@@ -1,4 +1,4 @@
-//! Acting on other processes: signals and CPU affinity.
+//! Acts on other processes, with signals and CPU affinity.
 
 pub mod affinity;
 pub mod signal;

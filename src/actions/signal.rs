@@ -1,4 +1,4 @@
-//! Sends the signal that a user has asked for, and words the outcome.
+//! Sends a signal for the user, and describes the outcome.
 
 use rustix::io::Errno;
 
@@ -13,15 +13,15 @@ pub fn send(target: ProcessId, signal: Signal) -> Outcome {
              the signal from the host, as its owner."
         ));
     }
-    match pidfd::send(target, signal) {
-        Ok(()) => Outcome::Done(format!("Sent {signal} to pid {pid}.").into()),
-        Err(Errno::SRCH) => Outcome::refused(format!("Process {pid} has ended; nothing was sent.")),
-        Err(Errno::PERM) => Outcome::refused(format!(
-            "No permission to signal pid {pid}. Run gpudog as its owner or as root."
-        )),
-        Err(Errno::NOSYS) => Outcome::refused(format!(
+    Outcome::refused(match pidfd::send(target, signal) {
+        Ok(()) => return Outcome::Done(format!("Sent {signal} to pid {pid}.").into()),
+        Err(Errno::SRCH) => format!("Process {pid} has ended; nothing was sent."),
+        Err(Errno::PERM) => {
+            format!("No permission to signal pid {pid}. Run gpudog as its owner or as root.")
+        }
+        Err(Errno::NOSYS) => format!(
             "This kernel has no pidfd, which came with Linux 5.3. Use `kill -s {signal} {pid}`."
-        )),
-        Err(error) => Outcome::refused(format!("Could not signal pid {pid}: {error}.")),
-    }
+        ),
+        Err(error) => format!("Could not signal pid {pid}: {error}."),
+    })
 }

@@ -1,4 +1,4 @@
-//! From a device as the user named it to the device itself.
+//! Resolves a user's device selector to a device.
 
 use super::worker;
 use crate::model::{Api, GpuId, GpuInfo, Inventory, OpenClDevice, Place, Selector, Target, Text};
@@ -6,7 +6,7 @@ use crate::words::joined;
 
 const GET_OPENCL: &str = "To run on the CPU, install PoCL (Debian: pocl-opencl-icd).";
 
-/// What only CUDA and OpenCL can tell. Asking is slow, so it is done only when needed.
+/// The device lists of CUDA and OpenCL. They are slow to get, so they are read on demand.
 pub trait Devices {
     fn cuda(&self) -> Result<Vec<GpuId>, Text>;
     fn opencl(&self) -> Result<Vec<OpenClDevice>, Text>;
@@ -30,28 +30,26 @@ impl Devices for AskWorkers {
     }
 }
 
-/// The GPU that a program may be confined to.
+/// Resolves the GPU to confine a program to. `CUDA_VISIBLE_DEVICES` must allow it.
 pub fn allowed_gpu(inventory: &Inventory, selector: &Selector) -> Result<GpuId, String> {
-    let target = Finder { inventory, devices: &AskWorkers }.find(Some(selector), None)?;
+    let target = Resolver { inventory, devices: &AskWorkers }.find(Some(selector), None)?;
     let gpu = target.gpu().filter(|gpu| gpu.uuid().is_some()).ok_or(format!(
         "{selector} is no working NVIDIA GPU, and a program can be confined only to one of those."
     ))?;
-    if AskWorkers.are_restricted() && !AskWorkers.cuda().is_ok_and(|allowed| allowed.contains(gpu))
-    {
-        return Err(format!(
-            "CUDA_VISIBLE_DEVICES hides {}. Choose a GPU that it allows.",
-            target.label
-        ));
+    let is_allowed = || AskWorkers.cuda().is_ok_and(|allowed| allowed.contains(gpu));
+    if AskWorkers.are_restricted() && !is_allowed() {
+        let label = &target.label;
+        return Err(format!("CUDA_VISIBLE_DEVICES hides {label}. Choose a GPU that it allows."));
     }
     Ok(gpu.clone())
 }
 
-pub(super) struct Finder<'a> {
+pub(super) struct Resolver<'a> {
     pub inventory: &'a Inventory,
     pub devices: &'a dyn Devices,
 }
 
-impl Finder<'_> {
+impl Resolver<'_> {
     pub fn find(&self, selector: Option<&Selector>, api: Option<Api>) -> Result<Target, String> {
         match selector {
             None => self.default(api),
@@ -94,7 +92,7 @@ impl Finder<'_> {
         self.on_opencl(&self.opencl()?[0], Api::OpenCl)
     }
 
-    /// Never empty.
+    /// The list that it returns is never empty.
     fn opencl(&self) -> Result<Vec<OpenClDevice>, String> {
         match self.devices.opencl() {
             Ok(devices) if !devices.is_empty() => Ok(devices),

@@ -1,12 +1,12 @@
-//! Decides whether work may go on a device: at once, after asking, or not at all.
+//! Decides whether work may run on a device: at once, with the user's consent, or not at all.
 
 use super::Observation;
-use super::device_lookup::{Devices, Finder};
+use super::device_lookup::{Devices, Resolver};
 use super::stress::Plan;
 use crate::model::{
-    Action, Argument, BuiltIn, ComputeMode, EventKind, GpuSample, GpuState, Kernel, Language,
+    Action, Api, Argument, BuiltIn, ComputeMode, EventKind, GpuSample, GpuState, Kernel, Language,
     LaunchEvent, LaunchSpec, MAX_CAP, MAX_CHURN, MAX_TRIALS, MAX_WORKERS, OperationId, Outcome,
-    ProcessSample, Repeat, Selector, StressEvent, StressSpec, Target, Text, UserKernel,
+    ProcessSample, Repeat, Sample, Selector, StressEvent, StressSpec, Target, Text, UserKernel,
 };
 use crate::words::{listed, nominal};
 
@@ -17,29 +17,24 @@ pub enum Approved {
 }
 
 impl Approved {
-    /// The event with which it begins.
+    /// Returns the event that announces the operation's start.
     pub fn announcement(&self, id: OperationId) -> EventKind {
         match self.clone() {
             Self::Launch(spec, target) => EventKind::Launch(id, LaunchEvent::Began(spec, target)),
-            Self::Stress(plan) => {
-                EventKind::Stress(id, StressEvent::Began(plan.spec, plan.targets))
-            }
+            Self::Stress(it) => EventKind::Stress(id, StressEvent::Began(it.spec, it.targets)),
         }
     }
 }
 
-/// Reviews a launch or a stress run. The error is the outcome to answer with.
+/// Reviews a launch run or a stress run. The error is the outcome to reply with.
 pub fn review(
     action: Action,
     confirmed: bool,
-    seen: &Observation,
+    node: &Observation,
     devices: &dyn Devices,
 ) -> Result<Approved, Outcome> {
-    let mut review = Review {
-        seen,
-        finder: Finder { inventory: &seen.inventory, devices },
-        concerns: Vec::new(),
-    };
+    let resolver = Resolver { inventory: &node.inventory, devices };
+    let mut review = Review { sample: &node.sample, resolver, concerns: Vec::new() };
     let approved = match action {
         Action::Launch(spec) => review.launch(spec),
         Action::Stress(spec) => review.stress(spec),
@@ -54,15 +49,15 @@ pub fn review(
 }
 
 struct Review<'a> {
-    seen: &'a Observation,
-    finder: Finder<'a>,
+    sample: &'a Sample,
+    resolver: Resolver<'a>,
     concerns: Vec<Text>,
 }
 
 impl<'a> Review<'a> {
     fn launch(&mut self, spec: LaunchSpec) -> Result<Approved, String> {
         if let Repeat::Times(times) = spec.repeat {
-            within("trials", times, MAX_TRIALS)?;
+            check_range("trials", times, MAX_TRIALS)?;
         }
         let api = match &spec.kernel {
             Kernel::User(kernel) => Some(check_user_kernel(kernel, &spec)?),
@@ -71,17 +66,17 @@ impl<'a> Review<'a> {
             }
             Kernel::BuiltIn { .. } => spec.api,
         };
-        let target = self.finder.find(spec.device.as_ref(), api)?;
-        let Some(gpu) = self.weigh(&target)? else { return Ok(Approved::Launch(spec, target)) };
+        let target = self.resolver.find(spec.device.as_ref(), api)?;
+        let Some(gpu) = self.check_gpu(&target)? else { return Ok(Approved::Launch(spec, target)) };
 
-        if self.seen.sample.uses_mps(gpu) && !spec.kernel.is_harmless() {
+        if self.sample.uses_mps(gpu) && !spec.kernel.is_harmless() {
             return Err(format!(
                 "{} runs MPS, where a fault or a killed worker takes other clients down with it. \
                  Only spin, compute and memory may run there.",
                 target.label
             ));
         }
-        let limit = self.seen.inventory.display_watchdog;
+        let limit = self.resolver.inventory.display_watchdog;
         if gpu.display_active == Ok(true) && spec.longest_launch().is_none_or(|span| span > limit) {
             let concern = format!(
                 "{} drives a display, whose watchdog is assumed to end a kernel after {}. This one \
@@ -95,15 +90,14 @@ impl<'a> Review<'a> {
     }
 
     fn stress(&mut self, spec: StressSpec) -> Result<Approved, String> {
-        within("contexts", spec.max, MAX_CAP)?;
-        within("processes", spec.processes, MAX_WORKERS.min(spec.max))?;
-        within("churn rounds", spec.churn.max(1), MAX_CHURN)?;
+        check_range("contexts", spec.max, MAX_CAP)?;
+        check_range("processes", spec.processes, MAX_WORKERS.min(spec.max))?;
+        check_range("churn rounds", spec.churn.max(1), MAX_CHURN)?;
         let mut visible = Vec::new();
         for selector in &spec.visible {
-            let target = self.finder.find(Some(selector), None)?;
-            let id = target
-                .gpu()
-                .ok_or(format!("{selector} is no NVIDIA GPU, so it is always visible."))?;
+            let target = self.resolver.find(Some(selector), None)?;
+            let not_nvidia = format!("{selector} is no NVIDIA GPU, so it is always visible.");
+            let id = target.gpu().ok_or(not_nvidia)?;
             if !visible.contains(id) {
                 visible.push(id.clone());
             }
@@ -114,29 +108,27 @@ impl<'a> Review<'a> {
         };
         let (mut targets, mut under_mps) = (Vec::<Target>::new(), false);
         for selector in selectors {
-            let target = self.finder.find(selector, spec.api)?;
+            let target = self.resolver.find(selector, spec.api)?;
             if !visible.is_empty() && target.gpu().is_some_and(|id| !visible.contains(id)) {
                 return Err(format!("{} is not among the visible GPUs. Add it.", target.label));
             }
             if targets.iter().all(|known| known.place != target.place) {
-                under_mps |= self.weigh(&target)?.is_some_and(|gpu| self.seen.sample.uses_mps(gpu));
+                under_mps |= self.check_gpu(&target)?.is_some_and(|gpu| self.sample.uses_mps(gpu));
                 targets.push(target);
             }
         }
         if under_mps && spec.kill {
-            return Err(
-                "This GPU runs MPS, where a killed worker can take other clients down with \
-                        it. Leave out --kill."
-                    .to_owned(),
-            );
+            return Err("This GPU runs MPS, where a killed worker can take other clients down \
+                        with it. Leave out --kill."
+                .to_owned());
         }
         let visible = Some(visible).filter(|gpus| !gpus.is_empty());
         Ok(Approved::Stress(Plan { spec, targets, visible, under_mps }))
     }
 
-    /// Notes who else would feel work on this target. Returns its GPU, if NVML covers it.
-    fn weigh(&mut self, target: &Target) -> Result<Option<&'a GpuSample>, String> {
-        let (sample, label) = (&self.seen.sample, &target.label);
+    /// Notes who else work on this target would affect. Returns its GPU, if NVML covers it.
+    fn check_gpu(&mut self, target: &Target) -> Result<Option<&'a GpuSample>, String> {
+        let (sample, label) = (self.sample, &target.label);
         let Some(gpu) = target.gpu().and_then(|id| sample.gpu(id)) else { return Ok(None) };
         match gpu.state {
             GpuState::Ok => {}
@@ -149,34 +141,30 @@ impl<'a> Review<'a> {
             .filter_map(|client| sample.process(client.pid).filter(|process| !process.ours))
             .map(ProcessSample::label)
             .collect();
-        let mut concerns = Vec::new();
+        let mut note = |concern: String| self.concerns.push(concern.into());
         if let Err(reason) = &gpu.clients {
-            concerns.push(format!("Who else uses {label} is unknown: {}.", reason.explanation()));
+            note(format!("Who else uses {label} is unknown: {}.", reason.explanation()));
         } else if !others.is_empty() {
-            concerns.push(format!("{label} is in use by {}.", listed(others.into_iter())));
+            note(format!("{label} is in use by {}.", listed(others.into_iter())));
         }
-        match gpu.compute_mode {
-            Ok(ComputeMode::Exclusive) => concerns
-                .push(format!("{label} is in exclusive mode: while gpudog has it, no job can.")),
-            Ok(ComputeMode::Prohibited) => {
-                concerns.push(format!("Computing on {label} is prohibited, so this should fail."));
-            }
-            _ => {}
+        if gpu.compute_mode == Ok(ComputeMode::Exclusive) {
+            note(format!("{label} is in exclusive mode: while gpudog has it, no job can."));
+        } else if gpu.compute_mode == Ok(ComputeMode::Prohibited) {
+            note(format!("Computing on {label} is prohibited, so this should fail."));
         }
-        self.concerns.extend(concerns.into_iter().map(Text::from));
         Ok(Some(gpu))
     }
 }
 
-fn within(what: &str, value: u32, most: u32) -> Result<(), String> {
-    if (1..=most).contains(&value) {
+fn check_range(what: &str, value: u32, max: u32) -> Result<(), String> {
+    if (1..=max).contains(&value) {
         return Ok(());
     }
-    Err(format!("The number of {what} must be from 1 to {most}, not {value}."))
+    Err(format!("The number of {what} must be from 1 to {max}, not {value}."))
 }
 
-/// What can be checked without compiling. Returns the API that the file needs.
-fn check_user_kernel(kernel: &UserKernel, spec: &LaunchSpec) -> Result<crate::model::Api, String> {
+/// Makes the checks that need no compiler. Returns the API that the file needs.
+fn check_user_kernel(kernel: &UserKernel, spec: &LaunchSpec) -> Result<Api, String> {
     let (api, file) = (kernel.language.api(), kernel.path.display());
     if spec.api.is_some_and(|asked| asked != api) {
         return Err(format!("{file} can only run on {api}. Leave out --api."));

@@ -1,10 +1,10 @@
-//! A launch from its first trial to its last, in this process or in a worker.
+//! Runs the trials of a launch run, in this process or in a worker.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::watchdog::{Milestone, Watchdog};
-use super::worker::{Heard, Order, Reply, Worker};
+use super::worker::{Reply, Request, Worker};
 use super::workload::{self, Prepared};
 use super::{Operation, RunError};
 use crate::model::{
@@ -12,16 +12,16 @@ use crate::model::{
     Repeat, Stop, Target, Text, Trial, TrialStatus,
 };
 
-/// How long a worker's kernel that has the flag gets to honour it.
+/// How long a worker's kernel gets to honour the abort flag before the worker is killed.
 const FLAG_GRACE: Duration = Duration::from_millis(50);
-const DEATH_TIMEOUT: Duration = Duration::from_secs(3);
-/// How old the readings beside a trial may be, unless it failed.
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How old the GPU readings recorded with a trial may be, unless the trial failed.
 const CONDITIONS_AGE: Duration = Duration::from_millis(500);
 
-/// The right to run in this process, which holds whether the driver is still sound here.
+/// The permit to run kernels in this process. Its value is whether the driver is still usable here.
 ///
-/// One launch has it at a time, because CUDA makes a new context wait for the process's running
-/// kernels. After a fault the driver may refuse the process for good. Other launches get workers.
+/// One launch run holds it at a time, because CUDA makes a new context wait for the process's
+/// running kernels. After a fault the driver may refuse the process for good. Others use workers.
 static IN_PROCESS: Mutex<bool> = Mutex::new(true);
 
 struct Launcher<'a> {
@@ -29,30 +29,30 @@ struct Launcher<'a> {
     spec: &'a LaunchSpec,
     target: &'a Target,
     in_process: Option<Prepared>,
-    /// After `in_process`, so that it is given up only once the context is gone.
-    right: Option<MutexGuard<'static, bool>>,
+    /// This follows `in_process`, so that it is dropped only after the context.
+    permit: Option<MutexGuard<'static, bool>>,
     worker: Option<Worker>,
     buffers: Vec<Text>,
-    printed: Vec<Text>,
+    output: Vec<Text>,
 }
 
 pub fn run(operation: &Operation, spec: &LaunchSpec, target: &Target) -> LaunchEnd {
     // The flag is known to reach running kernels on these devices, and on no others.
     let flag_arrives = matches!(target.place, Place::Gpu(_) | Place::OpenCl { is_cpu: true, .. });
-    let right = (spec.kernel.is_harmless() && flag_arrives).then(|| IN_PROCESS.try_lock().ok());
+    let permit = (spec.kernel.is_harmless() && flag_arrives).then(|| IN_PROCESS.try_lock().ok());
     let mut launcher = Launcher {
         operation,
         spec,
         target,
         in_process: None,
-        right: right.flatten().filter(|is_sound| **is_sound),
+        permit: permit.flatten().filter(|is_usable| **is_usable),
         worker: None,
         buffers: Vec::new(),
-        printed: Vec::new(),
+        output: Vec::new(),
     };
     let end = launcher.run_trials();
-    launcher.retire_worker();
-    let mut output = std::mem::take(&mut launcher.printed);
+    launcher.kill_worker();
+    let mut output = std::mem::take(&mut launcher.output);
     output.append(&mut launcher.buffers);
     if !output.is_empty() && !matches!(end, LaunchEnd::Impossible(_)) {
         launcher.announce(LaunchEvent::Output(output));
@@ -61,38 +61,38 @@ pub fn run(operation: &Operation, spec: &LaunchSpec, target: &Target) -> LaunchE
 }
 
 impl Launcher<'_> {
-    fn announce(&self, news: LaunchEvent) {
-        self.operation.collector.announce(EventKind::Launch(self.operation.id, news));
+    fn announce(&self, event: LaunchEvent) {
+        self.operation.collector.announce(EventKind::Launch(self.operation.id, event));
     }
 
     fn run_trials(&mut self) -> LaunchEnd {
         let mut began = None;
         for done in 1.. {
-            let attempt = if self.right.is_some() { self.here() } else { self.in_worker() };
-            let mut trial = match attempt {
+            let result =
+                if self.permit.is_some() { self.run_in_process() } else { self.run_in_worker() };
+            let mut trial = match result {
                 Ok(trial) => trial,
                 Err(RunError::Fault(fault)) => Trial::failed(fault, Duration::ZERO),
                 Err(RunError::Unusable(reason)) => return LaunchEnd::Impossible(reason),
             };
-            // So that compiling does not use up the time that was asked for.
+            // The clock starts with the first kernel, so that compile time does not count.
             let began = *began.get_or_insert_with(|| Instant::now().checked_sub(trial.elapsed));
             let (status, stop) = (trial.status, trial.stop);
             trial.conditions = self.conditions(status);
             self.announce(LaunchEvent::TrialEnded(trial));
             if status == TrialStatus::Failed {
-                self.retire_worker();
+                self.kill_worker();
             }
 
             let enough = match self.spec.repeat {
                 Repeat::Times(times) => done >= times,
-                Repeat::For(span) => {
-                    done >= MAX_TRIALS || began.is_none_or(|at| at.elapsed() >= span)
-                }
+                Repeat::For(_) if done >= MAX_TRIALS => true,
+                Repeat::For(span) => began.is_none_or(|at| at.elapsed() >= span),
             };
             if status == TrialStatus::Aborted || (self.operation.is_aborted() && !enough) {
                 return LaunchEnd::Aborted;
             }
-            // More work must not be piled on a kernel that would not stop.
+            // No more trials are queued behind a kernel that would not stop.
             if enough || stop == Some(Stop::Abandoned) {
                 break;
             }
@@ -106,24 +106,21 @@ impl Launcher<'_> {
         Conditions::of(self.operation.collector.observe(max_age).sample.gpu(gpu))
     }
 
-    fn condemn_process(&mut self) {
-        if let Some(mut is_sound) = self.right.take() {
-            *is_sound = false;
+    fn disable_in_process(&mut self) {
+        if let Some(mut is_usable) = self.permit.take() {
+            *is_usable = false;
         }
     }
 
-    fn here(&mut self) -> Result<Trial, RunError> {
+    fn run_in_process(&mut self) -> Result<Trial, RunError> {
         let operation = self.operation;
         operation.collector.claim(operation.id, vec![Pid::own()]);
-        let prepared = match self.in_process.take() {
-            Some(prepared) => Ok(prepared),
-            None => workload::prepare(self.spec, self.target),
-        };
-        let mut prepared = prepared.inspect_err(|error| {
-            if matches!(error, RunError::Fault(_)) {
-                self.condemn_process();
-            }
-        })?;
+        let prepare = || workload::prepare(self.spec, self.target);
+        let prepared = self.in_process.take().map_or_else(prepare, Ok);
+        if matches!(prepared, Err(RunError::Fault(_))) {
+            self.disable_in_process();
+        }
+        let mut prepared = prepared?;
         let mut watchdog = Watchdog {
             deadline: self.spec.deadline(),
             is_aborted: &|| operation.is_aborted(),
@@ -136,7 +133,7 @@ impl Launcher<'_> {
         let trial = watchdog.trial(&mut *prepared.backend, &mut *prepared.workload)?;
         let is_stuck = trial.stop == Some(Stop::Abandoned);
         if is_stuck || trial.status == TrialStatus::Failed {
-            self.condemn_process();
+            self.disable_in_process();
             if is_stuck {
                 // Destroying its context would wait for the kernel.
                 std::mem::forget(prepared);
@@ -147,22 +144,20 @@ impl Launcher<'_> {
         Ok(trial)
     }
 
-    fn in_worker(&mut self) -> Result<Trial, RunError> {
+    fn run_in_worker(&mut self) -> Result<Trial, RunError> {
         let operation = self.operation;
         if self.worker.is_none() {
-            let started =
-                Worker::start(None).map_err(|error| Worker::unstarted(&error).to_string());
+            let started = Worker::start(None).map_err(|it| Worker::spawn_fault(&it).to_string());
             let worker = self.worker.insert(started.map_err(RunError::unusable)?);
             operation.collector.claim(operation.id, vec![worker.pid()]);
-            let order = Order::Prepare(Box::new(self.spec.clone()), self.target.clone());
-            match worker.ask(&order, &|| operation.is_aborted()) {
+            let request = Request::Prepare(Box::new(self.spec.clone()), self.target.clone());
+            match worker.call(&request, &|| operation.is_aborted()) {
                 Ok(Some(_)) => {}
-                Ok(None) => return Ok(self.stop_worker(TrialStatus::Aborted, None)),
-                // As a failed trial this would be blamed on a kernel that never ran.
+                Ok(None) => return Ok(self.stop_trial(TrialStatus::Aborted, None)),
+                // A failed trial would blame this crash on a kernel that never ran.
                 Err(RunError::Fault(crash @ Fault::Crash(_))) => {
-                    return Err(RunError::unusable(format!(
-                        "before the kernel could run, {crash}"
-                    )));
+                    let reason = format!("before the kernel could run, {crash}");
+                    return Err(RunError::unusable(reason));
                 }
                 Err(error) => return Err(error),
             }
@@ -170,67 +165,66 @@ impl Launcher<'_> {
         self.supervise()
     }
 
-    /// Follows one trial in the worker, and ends the worker if the kernel will not end.
+    /// Runs one trial in the worker, and kills the worker if the kernel will not end.
     fn supervise(&mut self) -> Result<Trial, RunError> {
         let (operation, spec) = (self.operation, self.spec);
-        let worker = self.worker.as_mut().expect("`in_worker` has started one");
+        let worker = self.worker.as_mut().expect("`run_in_worker` has started one");
         let grace = if spec.kernel.honours_abort_flag() { FLAG_GRACE } else { Duration::ZERO };
         let (mut started, mut due) = (None::<Instant>, None::<(Instant, TrialStatus)>);
         let mut is_aborting = false;
-        worker.tell(&Order::RunTrial);
+        worker.send(&Request::RunTrial);
         loop {
-            match worker.listen(due.map(|(at, _)| at)) {
-                Heard::Reply(Reply::Milestone(milestone)) => {
+            match worker.receive(due.map(|(at, _)| at)) {
+                Ok(Some(Reply::Milestone(milestone))) => {
                     if milestone == Milestone::Started {
                         started = Some(Instant::now());
-                        let news = LaunchEvent::TrialStarted(worker.pid());
-                        operation.collector.announce(EventKind::Launch(operation.id, news));
+                        let event = LaunchEvent::TrialStarted(worker.pid());
+                        operation.collector.announce(EventKind::Launch(operation.id, event));
                     }
                     if !is_aborting {
                         let limit = spec.deadline().filter(|_| milestone == Milestone::Started);
                         due = limit.map(|at| (Instant::now() + at + grace, TrialStatus::TimedOut));
                     }
                 }
-                Heard::Reply(Reply::Trial(trial, buffers)) => {
+                Ok(Some(Reply::Trial(trial, buffers))) => {
                     self.buffers = buffers;
                     return Ok(trial);
                 }
-                Heard::Reply(Reply::Error(error)) => return Err(error),
-                Heard::Reply(other) => unreachable!("{other:?} is no part of a trial"),
-                Heard::Died(fault) => return Ok(crashed(fault, started)),
-                Heard::Nothing => {}
+                Ok(Some(Reply::Error(error))) => return Err(error),
+                Ok(Some(other)) => unreachable!("{other:?} is no part of a trial"),
+                Err(fault) => return Ok(Trial::failed(fault, since(started))),
+                Ok(None) => {}
             }
             if operation.is_aborted() && !std::mem::replace(&mut is_aborting, true) {
                 if !grace.is_zero() {
-                    worker.tell(&Order::Abort);
+                    worker.send(&Request::Abort);
                 }
                 due = Some((Instant::now() + grace, TrialStatus::Aborted));
             }
             if let Some((_, status)) = due.filter(|&(at, _)| Instant::now() >= at) {
-                return Ok(self.stop_worker(status, started));
+                return Ok(self.stop_trial(status, started));
             }
         }
     }
 
-    fn stop_worker(&mut self, status: TrialStatus, started: Option<Instant>) -> Trial {
-        let stop = if self.retire_worker() { Stop::WorkerEnded } else { Stop::Abandoned };
-        let elapsed = started.map_or(Duration::ZERO, |start| start.elapsed());
-        Trial { stop: Some(stop), ..Trial::new(status, elapsed) }
+    fn stop_trial(&mut self, status: TrialStatus, started: Option<Instant>) -> Trial {
+        let stop = if self.kill_worker() { Stop::WorkerEnded } else { Stop::Abandoned };
+        Trial { stop: Some(stop), ..Trial::new(status, since(started)) }
     }
 
-    /// Kills the worker, if there is one, and tells whether it is gone.
-    fn retire_worker(&mut self) -> bool {
+    /// Kills the worker, if there is one, and returns whether it is gone.
+    fn kill_worker(&mut self) -> bool {
         let Some(mut worker) = self.worker.take() else { return true };
         worker.kill();
-        if worker.wait_until(Instant::now() + DEATH_TIMEOUT).is_some() {
-            self.printed = worker.printed();
+        if worker.wait_until(Instant::now() + KILL_TIMEOUT).is_some() {
+            self.output = worker.output();
             return true;
         }
         let notice = format!(
             "Worker {} is still there {} s after SIGKILL: the driver will not let it go. gpudog \
              is not waiting for it, and {} may need a reset.",
             worker.pid(),
-            DEATH_TIMEOUT.as_secs(),
+            KILL_TIMEOUT.as_secs(),
             self.target.label,
         );
         self.operation.collector.announce(EventKind::Notice(notice.into()));
@@ -238,6 +232,6 @@ impl Launcher<'_> {
     }
 }
 
-fn crashed(fault: Fault, started: Option<Instant>) -> Trial {
-    Trial::failed(fault, started.map_or(Duration::ZERO, |start| start.elapsed()))
+fn since(start: Option<Instant>) -> Duration {
+    start.map_or(Duration::ZERO, |start| start.elapsed())
 }

@@ -1,4 +1,4 @@
-//! Puts work on devices: kernels under a watchdog, and context stress.
+//! Runs work on devices: kernels under a watchdog, and context stress.
 
 mod backend;
 pub mod device_lookup;
@@ -19,13 +19,13 @@ use crate::model::{EventKind, Fault, Inventory, OperationId, Pid, Sample, Text};
 pub use backend::opencl::error_name as opencl_error_name;
 pub use backend::ptx;
 
-/// What a running job needs of the collector.
+/// What a running operation needs from the collector.
 pub trait CollectorHandle {
-    /// Never blocks, so a watchdog may call it.
-    fn announce(&self, what: EventKind);
-    /// Says which processes hold this job's contexts.
+    /// Publishes an event. It never blocks, so a watchdog may call it.
+    fn announce(&self, event: EventKind);
+    /// Records which processes hold this operation's contexts.
     fn claim(&self, operation: OperationId, processes: Vec<Pid>);
-    /// The node as it was at most `max_age` ago.
+    /// Returns the node's state, at most `max_age` old.
     fn observe(&self, max_age: Duration) -> Arc<Observation>;
 }
 
@@ -48,9 +48,9 @@ impl Operation<'_> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RunError {
-    /// The device failed, which is a result.
+    /// The device failed, which counts as a trial's result.
     Fault(Fault),
-    /// The request can't work, however often it is tried. Further lines are a compiler's.
+    /// The request can never work. The first line says why, and the rest are a compiler's log.
     Unusable(Vec<Text>),
 }
 

@@ -9,7 +9,7 @@ use crate::words::ending;
 
 #[derive(Clone, Debug, Default)]
 pub struct Attempt {
-    /// None if it was killed and would not end.
+    /// None if the program was killed and would not end.
     pub status: Option<ExitStatus>,
     pub elapsed: Duration,
     pub has_timed_out: bool,
@@ -36,9 +36,7 @@ impl Attempt {
             Some(fault) => Trial::failed(fault, self.elapsed),
             None => Trial::new(TrialStatus::Completed, self.elapsed),
         };
-        Trial {
-            slices: Some((self.launches.try_into().unwrap_or(u32::MAX), self.longest)),
-            ..trial
-        }
+        let launches = self.launches.try_into().unwrap_or(u32::MAX);
+        Trial { slices: Some((launches, self.longest)), ..trial }
     }
 }

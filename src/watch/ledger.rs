@@ -1,4 +1,4 @@
-//! The memory in which a watched process tells gpudog of its kernels. Both sides compile this file.
+//! The shared memory where a watched process records its kernels. Both sides compile this file.
 //!
 //! Shared memory needs no open descriptor, never blocks its writer, has a fixed size, and is still
 //! there when the process has been killed. Any bytes at all are a valid `Ledger`.
@@ -15,12 +15,12 @@ pub const MAX_KERNELS: usize = 1 << 14;
 pub const DEVICE_NAME_LENGTH: u16 = 108;
 pub const MAX_DEVICES: usize = 64;
 pub const MAX_RUNNING: usize = 64;
-pub const MAX_NEWS: usize = 1024;
+pub const LOG_LENGTH: usize = 1024;
 pub const MAX_NAME: usize = 4096;
 /// Only the pages that are written take memory.
 const NAME_BYTES: usize = 8 << 20;
 
-/// The entry for kernels whose names are unknown, or have no room.
+/// The entry for kernels whose names are unknown or do not fit.
 pub const UNNAMED: u32 = 0;
 /// The entry for all CUDA graphs.
 pub const GRAPH: u32 = 1;
@@ -33,16 +33,16 @@ pub const LONG_NANOSECONDS: u64 = 5_000_000;
 pub struct Ledger {
     /// The one field that gpudog writes: the context in which to raise a trap.
     pub trap_request: AtomicU64,
-    /// Launches that were counted and could not be followed.
+    /// Launches that were counted and could not be timed.
     pub untimed: AtomicU64,
     pub contexts_created: AtomicU64,
     pub contexts_destroyed: AtomicU64,
-    pub news_count: AtomicU64,
+    pub log_count: AtomicU64,
     pub kernel_count: AtomicU64,
-    pub board: Published<Board>,
-    /// A ring. The entry with number `n` is at `n % MOST_NEWS`.
-    pub news: [Published<News>; MAX_NEWS],
-    pub devices: [Published<Device>; MAX_DEVICES],
+    pub running: SeqLock<RunningList>,
+    /// A ring buffer. Entry number `n` is at `n % LOG_LENGTH`.
+    pub log: [SeqLock<LogEntry>; LOG_LENGTH],
+    pub devices: [SeqLock<Device>; MAX_DEVICES],
     pub kernels: [Kernel; MAX_KERNELS],
     pub names: [AtomicU8; NAME_BYTES],
 }
@@ -68,7 +68,7 @@ pub struct Sum {
 /// The long launches that are running now.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Board {
+pub struct RunningList {
     pub count: u64,
     pub running: [Running; MAX_RUNNING],
 }
@@ -76,7 +76,7 @@ pub struct Board {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Running {
-    /// Unique in its process.
+    /// An id that is unique within its process.
     pub id: u64,
     pub context: u64,
     pub nanoseconds: u64,
@@ -90,7 +90,7 @@ pub struct Launch {
     pub device: u32,
     /// CUDA's grid, or OpenCL's global size. Zeros for a graph.
     pub grid: [u32; 3],
-    /// Zeros where OpenCL chooses it.
+    /// The block size, or zeros where OpenCL chooses it.
     pub block: [u32; 3],
 }
 
@@ -98,17 +98,17 @@ pub struct Launch {
 #[repr(C)]
 pub struct Device {
     pub is_opencl: u32,
-    /// Zeros unless it is NVIDIA's.
+    /// The UUID of an NVIDIA device, and otherwise zeros.
     pub uuid: [u8; 16],
     pub name: [u8; DEVICE_NAME_LENGTH as usize],
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct News {
+pub struct LogEntry {
     pub number: u64,
     pub kind: u32,
-    /// Past the table where it is not known.
+    /// An index into `devices`. It is out of range if the device is unknown.
     pub device: u32,
     pub kernel: u32,
     pub code: i32,
@@ -117,29 +117,28 @@ pub struct News {
     pub error: [u8; 64],
 }
 
-impl News {
+impl LogEntry {
     pub const CREATED: u32 = 1;
     pub const DESTROYED: u32 = 2;
     pub const NOT_CREATED: u32 = 3;
     pub const KERNEL_FAILED: u32 = 4;
     pub const TRAP_FAILED: u32 = 5;
-    /// `call` is one that the library can't follow in this driver, so it has stopped timing.
+    /// The library can't intercept `call` in this driver, so it has stopped timing.
     pub const UNKNOWN_DRIVER: u32 = 6;
 }
 
-/// A value with one writer, whose readers never wait and never see half a change.
+/// A sequence lock: it has one writer, and its readers never wait or see a partial write.
 #[repr(C)]
-pub struct Published<T> {
-    /// Odd during a change.
+pub struct SeqLock<T> {
+    /// This is odd during a write.
     version: AtomicU64,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: the value is only ever copied, and a copy that met a change is thrown away.
-unsafe impl<T: Copy> Sync for Published<T> {}
+unsafe impl<T: Copy> Sync for SeqLock<T> {}
 
-impl<T: Copy> Published<T> {
-    #[allow(dead_code, reason = "each side uses one half")]
+impl<T: Copy> SeqLock<T> {
     pub fn write(&self, value: T) {
         self.version.fetch_add(1, Ordering::Relaxed);
         fence(Ordering::Release);
@@ -148,8 +147,8 @@ impl<T: Copy> Published<T> {
         self.version.fetch_add(1, Ordering::Release);
     }
 
-    /// None before the first write, and during one.
-    #[allow(dead_code, reason = "each side uses one half")]
+    /// Returns None before the first write, and during one.
+    #[allow(dead_code, reason = "only gpudog reads, and the library only writes")]
     pub fn read(&self) -> Option<T> {
         let before = self.version.load(Ordering::Acquire);
         // SAFETY: as in `write`, and every `T` in this file is made of integers alone.

@@ -22,8 +22,8 @@ pub struct Library {
 }
 
 impl Library {
-    /// A file is best, as it outlasts gpudog: the program's later children still find it.
-    pub fn place() -> io::Result<Self> {
+    /// Prefers a file, which outlives gpudog, so that the program's later children still find it.
+    pub fn install() -> io::Result<Self> {
         if BYTES.is_empty() {
             return Err(io::Error::other("it can do that only with glibc, on x86-64 and Arm"));
         }
@@ -33,7 +33,7 @@ impl Library {
         }
     }
 
-    /// Ours goes last, so that the user's own libraries keep their place.
+    /// Returns `LD_PRELOAD` with this library last, so that the user's own keep their precedence.
     pub fn preload_list(&self) -> OsString {
         let mut list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
         list.push(if list.is_empty() { "" } else { ":" });
@@ -44,7 +44,7 @@ impl Library {
 
 fn in_cache() -> Option<PathBuf> {
     let folder = user_folder("XDG_CACHE_HOME", ".cache")?;
-    // Under sudo that may be someone else's home, where root should leave nothing and trust nothing.
+    // Under sudo this may be another user's home, where root must not write or trust files.
     let is_ours = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
     let existing = folder.ancestors().find_map(|folder| folder.metadata().ok())?;
     let has_separator =
@@ -61,16 +61,16 @@ fn in_cache() -> Option<PathBuf> {
     let path = folder.join(format!("watch-{:016x}.so", hasher.finish()));
     if !fs::read(&path).is_ok_and(|found| found == BYTES) {
         // Other nodes may share this folder, and be running from the file.
-        let draft = path.with_extension(format!("{:x}", super::callers::random()));
-        let written = fs::write(&draft, BYTES).and_then(|()| fs::rename(&draft, &path));
-        written.inspect_err(|_| drop(fs::remove_file(&draft))).ok()?;
+        let temporary = path.with_extension(format!("{:x}", super::socket::random()));
+        let written = fs::write(&temporary, BYTES).and_then(|()| fs::rename(&temporary, &path));
+        written.inspect_err(|_| drop(fs::remove_file(&temporary))).ok()?;
     }
     Some(path)
 }
 
-/// Named by gpudog's descriptor, so that it survives a child's closing its own.
+/// The path names gpudog's descriptor, so it still works after a child closes its own.
 fn in_memory() -> io::Result<Library> {
-    // The flag came with Linux 6.3, which without it may forbid running from the file.
+    // `MFD_EXEC` came with Linux 6.3, which may forbid executing a memfd made without it.
     let create = |flags| memfd_create("gpudog-watch.so", MemfdFlags::CLOEXEC | flags);
     let mut file = File::from(create(MemfdFlags::EXEC).or_else(|error| match error {
         rustix::io::Errno::INVAL => create(MemfdFlags::empty()),

@@ -1,6 +1,6 @@
-//! What `run` says while the program runs.
+//! The messages that `gpudog run` prints while the program runs.
 
-use super::tally::{DeviceUsed, Overdue, Refusal};
+use super::totals::{DeviceUsed, Overdue, Refusal};
 use crate::model::{Api, Hop, Pid};
 use crate::words::{clipped, counted, joined, measured, nominal};
 
@@ -37,16 +37,18 @@ pub fn overdue(kernel: &Overdue) -> String {
     )
 }
 
-pub fn not_created(refusal: &Refusal) -> String {
+pub fn exempt(kernel: &Overdue, why: &str) -> String {
+    format!("\n  It goes on, as {why}. To stop it: --timeout '{}=TIME'", kernel.name.bare())
+}
+
+pub fn context_failed(refusal: &Refusal) -> String {
     let Refusal { pid, device, fault, contexts, .. } = refusal;
-    let holding = match contexts {
+    let held = counted(contexts, "context");
+    let hint = match contexts {
         0 => String::new(),
-        _ => format!(
-            " It held {}; `gpudog stress` names what runs out.",
-            counted(contexts, "context")
-        ),
+        _ => format!(" It held {held}; `gpudog stress` names what runs out."),
     };
-    format!("pid {pid} could not create a context{}: {fault}.{holding}", on(device.as_ref()))
+    format!("pid {pid} could not create a context{}: {fault}.{hint}", on(device.as_ref()))
 }
 
 pub fn kernel_failed(Refusal { pid, device, kernel, fault, .. }: &Refusal) -> String {
@@ -55,9 +57,6 @@ pub fn kernel_failed(Refusal { pid, device, kernel, fault, .. }: &Refusal) -> St
 }
 
 pub fn hopped(pid: Pid, Hop { from, to, .. }: &Hop) -> String {
-    format!(
-        "pid {pid} left {} and is now on {}. --device keeps a program on one GPU.",
-        from.abbreviated(),
-        to.abbreviated()
-    )
+    let (from, to) = (from.abbreviated(), to.abbreviated());
+    format!("pid {pid} left {from} and is now on {to}. --device keeps a program on one GPU.")
 }

@@ -1,24 +1,24 @@
-//! `gpudog run`: another program's kernels, seen through a library that is preloaded into it.
+//! `gpudog run`: watches another program's kernels through a library that is preloaded into it.
 //!
 //! `preload` is that library, a crate of its own that build.rs compiles.
 
 mod attempt;
-mod callers;
-mod echo;
+mod group_signals;
+mod kernel_name;
 #[allow(dead_code, reason = "the library uses the rest")]
 mod ledger;
 mod library;
 mod messages;
-mod name;
+mod parent;
 mod process;
-mod program;
+mod socket;
 mod supervisor;
-mod tally;
 mod timeouts;
+mod totals;
 
 pub use attempt::Attempt;
-pub use name::KernelName;
-pub use program::end_like;
+pub use kernel_name::KernelName;
+pub use parent::end_like;
 pub use supervisor::{OnTimeout, Policy, Supervisor};
-pub use tally::{DeviceUsed, KernelTimes, Overdue, Refusal, Remedy, Tally};
 pub use timeouts::{TimeoutRule, Timeouts};
+pub use totals::{DeviceUsed, KernelTimes, Overdue, Refusal, Remedy, Tally};

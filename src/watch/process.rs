@@ -1,29 +1,30 @@
-//! One watched process, as its ledger shows it. The program could have written anything there.
+//! Reads one watched process's ledger. The program could have written anything there.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::KernelName;
-use super::callers::Mapped;
-use super::ledger::{self, Running, Sum};
-use super::tally::{DeviceUsed, KernelTimes, Refusal, Tally};
+use super::ledger::{self, LogEntry, Running, Sum};
+use super::socket::MappedLedger;
+use super::totals::{DeviceUsed, KernelTimes, Refusal, Tally};
 use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, ProcessId, Text, Timestamp};
 
 pub struct Process {
     pub id: ProcessId,
-    ledger: Mapped,
-    news_read: u64,
+    ledger: MappedLedger,
+    log_read: u64,
     /// The long launches, as last read.
     pub running: Vec<Running>,
-    /// One entry for each context.
-    held: Vec<Option<DeviceUsed>>,
+    /// The device of each live context.
+    contexts: Vec<Option<DeviceUsed>>,
     pub gpu_timeline: GpuTimeline,
 }
 
-pub enum News {
+pub enum Update {
     Created(DeviceUsed),
     Hopped(Hop),
-    NotCreated(Refusal),
+    ContextFailed(Refusal),
     KernelFailed(Refusal),
     TrapFailed,
     UnknownDriver(Text),
@@ -34,15 +35,9 @@ fn text(padded: &[u8]) -> Text {
 }
 
 impl Process {
-    pub fn new(id: ProcessId, ledger: Mapped) -> Self {
-        let (running, held) = (Vec::new(), Vec::new());
-        Self { id, ledger, news_read: 0, running, held, gpu_timeline: GpuTimeline::default() }
-    }
-
-    pub fn read_board(&mut self) {
-        if let Some(board) = self.ledger.board.read() {
-            self.running = board.running.into_iter().take(board.count as usize).collect();
-        }
+    pub fn new(id: ProcessId, ledger: MappedLedger) -> Self {
+        let (running, contexts) = (Vec::new(), Vec::new());
+        Self { id, ledger, log_read: 0, running, contexts, gpu_timeline: GpuTimeline::default() }
     }
 
     pub fn name(&self, kernel: u32) -> KernelName {
@@ -69,7 +64,7 @@ impl Process {
         })
     }
 
-    pub fn ask_for_trap(&self, launch: &Running) -> bool {
+    pub fn request_trap(&self, launch: &Running) -> bool {
         let request = &self.ledger.trap_request;
         request.compare_exchange(0, launch.context, Relaxed, Relaxed).is_ok()
     }
@@ -82,53 +77,54 @@ impl Process {
         self.kernels().fold(0, |all, (_, kernel)| all.saturating_add(kernel.launches.load(Relaxed)))
     }
 
-    /// What has happened since the last call, unless the ring has overwritten it.
-    pub fn take_news(&mut self, now: Timestamp) -> Vec<News> {
-        let count = self.ledger.news_count.load(Acquire);
-        let oldest = count.saturating_sub(ledger::MAX_NEWS as u64);
-        let unread = std::mem::replace(&mut self.news_read, count).max(oldest)..count;
+    /// Refreshes `running`, and returns what the log has gained and not yet overwritten.
+    pub fn read(&mut self, now: Timestamp) -> Vec<Update> {
+        if let Some(list) = self.ledger.running.read() {
+            self.running = list.running.into_iter().take(list.count as usize).collect();
+        }
+        let count = self.ledger.log_count.load(Acquire);
+        let oldest = count.saturating_sub(ledger::LOG_LENGTH as u64);
+        let unread = std::mem::replace(&mut self.log_read, count).max(oldest)..count;
         let entries = unread.filter_map(|number| {
-            self.ledger.news[number as usize % ledger::MAX_NEWS]
-                .read()
-                .filter(|it| it.number == number)
+            let entry = self.ledger.log[number as usize % ledger::LOG_LENGTH].read()?;
+            (entry.number == number).then_some(entry)
         });
-        entries.collect::<Vec<_>>().iter().flat_map(|entry| self.understand(entry, now)).collect()
+        entries.collect::<Vec<_>>().iter().flat_map(|entry| self.decode(entry, now)).collect()
     }
 
-    fn understand(&mut self, entry: &ledger::News, now: Timestamp) -> Vec<News> {
-        const MAX_HELD: usize = 4096;
+    fn decode(&mut self, entry: &LogEntry, now: Timestamp) -> Vec<Update> {
+        const MAX_CONTEXTS: usize = 4096;
         let device = self.device(entry.device);
         let refusal = || Refusal {
             pid: self.id.pid,
             device: device.clone(),
             kernel: Some(self.name(entry.kernel)).filter(|name| *name != KernelName::Unknown),
             fault: fault(entry),
-            contexts: self.held.len() as u64,
+            contexts: self.contexts.len() as u64,
         };
-        let mut news = Vec::new();
+        let mut updates = Vec::new();
         match entry.kind {
-            ledger::News::NOT_CREATED => return vec![News::NotCreated(refusal())],
-            ledger::News::KERNEL_FAILED => return vec![News::KernelFailed(refusal())],
-            ledger::News::TRAP_FAILED => return vec![News::TrapFailed],
-            ledger::News::UNKNOWN_DRIVER => return vec![News::UnknownDriver(text(&entry.call))],
-            ledger::News::CREATED if self.held.len() < MAX_HELD => {
-                news.extend(device.clone().map(News::Created));
-                self.held.push(device);
+            LogEntry::NOT_CREATED => return vec![Update::ContextFailed(refusal())],
+            LogEntry::KERNEL_FAILED => return vec![Update::KernelFailed(refusal())],
+            LogEntry::TRAP_FAILED => return vec![Update::TrapFailed],
+            LogEntry::UNKNOWN_DRIVER => return vec![Update::UnknownDriver(text(&entry.call))],
+            LogEntry::CREATED if self.contexts.len() < MAX_CONTEXTS => {
+                updates.extend(device.clone().map(Update::Created));
+                self.contexts.push(device);
             }
-            ledger::News::DESTROYED => {
-                self.held
-                    .iter()
-                    .position(|held| *held == device)
-                    .map(|at| self.held.swap_remove(at));
+            LogEntry::DESTROYED => {
+                let index = self.contexts.iter().position(|contexts| *contexts == device);
+                index.map(|index| self.contexts.swap_remove(index));
             }
             _ => {}
         }
-        let gpus: Vec<GpuId> = self.held.iter().filter_map(|it| it.as_ref()?.gpu.clone()).collect();
-        news.extend(self.gpu_timeline.observe(&gpus, now).into_iter().map(News::Hopped));
-        news
+        let gpus: Vec<GpuId> =
+            self.contexts.iter().filter_map(|it| it.as_ref()?.gpu.clone()).collect();
+        updates.extend(self.gpu_timeline.observe(&gpus, now).into_iter().map(Update::Hopped));
+        updates
     }
 
-    /// Adds its figures to the run's. Returns its launches, and the longest.
+    /// Adds its figures to the run's totals. Returns its launch count and its longest launch.
     pub fn close(self, tally: &mut Tally) -> (u64, Duration) {
         let sum = |sum: &Sum| {
             (sum.count.load(Relaxed), Duration::from_nanos(sum.nanoseconds.load(Relaxed)))
@@ -142,21 +138,15 @@ impl Process {
                 short: sum(&kernel.short),
             };
             times.longest = times.longest.filter(|_| times.timed() > 0);
-            // These ended with the process.
-            for cut_short in self.running.iter().filter(|it| it.launch.kernel == index) {
-                let ran = Duration::from_nanos(cut_short.nanoseconds);
-                times.add(KernelTimes {
-                    longest: Some(ran),
-                    long: (1, ran),
-                    ..KernelTimes::default()
-                });
+            // These launches were still running when the process ended.
+            for unfinished in self.running.iter().filter(|it| it.launch.kernel == index) {
+                let ran = Duration::from_nanos(unfinished.nanoseconds);
+                times.add(KernelTimes { longest: Some(ran), long: (1, ran), ..Default::default() });
             }
             longest = longest.max(times.longest.unwrap_or_default());
             tally.add(self.name(index), times);
         }
-        let add = |total: &mut u64, more: &std::sync::atomic::AtomicU64| {
-            *total = total.saturating_add(more.load(Relaxed));
-        };
+        let add = |sum: &mut u64, more: &AtomicU64| *sum = sum.saturating_add(more.load(Relaxed));
         add(&mut tally.untimed, &self.ledger.untimed);
         add(&mut tally.contexts_created, &self.ledger.contexts_created);
         add(&mut tally.contexts_destroyed, &self.ledger.contexts_destroyed);
@@ -165,7 +155,7 @@ impl Process {
     }
 }
 
-fn fault(entry: &ledger::News) -> Fault {
+fn fault(entry: &LogEntry) -> Fault {
     let (call, code) = (text(&entry.call), entry.code);
     let name = match text(&entry.error) {
         _ if call.starts_with("cl") => crate::runner::opencl_error_name(code).into(),

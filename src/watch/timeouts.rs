@@ -1,4 +1,4 @@
-//! Which timeout a kernel has.
+//! Parses `--timeout` rules, and finds the one that applies to a kernel.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -19,7 +19,7 @@ impl FromStr for TimeoutRule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // From the right, as a name may hold `operator=`.
+        // The split is from the right, because a name may hold `operator=`.
         let (pattern, span) = match text.rsplit_once('=') {
             Some((pattern, _)) if pattern.trim().is_empty() => {
                 return Err(format!("{text:?} has no pattern; write it like 'gemm*=2s', or 2s"));
@@ -35,14 +35,14 @@ impl FromStr for TimeoutRule {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timeout {
     pub span: Duration,
-    /// Why it only warns, if so.
-    pub excuse: Option<&'static str>,
+    /// The reason why this timeout only warns, if it does.
+    pub exemption: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Timeouts {
     general: Option<Duration>,
-    /// With whether each has matched a kernel.
+    /// Each pattern, its timeout, and whether it has matched a kernel.
     patterns: Vec<(String, Option<Duration>, bool)>,
 }
 
@@ -53,19 +53,16 @@ impl Timeouts {
         if general.len() > 1 {
             return Err("--timeout is given twice with no pattern. Keep one.".to_owned());
         }
-        let patterns =
-            patterns.into_iter().filter_map(|rule| Some((rule.pattern?, rule.span, false)));
-        Ok(Self {
-            general: general.first().and_then(|rule| rule.span),
-            patterns: patterns.collect(),
-        })
+        let general = general.first().and_then(|rule| rule.span);
+        let patterns = patterns.into_iter().filter_map(|it| Some((it.pattern?, it.span, false)));
+        Ok(Self { general, patterns: patterns.collect() })
     }
 
     pub fn is_empty(&self) -> bool {
         self.general.is_none() && self.patterns.iter().all(|(_, span, _)| span.is_none())
     }
 
-    /// By the first pattern that matches.
+    /// Returns the timeout of the first pattern that matches, or else the general one.
     pub fn of(&mut self, name: &KernelName) -> Option<Timeout> {
         let forms: Vec<String> =
             if self.patterns.is_empty() { Vec::new() } else { name.forms().collect() };
@@ -77,12 +74,12 @@ impl Timeouts {
             }
         }
         match first {
-            Some(span) => Some(Timeout { span: span?, excuse: None }),
-            None => Some(Timeout { span: self.general?, excuse: name.excuse() }),
+            Some(span) => Some(Timeout { span: span?, exemption: None }),
+            None => Some(Timeout { span: self.general?, exemption: name.exemption() }),
         }
     }
 
-    /// The patterns that fit none of these, and so may be mistyped.
+    /// Returns the patterns that have matched no kernel, and so may be mistyped.
     pub fn unmatched<'a>(&mut self, names: impl Iterator<Item = &'a KernelName>) -> Vec<String> {
         if !self.patterns.is_empty() {
             names.for_each(|name| _ = self.of(name));

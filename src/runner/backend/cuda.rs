@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as JitOption};
@@ -73,7 +73,7 @@ fn handles() -> Result<Vec<(sys::CUdevice, GpuId)>, RunError> {
     (0..count).map(handle).collect()
 }
 
-/// In CUDA's order.
+/// Lists the GPUs in CUDA's order.
 pub fn devices() -> Result<Vec<GpuId>, RunError> {
     Ok(handles()?.into_iter().map(|(_, id)| id).collect())
 }
@@ -103,18 +103,17 @@ impl Cuda {
         Ok(Self { device, context, compute_units, module, buffers, flags: None })
     }
 
-    fn enter(&self) -> Result<(), Fault> {
+    fn bind(&self) -> Result<(), Fault> {
         call!(cuCtxSetCurrent(self.context))
     }
 
     fn load_ptx(&mut self, ptx: &str) -> Result<(), RunError> {
-        let image =
-            CString::new(ptx).map_err(|_| RunError::unusable("the PTX holds a NUL byte"))?;
+        let image = CString::new(ptx).or(Err(RunError::unusable("the PTX holds a NUL byte")))?;
         let mut log = vec![0u8; 1 << 16];
         let mut options =
             [JitOption::CU_JIT_ERROR_LOG_BUFFER, JitOption::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len())];
-        self.enter()?;
+        self.bind()?;
         let loaded = call!(cuModuleLoadDataEx(
             &raw mut self.module,
             image.as_ptr().cast(),
@@ -164,10 +163,9 @@ impl Backend for Cuda {
 
     fn load(&mut self, source: &Source) -> Result<Vec<Signature>, RunError> {
         let ptx = if source.language == Language::Cuda {
-            let major =
-                attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-            let minor =
-                attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let get = |which| attribute(self.device, which);
+            let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             &nvrtc::compile(source, 10 * major + minor)?
         } else {
             source.text
@@ -178,7 +176,7 @@ impl Backend for Cuda {
 
     fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault> {
         let mut address = 0;
-        self.enter()?;
+        self.bind()?;
         call!(cuMemAlloc_v2(&raw mut address, bytes))?;
         call!(cuMemsetD8_v2(address, 0, bytes))?;
         call!(cuCtxSynchronize())?;
@@ -187,14 +185,14 @@ impl Backend for Cuda {
     }
 
     fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Fault> {
-        self.enter()?;
+        self.bind()?;
         call!(cuMemcpyHtoD_v2(self.buffers[buffer.0], bytes.as_ptr().cast(), bytes.len()))?;
         // The copy may still be under way, and must not count as the next kernel's time.
         call!(cuCtxSynchronize())
     }
 
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Fault> {
-        self.enter()?;
+        self.bind()?;
         call!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), self.buffers[buffer.0], bytes.len()))
     }
 
@@ -207,7 +205,7 @@ impl Backend for Cuda {
     fn launch(&mut self, launch: &Launch) -> Result<(), RunError> {
         let entry = CString::new(launch.entry.as_str()).expect("it was read from loaded PTX");
         let mut function = null_mut();
-        self.enter()?;
+        self.bind()?;
         call!(cuModuleGetFunction(&raw mut function, self.module, entry.as_ptr()))?;
 
         let mut values = Vec::new();
@@ -219,23 +217,12 @@ impl Backend for Cuda {
                 Value::Local(_) => unreachable!("no PTX parameter accepts local memory"),
             });
         }
-        let mut pointers: Vec<*mut c_void> =
-            values.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
-        let (grid, block) = (launch.grid.0, launch.block.0);
+        let mut pointers: Vec<_> = values.iter_mut().map(|it| it.as_mut_ptr().cast()).collect();
+        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.0, launch.block.0);
         let shared = u32::try_from(launch.shared_memory.0).unwrap_or(u32::MAX);
-        let launched = call!(cuLaunchKernel(
-            function,
-            grid[0],
-            grid[1],
-            grid[2],
-            block[0],
-            block[1],
-            block[2],
-            shared,
-            null_mut(),
-            pointers.as_mut_ptr(),
-            null_mut(),
-        ));
+        let (stream, params, extra) = (null_mut(), pointers.as_mut_ptr(), null_mut());
+        let launched =
+            call!(cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra));
         launched.map_err(|fault| match fault.code() {
             Some(INVALID_VALUE | LAUNCH_OUT_OF_RESOURCES) => launch.refused(&fault),
             _ => fault.into(),

@@ -20,7 +20,7 @@ pub const TIME_UP: u32 = 2;
 pub trait Backend {
     fn hardware(&self) -> Hardware;
     fn load_built_ins(&mut self) -> Result<(), RunError>;
-    /// Compiles a user's file, and tells what kernels it holds.
+    /// Compiles a user's file, and returns its kernels' signatures.
     fn load(&mut self, source: &Source) -> Result<Vec<Signature>, RunError>;
     /// The memory is committed and zeroed.
     fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault>;
@@ -30,7 +30,7 @@ pub trait Backend {
     fn set_flags(&mut self, bits: u32) -> Result<(), Fault>;
     /// Returns without waiting for the kernel.
     fn launch(&mut self, launch: &Launch) -> Result<(), RunError>;
-    /// Of the latest launch.
+    /// Polls the latest launch.
     fn progress(&mut self) -> Result<Progress, Fault>;
 }
 
@@ -45,7 +45,7 @@ pub fn open(target: &Target) -> Result<Box<dyn Backend>, RunError> {
 pub struct Hardware {
     pub compute_units: u32,
     pub is_cpu: bool,
-    /// Whether a kernel can tell the time.
+    /// Whether a kernel can read a clock.
     pub has_clock: bool,
 }
 
@@ -122,12 +122,12 @@ pub struct Signature {
 pub struct Parameter {
     /// Its type, as the compiler spells it.
     pub declared: String,
-    pub takes: Takes,
+    pub kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Takes {
-    /// With the type of its elements, where that is known.
+pub enum Kind {
+    /// A pointer, with its element type where that is known.
     Pointer(Option<NumberType>),
     LocalPointer,
     Integer(usize),
@@ -136,6 +136,6 @@ pub enum Takes {
     IntegerOrPointer,
     /// Anything of this size.
     Bits(usize),
-    /// A scalar of a type of the user's own, which the compiler would not describe.
+    /// A scalar of a user-defined type that the compiler did not describe.
     AnyScalar,
 }

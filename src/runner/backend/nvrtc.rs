@@ -20,15 +20,9 @@ const MISSING: &str = "a .cu file needs NVRTC, and libnvrtc.so was not found. In
     to LD_LIBRARY_PATH. Or compile elsewhere with `nvcc -ptx` and launch the .ptx file.";
 
 type Program = *mut c_void;
-type Strings = *const *const c_char;
-type Create = unsafe extern "C" fn(
-    *mut Program,
-    *const c_char,
-    *const c_char,
-    c_int,
-    Strings,
-    Strings,
-) -> c_int;
+type Str = *const c_char;
+type Strings = *const Str;
+type Create = unsafe extern "C" fn(*mut Program, Str, Str, c_int, Strings, Strings) -> c_int;
 type Compile = unsafe extern "C" fn(Program, c_int, Strings) -> c_int;
 type Get<T> = unsafe extern "C" fn(Program, *mut T) -> c_int;
 
@@ -42,16 +36,16 @@ pub fn compile(source: &Source, capability: u32) -> Result<String, RunError> {
     let library = Box::leak(Box::new(library.ok_or(RunError::unusable(MISSING))?));
 
     let c_string = |text: String| CString::new(text).expect("paths and source files hold no NUL");
-    let beside_source = Path::new(".").join(source.path.parent().unwrap_or(Path::new("")));
+    let source_folder = Path::new(".").join(source.path.parent().unwrap_or(Path::new("")));
     let options = [
         format!("--gpu-architecture=compute_{capability}"),
-        format!("--include-path={}", beside_source.display()),
+        format!("--include-path={}", source_folder.display()),
         format!("--include-path={}", toolkit.join("include").display()),
     ]
     .map(c_string);
     let options = options.each_ref().map(|option| option.as_ptr());
-    let (text, name) =
-        (c_string(source.text.to_owned()), c_string(source.path.display().to_string()));
+    let text = c_string(source.text.to_owned());
+    let name = c_string(source.path.display().to_string());
 
     let mut program = null_mut();
     // SAFETY: the types are those of nvrtc.h, and every string outlives the call that gets it.
@@ -63,9 +57,9 @@ pub fn compile(source: &Source, capability: u32) -> Result<String, RunError> {
         }
     };
     if status == 0 {
-        return fetch(library, program, "nvrtcGetPTX");
+        return get_text(library, program, "nvrtcGetPTX");
     }
-    let log = fetch(library, program, "nvrtcGetProgramLog")?;
+    let log = get_text(library, program, "nvrtcGetProgramLog")?;
     Err(RunError::with_log(format!("{} does not compile:", source.path.display()), &log))
 }
 
@@ -77,8 +71,8 @@ unsafe fn symbol<'a, T>(library: &'a Library, name: &str) -> Result<Symbol<'a, T
         .map_err(|_| RunError::unusable(format!("the installed NVRTC has no {name}; reinstall it")))
 }
 
-/// Calls a getter of text, and its twin that tells the size.
-fn fetch(library: &Library, program: Program, getter: &str) -> Result<String, RunError> {
+/// Calls one of NVRTC's text getters, after its `Size` counterpart.
+fn get_text(library: &Library, program: Program, getter: &str) -> Result<String, RunError> {
     let mut size = 0;
     // SAFETY: the program is live, and the buffer has the size that NVRTC asked for.
     let bytes = unsafe {

@@ -18,28 +18,23 @@ use opencl3::platform::get_platforms;
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use super::{
-    Backend, BufferId, Hardware, Launch, Progress, Signature, Source, Takes, Value,
-    opencl_parameters as parameters,
-};
-use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, Place, Target};
+use super::opencl_parameters as parameters;
+use super::{Backend, BufferId, Hardware, Kind, Launch, Progress, Signature, Source, Value};
+use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, PciAddress, Place, Target, Text};
 use crate::runner::RunError;
 
 const BUILT_INS: &str = include_str!("../../../kernels/builtin.cl");
 const NVIDIA: u32 = 0x10de;
 
-trait Named<T> {
-    /// Says which call it was, if it failed.
+trait FaultOf<T> {
+    /// Converts an error to a fault that names the failed call.
     fn of(self, call: &str) -> Result<T, Fault>;
 }
 
-impl<T> Named<T> for Result<T, ClError> {
+impl<T> FaultOf<T> for Result<T, ClError> {
     fn of(self, call: &str) -> Result<T, Fault> {
-        self.map_err(|ClError(code)| Fault::Driver {
-            call: call.into(),
-            code,
-            name: error_name(code).into(),
-        })
+        let fault = |code| Fault::Driver { call: call.into(), code, name: error_name(code).into() };
+        self.map_err(|ClError(code)| fault(code))
     }
 }
 
@@ -76,22 +71,20 @@ fn handles() -> Result<Vec<(Device, OpenClDevice)>, RunError> {
     Ok(found)
 }
 
-fn pci_address(device: Device) -> Option<crate::model::Text> {
+fn pci_address(device: Device) -> Option<Text> {
     const PCI_DOMAIN_ID_NV: u32 = 0x400a;
-    let domain = device
-        .get_data(PCI_DOMAIN_ID_NV)
-        .ok()
-        .and_then(|it| Some(u32::from_ne_bytes(*it.first_chunk()?)));
+    let domain = device.get_data(PCI_DOMAIN_ID_NV).unwrap_or_default();
+    let domain = domain.first_chunk().map_or(0, |bytes| u32::from_ne_bytes(*bytes));
     // The slot holds the function too, in its low three bits.
     let (bus, slot) = (device.pci_bus_id_nv().ok()?, device.pci_slot_id_nv().ok()?);
-    Some(crate::model::PciAddress([domain.unwrap_or(0), bus, slot >> 3]).with_function())
+    Some(PciAddress([domain, bus, slot >> 3]).with_function())
 }
 
 pub fn devices() -> Result<Vec<OpenClDevice>, RunError> {
     Ok(handles()?.into_iter().map(|(_, description)| description).collect())
 }
 
-/// The word that kernels poll. Each kind of device sees only one way of changing it.
+/// The word that kernels poll. CPUs and GPUs need different ways of writing it.
 struct Flags {
     buffer: Buffer<u32>,
     route: FlagRoute,
@@ -150,7 +143,7 @@ impl OpenCl {
     }
 
     fn build(&mut self, name: &str, text: &str, options: &str) -> Result<(), RunError> {
-        let (context, _) = open_session(self.session.as_ref());
+        let (context, _) = live(self.session.as_ref());
         let mut program =
             Program::create_from_source(context, text).of("clCreateProgramWithSource")?;
         match program.build(&[self.device.id()], options) {
@@ -169,7 +162,7 @@ impl OpenCl {
         Ok(())
     }
 
-    fn build_users(&mut self, name: &str, text: &str) -> Result<Vec<Signature>, RunError> {
+    fn build_user_file(&mut self, name: &str, text: &str) -> Result<Vec<Signature>, RunError> {
         const OPTIONS: &str = "-cl-kernel-arg-info -I.";
         self.build(name, text, OPTIONS)?;
         let signatures =
@@ -177,7 +170,7 @@ impl OpenCl {
         let mut signatures = signatures.collect::<Result<Vec<_>, _>>().of("clGetKernelArgInfo")?;
 
         let all = signatures.iter_mut().flat_map(|signature| &mut signature.parameters);
-        let unknown: Vec<_> = all.filter(|parameter| parameter.takes == Takes::AnyScalar).collect();
+        let unknown: Vec<_> = all.filter(|parameter| parameter.kind == Kind::AnyScalar).collect();
         let probes = unknown.iter().enumerate().map(|(at, it)| parameters::probe(at, &it.declared));
         let with_probes = text.to_owned() + &probes.collect::<String>();
         if !unknown.is_empty() && self.build(name, &with_probes, OPTIONS).is_ok() {
@@ -186,7 +179,7 @@ impl OpenCl {
                 let probe = self.kernels.iter().find(|(name, _)| *name == wanted);
                 let shape =
                     probe.and_then(|(_, it)| it.get_compile_work_group_size(self.device.id()).ok());
-                parameter.takes = parameters::probed(&shape.unwrap_or_default());
+                parameter.kind = parameters::decode_probe(&shape.unwrap_or_default());
             }
         }
         Ok(signatures)
@@ -196,7 +189,7 @@ impl OpenCl {
         if let Some(flags) = self.flags.take() {
             return Ok(self.flags.insert(flags));
         }
-        let (context, _) = open_session(self.session.as_ref());
+        let (context, _) = live(self.session.as_ref());
         let (route, placement, memory) = if self.hardware.is_cpu {
             let word = Box::new(AlignedWord(AtomicU32::new(0)));
             let address = word.0.as_ptr().cast();
@@ -213,7 +206,7 @@ impl OpenCl {
     fn enqueue(&mut self, launch: &Launch) -> Result<Event, Fault> {
         let wants_flags = launch.values.iter().any(|value| matches!(value, Value::Flags));
         let flags = if wants_flags { self.flags()?.buffer.get() } else { null_mut() };
-        let (_, queue) = open_session(self.session.as_ref());
+        let (_, queue) = live(self.session.as_ref());
         let found = self.kernels.iter().find(|(name, _)| *name == launch.entry);
         let (_, kernel) = found.expect("only a loaded kernel is launched");
         for (value, index) in launch.values.iter().zip(0..) {
@@ -246,7 +239,7 @@ impl OpenCl {
     }
 }
 
-fn open_session(session: Option<&(Context, CommandQueue)>) -> &(Context, CommandQueue) {
+fn live(session: Option<&(Context, CommandQueue)>) -> &(Context, CommandQueue) {
     session.expect("it is taken only by `drop`")
 }
 
@@ -261,20 +254,20 @@ impl Backend for OpenCl {
     }
 
     fn load(&mut self, source: &Source) -> Result<Vec<Signature>, RunError> {
-        // Runtimes disagree on how to quote a folder among the options, so includes are found by
-        // working beside the file. Only a worker loads a user's file.
+        // Runtimes disagree on how to quote an include path, so the build runs in the file's
+        // folder. That is safe because only a worker loads a user's file.
         let here = std::env::current_dir();
         std::env::set_current_dir(Path::new(".").join(source.path).with_file_name("")).ok();
         let name = source.path.display().to_string();
-        // So that the compiler's messages name the user's file, and not a temporary one.
+        // The directive makes the compiler's messages name the user's file, not a temporary one.
         let text = format!("#line 1 \"{}\"\n{}", name.escape_default(), source.text);
-        let signatures = self.build_users(&name, &text);
+        let signatures = self.build_user_file(&name, &text);
         here.and_then(std::env::set_current_dir).ok();
         signatures
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<BufferId, Fault> {
-        let (context, queue) = open_session(self.session.as_ref());
+        let (context, queue) = live(self.session.as_ref());
         // SAFETY: no host memory is involved, and the fill stays within the buffer.
         let buffer = unsafe {
             let mut buffer = Buffer::create(context, CL_MEM_READ_WRITE, bytes, null_mut())
@@ -289,15 +282,14 @@ impl Backend for OpenCl {
     }
 
     fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Fault> {
-        let ((_, queue), buffer) =
-            (open_session(self.session.as_ref()), &mut self.buffers[buffer.0]);
+        let ((_, queue), buffer) = (live(self.session.as_ref()), &mut self.buffers[buffer.0]);
         // SAFETY: the call blocks, so `bytes` outlives it.
         let written = unsafe { queue.enqueue_write_buffer(buffer, CL_BLOCKING, 0, bytes, &[]) };
         written.and_then(|event| event.wait()).of("clEnqueueWriteBuffer")
     }
 
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Fault> {
-        let ((_, queue), buffer) = (open_session(self.session.as_ref()), &self.buffers[buffer.0]);
+        let ((_, queue), buffer) = (live(self.session.as_ref()), &self.buffers[buffer.0]);
         // SAFETY: the call blocks, so `bytes` outlives it.
         let read = unsafe { queue.enqueue_read_buffer(buffer, CL_BLOCKING, 0, bytes, &[]) };
         read.map(drop).of("clEnqueueReadBuffer")
@@ -317,14 +309,12 @@ impl Backend for OpenCl {
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<(), RunError> {
-        let misfits = codes::CL_INVALID_WORK_ITEM_SIZE..=codes::CL_INVALID_ARG_INDEX;
-        match self.enqueue(launch) {
-            Ok(event) => self.latest = Some(event),
-            Err(fault) if fault.code().is_some_and(|code| misfits.contains(&code)) => {
-                return Err(launch.refused(&fault));
-            }
-            Err(fault) => return Err(fault.into()),
-        }
+        let bad_launch = codes::CL_INVALID_WORK_ITEM_SIZE..=codes::CL_INVALID_ARG_INDEX;
+        let event = self.enqueue(launch).map_err(|fault| match fault.code() {
+            Some(code) if bad_launch.contains(&code) => launch.refused(&fault),
+            _ => fault.into(),
+        })?;
+        self.latest = Some(event);
         Ok(())
     }
 
@@ -349,12 +339,11 @@ impl Drop for OpenCl {
             }
         }
         let (context, queue) = self.session.take().unzip();
-        let (flag_buffer, route) =
-            self.flags.take().map(|flags| (flags.buffer, flags.route)).unzip();
+        let (buffer, route) = self.flags.take().map(|flags| (flags.buffer, flags.route)).unzip();
         release(self.latest.take());
         release(self.kernels.drain(..));
         release(self.buffers.drain(..));
-        release(flag_buffer);
+        release(buffer);
         release(route);
         release(queue);
         release(context);

@@ -1,9 +1,9 @@
-//! What an OpenCL kernel's parameters take.
+//! Reads the signature of an OpenCL kernel.
 
 use opencl3::error_codes::ClError;
 use opencl3::kernel::{self, Kernel};
 
-use super::{Parameter, Signature, Takes};
+use super::{Kind, Parameter, Signature};
 use crate::model::{NumberClass, NumberType};
 
 pub const PROBE: &str = "gpudog_probe_";
@@ -16,16 +16,16 @@ pub fn signature(name: &str, kernel: &Kernel) -> Result<Signature, ClError> {
 fn parameter(kernel: &Kernel, index: u32) -> Result<Parameter, ClError> {
     let declared = kernel.get_arg_type_name(index)?;
     let number = number_type(declared.trim_end_matches(['*', ' ']));
-    let takes = match (kernel.get_arg_address_qualifier(index)?, number) {
-        (kernel::CL_KERNEL_ARG_ADDRESS_LOCAL, _) => Takes::LocalPointer,
-        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, None) => Takes::AnyScalar,
+    let kind = match (kernel.get_arg_address_qualifier(index)?, number) {
+        (kernel::CL_KERNEL_ARG_ADDRESS_LOCAL, _) => Kind::LocalPointer,
+        (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, None) => Kind::AnyScalar,
         (kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE, Some(NumberType { class, bytes })) => {
-            if class == NumberClass::Float { Takes::Float(bytes) } else { Takes::Integer(bytes) }
+            if class == NumberClass::Float { Kind::Float(bytes) } else { Kind::Integer(bytes) }
         }
-        _ => Takes::Pointer(number),
+        _ => Kind::Pointer(number),
     };
-    let space = if takes == Takes::LocalPointer { "local " } else { "" };
-    Ok(Parameter { declared: format!("{space}{declared}"), takes })
+    let space = if kind == Kind::LocalPointer { "local " } else { "" };
+    Ok(Parameter { declared: format!("{space}{declared}"), kind })
 }
 
 fn number_type(name: &str) -> Option<NumberType> {
@@ -44,9 +44,9 @@ fn number_type(name: &str) -> Option<NumberType> {
     })
 }
 
-/// A kernel to append to the user's file, which is never run. The runtime gives a `typedef` only by
-/// name, and PoCL does not check its size, so the compiler is made to state size and class as a
-/// work-group size, which can be read back.
+/// Returns a kernel to append to the user's file, which is never run. The runtime reports only a
+/// `typedef`'s name, and PoCL does not check its size. So the probe encodes the type's size and
+/// class as its required work-group size, which can be read back.
 pub fn probe(number: usize, declared: &str) -> String {
     let class = format!("__builtin_classify_type(*({declared} *)0)");
     let shape = format!("sizeof({declared}), 1 + ({class} == 1) + 2 * ({class} == 8), 1");
@@ -55,11 +55,11 @@ pub fn probe(number: usize, declared: &str) -> String {
     format!("\n__attribute__((reqd_work_group_size({shape}))) {kernel}\n")
 }
 
-pub fn probed(shape: &[usize]) -> Takes {
+pub fn decode_probe(shape: &[usize]) -> Kind {
     match *shape {
-        [bytes, 1, _] => Takes::Bits(bytes),
-        [bytes, 2, _] => Takes::Integer(bytes),
-        [bytes, 3, _] => Takes::Float(bytes),
-        _ => Takes::AnyScalar,
+        [bytes, 1, _] => Kind::Bits(bytes),
+        [bytes, 2, _] => Kind::Integer(bytes),
+        [bytes, 3, _] => Kind::Float(bytes),
+        _ => Kind::AnyScalar,
     }
 }

@@ -1,7 +1,8 @@
-//! The kernels that a PTX file declares. The driver reads as many bytes for each parameter as the
-//! file says, so arguments must be checked against this before a launch.
+//! Reads the signatures of a PTX file's kernels.
+//!
+//! The driver reads as many bytes for a parameter as the file declares, so arguments must match.
 
-use super::{Parameter, Signature, Takes};
+use super::{Kind, Parameter, Signature};
 
 pub fn signatures(ptx: &str) -> Vec<Signature> {
     without_comments(ptx).split(".entry").skip(1).filter_map(signature).collect()
@@ -44,14 +45,14 @@ fn parameter(declaration: &str) -> Option<Parameter> {
     if let Some((_, length)) = declaration.split_once('[') {
         let bytes = bytes.checked_mul(length.split(']').next()?.trim().parse().ok()?)?;
         let declared = format!("a structure of {bytes} bytes");
-        return Some(Parameter { declared, takes: Takes::Bits(bytes) });
+        return Some(Parameter { declared, kind: Kind::Bits(bytes) });
     }
-    let (declared, takes) = match (class, bytes) {
-        _ if words().any(|word| word == "ptr") => ("a pointer".to_owned(), Takes::Pointer(None)),
-        ("f", _) => (format!("f{bits}"), Takes::Float(bytes)),
-        ("b", _) => (format!("{bits} bits"), Takes::Bits(bytes)),
-        (_, 8) => ("a pointer or 64-bit integer".to_owned(), Takes::IntegerOrPointer),
-        _ => (format!("i{bits} or u{bits}"), Takes::Integer(bytes)),
+    let (declared, kind) = match (class, bytes) {
+        _ if words().any(|word| word == "ptr") => ("a pointer".to_owned(), Kind::Pointer(None)),
+        ("f", _) => (format!("f{bits}"), Kind::Float(bytes)),
+        ("b", _) => (format!("{bits} bits"), Kind::Bits(bytes)),
+        (_, 8) => ("a pointer or 64-bit integer".to_owned(), Kind::IntegerOrPointer),
+        _ => (format!("i{bits} or u{bits}"), Kind::Integer(bytes)),
     };
-    Some(Parameter { declared, takes })
+    Some(Parameter { declared, kind })
 }

@@ -1,4 +1,4 @@
-//! Context stress: make contexts until something stops it, then say what did.
+//! Context stress: creates contexts until something stops it, then reports the cause.
 
 mod cause;
 mod experiments;
@@ -7,7 +7,7 @@ mod workers;
 
 use std::time::{Duration, Instant};
 
-use super::{Operation, RunError};
+use super::Operation;
 use crate::model::{
     Capacity, EventKind, Fault, GpuId, StoppedBy, StressEvent, StressPhase, StressResult,
     StressSpec, Target, Text,
@@ -15,50 +15,49 @@ use crate::model::{
 pub use cause::predict;
 use workers::Workers;
 
-/// A run whose devices have been found.
+/// A stress run whose devices have been resolved.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub spec: StressSpec,
     pub targets: Vec<Target>,
-    /// None leaves workers the GPUs that gpudog sees.
+    /// The GPUs that workers may see. None means those that gpudog sees.
     pub visible: Option<Vec<GpuId>>,
-    /// There a killed worker can take other clients down, so even an abort ends them gently.
+    /// Under MPS a killed worker can take other clients down, so even an abort lets workers exit.
     pub under_mps: bool,
 }
 
-/// Why no more contexts are made.
-#[derive(Clone)]
-struct Halt {
+/// Why no more contexts are created.
+struct RampEnd {
     stopped_by: StoppedBy,
     fault: Option<Fault>,
     capacities: Vec<Capacity>,
 }
 
-enum Stopped {
-    Halt(Halt),
+enum StepError {
+    End(RampEnd),
     /// No context could ever be made.
     Unusable(Text),
 }
 
 pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
     let spec = &plan.spec;
-    let announce = |news| operation.collector.announce(EventKind::Stress(operation.id, news));
+    let announce = |event| operation.collector.announce(EventKind::Stress(operation.id, event));
     let enter = |phase| announce(StressEvent::Phase(phase));
-    let mut crew = Workers::new(operation, plan);
+    let mut workers = Workers::new(operation, plan);
 
-    let mut halt = crew.climb(&mut |step| announce(StressEvent::Step(step)))?;
-    let (contexts, cost) = (crew.held(), crew.cost());
-    let predicted = (cost.filter(|_| !halt.stopped_by.is_ceiling()))
-        .and_then(|cost| predict(plan, contexts, &cost, |number| crew.capacities_for(number)));
+    let mut end = workers.ramp_up(&mut |step| announce(StressEvent::Step(step)))?;
+    let (contexts, cost) = (workers.held(), workers.cost());
+    let predicted = (cost.filter(|_| !end.stopped_by.is_ceiling()))
+        .and_then(|cost| predict(plan, contexts, &cost, |number| workers.capacities_for(number)));
 
-    if spec.churn > 0 && halt.stopped_by == StoppedBy::Max {
+    if spec.churn > 0 && end.stopped_by == StoppedBy::Max {
         enter(StressPhase::Churning);
         for _ in 0..spec.churn {
-            match crew.replace_oldest() {
+            match workers.replace_oldest() {
                 Ok(step) => announce(StressEvent::Step(step)),
-                Err(Stopped::Unusable(reason)) => return Err(reason),
-                Err(Stopped::Halt(early)) => {
-                    halt = early;
+                Err(StepError::Unusable(reason)) => return Err(reason),
+                Err(StepError::End(early)) => {
+                    end = early;
                     break;
                 }
             }
@@ -72,20 +71,20 @@ pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
         }
     }
 
-    let experimenting = spec.experiments && halt.stopped_by.is_ceiling() && !operation.is_aborted();
+    let experimenting = spec.experiments && end.stopped_by.is_ceiling() && !operation.is_aborted();
     let mut experiments = experimenting.then(|| {
         enter(StressPhase::Experimenting);
-        experiments::beside(&crew, halt.stopped_by)
+        experiments::at_ceiling(&workers, end.stopped_by)
     });
-    let full_target = crew.next_target().clone();
+    let full_target = workers.next_target().clone();
     enter(StressPhase::Releasing);
-    let leaks = leaks::release_and_check(crew);
+    let leaks = leaks::release_and_check(workers);
     if let Some(experiments) = &mut experiments {
         enter(StressPhase::Experimenting);
         experiments::with_one_gpu_visible(operation, plan, full_target, contexts, experiments);
     }
 
-    let Halt { stopped_by, fault, capacities } = halt;
+    let RampEnd { stopped_by, fault, capacities } = end;
     let predicted = predicted.filter(|_| !stopped_by.is_ceiling());
     Ok(StressResult {
         contexts,
@@ -97,10 +96,4 @@ pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
         experiments,
         leaks,
     })
-}
-
-impl From<RunError> for Stopped {
-    fn from(error: RunError) -> Self {
-        Self::Unusable(error.summary())
-    }
 }

@@ -5,74 +5,68 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cause::{self, Evidence};
-use super::{Halt, Plan, Stopped};
+use super::{Plan, RampEnd, StepError};
 use crate::model::{
-    Absent, Bytes, Capacity, ContextCount, Fault, GpuSample, Pid, Place, Reading, StoppedBy,
-    StressStep, Target, Text, Usage,
+    Absent, Bytes, Capacity, ContextCount, Fault, GpuMemory, GpuSample, Pid, Place, Reading,
+    StoppedBy, StressStep, Target, Text, Usage,
 };
 use crate::os::Root;
-use crate::runner::worker::{Order, Reply, Worker};
+use crate::runner::worker::{Reply, Request, Worker};
 use crate::runner::{Observation, Operation, RunError};
 use crate::sources::{host_capacities, host_usage};
 
-pub struct Member {
+/// A worker, with its latest measurements.
+pub struct Entry {
     pub worker: Worker,
     usage: Usage,
-    /// As of its last context: a worker that has crashed can't be asked.
+    /// The capacities at its last context, kept because a crashed worker's can't be read.
     capacities: Vec<Capacity>,
 }
 
 /// Which worker holds a context, and on which target.
 #[derive(Clone, Copy)]
-struct Seat {
-    member: usize,
+struct Slot {
+    worker: usize,
     target: usize,
 }
 
 pub struct Workers<'a> {
     pub operation: &'a Operation<'a>,
     pub plan: &'a Plan,
-    pub members: Vec<Member>,
-    /// Oldest first.
-    seats: VecDeque<Seat>,
+    pub entries: Vec<Entry>,
+    /// The slots of the live contexts, oldest first.
+    slots: VecDeque<Slot>,
     /// The node before the first context, which the leak check compares with.
     pub before: Arc<Observation>,
-    seen: Arc<Observation>,
-    /// What each step added, except those that started a worker and the driver in it as well.
+    node: Arc<Observation>,
+    /// What each step added. Steps that also started a worker and its driver are left out.
     growth: Vec<Usage>,
 }
 
 impl<'a> Workers<'a> {
     pub fn new(operation: &'a Operation<'a>, plan: &'a Plan) -> Self {
-        let seen = operation.collector.observe(Duration::ZERO);
-        let before = Arc::clone(&seen);
-        Self {
-            operation,
-            plan,
-            members: Vec::new(),
-            seats: VecDeque::new(),
-            before,
-            seen,
-            growth: Vec::new(),
-        }
+        let node = operation.collector.observe(Duration::ZERO);
+        let before = Arc::clone(&node);
+        let (entries, slots, growth) = Default::default();
+        Self { operation, plan, entries, slots, before, node, growth }
     }
 
     pub fn held(&self) -> u32 {
-        self.seats.len() as u32
+        self.slots.len() as u32
     }
 
-    /// Of the context with this many before it.
-    fn seat(&self, number: u32) -> Seat {
-        let member = (number % self.plan.spec.processes) as usize;
-        Seat { member, target: number as usize % self.plan.targets.len() }
+    /// Returns the slot of the context that has `number` before it.
+    fn slot(&self, number: u32) -> Slot {
+        let worker = (number % self.plan.spec.processes) as usize;
+        Slot { worker, target: number as usize % self.plan.targets.len() }
     }
 
     pub fn capacities_for(&self, number: u32) -> Vec<Capacity> {
-        self.capacities(self.seat(number))
+        self.capacities(self.slot(number))
     }
 
     pub fn next_target(&self) -> &Target {
-        &self.plan.targets[self.seat(self.held()).target]
+        &self.plan.targets[self.slot(self.held()).target]
     }
 
     /// The mean cost of a context.
@@ -82,11 +76,11 @@ impl<'a> Workers<'a> {
         Some(sum.zip(&sum, |total, _| (total + count / 2) / count))
     }
 
-    /// The measured cost, or until there is one, a likely one.
+    /// Returns the measured cost, or an estimate until there is one.
     fn expected_cost(&self, target: &Target) -> Usage {
         self.cost().unwrap_or_else(|| {
-            let (mut cost, extra) =
-                (Usage::of_bare_context(target.api), self.plan.spec.memory_per_context);
+            let mut cost = Usage::of_bare_context(target.api);
+            let extra = self.plan.spec.memory_per_context;
             if matches!(target.place, Place::OpenCl { is_cpu: true, .. }) {
                 cost.host_memory = cost.host_memory + extra;
                 cost.address_space = cost.address_space + extra;
@@ -95,155 +89,153 @@ impl<'a> Workers<'a> {
         })
     }
 
-    pub fn climb(&mut self, on_step: &mut dyn FnMut(StressStep)) -> Result<Halt, Text> {
+    pub fn ramp_up(&mut self, on_step: &mut dyn FnMut(StressStep)) -> Result<RampEnd, Text> {
         loop {
-            let seat = self.seat(self.held());
+            let slot = self.slot(self.held());
             if self.held() >= self.plan.spec.max {
-                return Ok(self.halt(StoppedBy::Max, seat));
+                return Ok(self.end_at(StoppedBy::Max, slot));
             }
-            let (before, starts_worker) = (self.usage(), seat.member == self.members.len());
-            match self.fill(seat, false) {
+            let (before, starts_worker) = (self.usage(), slot.worker == self.entries.len());
+            match self.create(slot, false) {
                 Ok(step) => {
                     if !starts_worker {
                         self.growth.push(step.usage.zip(&before, u64::saturating_sub));
                     }
                     on_step(step);
                 }
-                Err(Stopped::Halt(halt)) => return Ok(halt),
-                Err(Stopped::Unusable(reason)) => return Err(reason),
+                Err(StepError::End(end)) => return Ok(end),
+                Err(StepError::Unusable(reason)) => return Err(reason),
             }
         }
     }
 
-    pub fn replace_oldest(&mut self) -> Result<StressStep, Stopped> {
-        let seat = self.seats[0];
+    pub fn replace_oldest(&mut self) -> Result<StressStep, StepError> {
+        let slot = self.slots[0];
         self.destroy_oldest()?;
-        self.measure(seat.member);
-        self.fill(seat, true)
+        self.measure(slot.worker);
+        self.create(slot, true)
     }
 
-    pub fn destroy_oldest(&mut self) -> Result<(), Stopped> {
-        let Some(seat) = self.seats.pop_front() else { return Ok(()) };
-        self.order(seat, &Order::DestroyOldestContext).map(drop)
+    pub fn destroy_oldest(&mut self) -> Result<(), StepError> {
+        let Some(slot) = self.slots.pop_front() else { return Ok(()) };
+        self.call(slot, &Request::DestroyOldestContext).map(drop)
     }
 
-    fn fill(&mut self, seat: Seat, churn: bool) -> Result<StressStep, Stopped> {
-        let (plan, target) = (self.plan, &self.plan.targets[seat.target]);
+    fn create(&mut self, slot: Slot, churn: bool) -> Result<StressStep, StepError> {
+        let (plan, target) = (self.plan, &self.plan.targets[slot.target]);
         let cost = self.expected_cost(target);
-        let capacities = self.capacities(seat);
-        if let Some(room) = capacities.iter().find(|room| plan.spec.reserve.forbids(room, &cost)) {
-            return Err(Stopped::Halt(self.halt(StoppedBy::Reserve(*room), seat)));
+        let capacities = self.capacities(slot);
+        if let Some(&low) = capacities.iter().find(|it| plan.spec.reserve.forbids(it, &cost)) {
+            return Err(StepError::End(self.end_at(StoppedBy::Reserve(low), slot)));
         }
-        if seat.member == self.members.len() {
+        if slot.worker == self.entries.len() {
             let worker = Worker::start(plan.visible.as_deref()).map_err(|error| {
-                // The collector's pipes to its workers are no ceiling of the driver's.
+                // Running out of descriptors for the workers' pipes is not a driver's ceiling.
                 if error.raw_os_error() == Some(libc::EMFILE) {
                     let reason = format!(
                         "gpudog has no descriptors left for worker {}; each takes three. Lower \
                          --processes, or raise `ulimit -n`.",
-                        seat.member + 1
+                        slot.worker + 1
                     );
-                    return Stopped::Unusable(reason.into());
+                    return StepError::Unusable(reason.into());
                 }
-                self.diagnose(Worker::unstarted(&error), seat)
+                self.diagnose(Worker::spawn_fault(&error), slot)
             })?;
-            self.members.push(Member { worker, usage: Usage::default(), capacities });
+            self.entries.push(Entry { worker, usage: Usage::default(), capacities });
             self.operation.collector.claim(self.operation.id, self.pids());
         }
-        let order = Order::CreateContext(target.clone(), plan.spec.memory_per_context);
-        let Reply::Created(creation) = self.order(seat, &order)? else {
-            unreachable!("a worker answers this order in one way");
+        let request = Request::CreateContext(target.clone(), plan.spec.memory_per_context);
+        let Reply::Created(creation) = self.call(slot, &request)? else {
+            unreachable!("a worker answers this request in one way");
         };
-        self.seats.push_back(seat);
-        self.measure(seat.member);
+        self.slots.push_back(slot);
+        self.measure(slot.worker);
         Ok(StressStep {
             contexts: self.held(),
             counted: self.counted(),
-            worker: self.members[seat.member].worker.pid(),
+            worker: self.entries[slot.worker].worker.pid(),
             creation,
             usage: self.usage(),
             churn,
         })
     }
 
-    fn order(&mut self, seat: Seat, order: &Order) -> Result<Reply, Stopped> {
+    fn call(&mut self, slot: Slot, request: &Request) -> Result<Reply, StepError> {
         let operation = self.operation;
         let answer = if operation.is_aborted() {
             Ok(None)
         } else {
-            self.members[seat.member].worker.ask(order, &|| operation.is_aborted())
+            self.entries[slot.worker].worker.call(request, &|| operation.is_aborted())
         };
         match answer {
             Ok(Some(reply)) => Ok(reply),
-            Ok(None) => Err(Stopped::Halt(self.halt(StoppedBy::User, seat))),
-            Err(RunError::Fault(fault)) => Err(self.diagnose(fault, seat)),
-            // What worked for the contexts before can only have failed for want of something.
+            Ok(None) => Err(StepError::End(self.end_at(StoppedBy::User, slot))),
+            Err(RunError::Fault(fault)) => Err(self.diagnose(fault, slot)),
+            // This worked for the earlier contexts, so some resource must have run out.
             Err(unusable) if self.held() > 0 => {
                 let fault = Fault::Crash(format!("gave up: {}", unusable.summary()).into());
-                Err(self.diagnose(fault, seat))
+                Err(self.diagnose(fault, slot))
             }
-            Err(unusable) => Err(unusable.into()),
+            Err(unusable) => Err(StepError::Unusable(unusable.summary())),
         }
     }
 
-    fn diagnose(&mut self, fault: Fault, seat: Seat) -> Stopped {
-        self.measure(seat.member);
-        let (target, capacities) = (&self.plan.targets[seat.target], self.capacities(seat));
+    fn diagnose(&mut self, fault: Fault, slot: Slot) -> StepError {
+        self.measure(slot.worker);
+        let (target, capacities) = (&self.plan.targets[slot.target], self.capacities(slot));
         let gpu = self.gpu(target);
-        let stopped_by = cause::name(&Evidence {
+        let stopped_by = cause::diagnose(&Evidence {
             fault: &fault,
             capacities: &capacities,
             cost: &self.expected_cost(target),
             gpu,
-            uses_mps: gpu.is_some_and(|gpu| self.seen.sample.uses_mps(gpu)),
-            worker: self.members.get(seat.member).map(|member| member.worker.pid()),
+            uses_mps: gpu.is_some_and(|gpu| self.node.sample.uses_mps(gpu)),
+            worker: self.entries.get(slot.worker).map(|entry| entry.worker.pid()),
         });
-        Stopped::Halt(Halt { stopped_by, fault: Some(fault), capacities })
+        StepError::End(RampEnd { stopped_by, fault: Some(fault), capacities })
     }
 
-    fn halt(&self, stopped_by: StoppedBy, seat: Seat) -> Halt {
-        Halt { stopped_by, fault: None, capacities: self.capacities(seat) }
+    fn end_at(&self, stopped_by: StoppedBy, slot: Slot) -> RampEnd {
+        RampEnd { stopped_by, fault: None, capacities: self.capacities(slot) }
     }
 
-    pub fn look(&mut self) {
-        self.seen = self.operation.collector.observe(Duration::ZERO);
+    pub fn refresh(&mut self) {
+        self.node = self.operation.collector.observe(Duration::ZERO);
     }
 
-    fn measure(&mut self, member: usize) {
-        self.look();
-        let Some(member) = self.members.get_mut(member) else { return };
-        let (root, pid) = (Root::real(), member.worker.pid());
+    fn measure(&mut self, worker: usize) {
+        self.refresh();
+        let Some(entry) = self.entries.get_mut(worker) else { return };
+        let (root, pid) = (Root::real(), entry.worker.pid());
         if let (Ok(usage), Ok(capacities)) = (host_usage(&root, pid), host_capacities(&root, pid)) {
-            (member.usage, member.capacities) = (usage, capacities);
+            (entry.usage, entry.capacities) = (usage, capacities);
         }
     }
 
     fn gpu(&self, target: &Target) -> Option<&GpuSample> {
-        self.seen.sample.gpu(target.gpu()?)
+        self.node.sample.gpu(target.gpu()?)
     }
 
-    /// What the limits leave for a context in this seat.
-    fn capacities(&self, seat: Seat) -> Vec<Capacity> {
+    /// Returns what the limits leave for a context in this slot.
+    fn capacities(&self, slot: Slot) -> Vec<Capacity> {
         let root = Root::real();
-        let mut capacities = match self.members.get(seat.member) {
-            Some(member) => {
-                host_capacities(&root, member.worker.pid()).unwrap_or(member.capacities.clone())
-            }
+        let mut capacities = match self.entries.get(slot.worker) {
+            Some(it) => host_capacities(&root, it.worker.pid()).unwrap_or(it.capacities.clone()),
             // A new worker inherits the collector's limits.
             None => host_capacities(&root, Pid::own()).unwrap_or_default(),
         };
-        let memory = self.gpu(&self.plan.targets[seat.target]).and_then(|gpu| gpu.memory.ok());
-        capacities.extend(memory.map(crate::model::GpuMemory::capacity));
+        let memory = self.gpu(&self.plan.targets[slot.target]).and_then(|gpu| gpu.memory.ok());
+        capacities.extend(memory.map(GpuMemory::capacity));
         capacities
     }
 
     pub fn pids(&self) -> Vec<Pid> {
-        self.members.iter().map(|member| member.worker.pid()).collect()
+        self.entries.iter().map(|entry| entry.worker.pid()).collect()
     }
 
-    /// What /proc says that the workers hold, counted as for any other process.
+    /// Counts the workers' contexts from /proc, as for any other process.
     pub fn counted(&self) -> Reading<ContextCount> {
-        let Observation { inventory, sample } = &*self.seen;
+        let Observation { inventory, sample } = &*self.node;
         let count = |pid| {
             sample.count_contexts(sample.process(pid).ok_or(Absent::Failed)?, inventory).total
         };
@@ -252,13 +244,13 @@ impl<'a> Workers<'a> {
 
     fn usage(&self) -> Usage {
         let pids = self.pids();
-        let clients = self.seen.sample.gpus.iter().flat_map(GpuSample::listed);
+        let clients = self.node.sample.gpus.iter().flat_map(GpuSample::listed);
         let ours: Vec<_> = clients.filter(|client| pids.contains(&client.pid)).collect();
         let gpu_memory: Reading<Bytes> = ours.iter().map(|client| client.memory).sum();
-        // Workers that hold contexts and are not listed have pids that the driver spells otherwise.
+        // If workers hold contexts and are not listed, the driver knows them by other pids.
         let known = self.plan.targets.iter().all(|target| self.gpu(target).is_some())
-            && ours.is_empty() == self.seats.is_empty();
-        let on_host = self.members.iter().map(|member| member.usage);
+            && ours.is_empty() == self.slots.is_empty();
+        let on_host = self.entries.iter().map(|entry| entry.usage);
         Usage {
             gpu_memory: gpu_memory.ok().filter(|_| known),
             ..on_host.fold(Usage::default(), |sum, usage| sum.zip(&usage, u64::saturating_add))

@@ -1,13 +1,13 @@
-//! The inside of a worker. It has no thread of its own, so that stress measures the driver's.
+//! A worker's main loop. It starts no threads, so that stress counts only the driver's.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Order, Reply};
+use super::{Reply, Request};
 use crate::model::{Bytes, Target};
 use crate::os::child;
 use crate::runner::RunError;
@@ -21,15 +21,15 @@ const MAX_ALLOCATION: u64 = Bytes::mib(256).0;
 
 struct State {
     parent: File,
-    prepared: Option<(Prepared, Option<std::time::Duration>)>,
+    prepared: Option<(Prepared, Option<Duration>)>,
     contexts: VecDeque<Box<dyn Backend>>,
 }
 
 pub fn serve() -> io::Result<()> {
     let parent = child::init()?;
     let mut state = State { parent, prepared: None, contexts: VecDeque::new() };
-    while let Some(order) = lines::read(&mut io::stdin().lock())? {
-        let reply = state.handle(order).unwrap_or_else(Reply::Error);
+    while let Some(request) = lines::read(&mut io::stdin().lock())? {
+        let reply = state.handle(request).unwrap_or_else(Reply::Error);
         child::flush_c_output();
         lines::write(&mut state.parent, &reply)?;
     }
@@ -37,24 +37,24 @@ pub fn serve() -> io::Result<()> {
 }
 
 /// During a trial the parent sends nothing but `Abort`, so there is no need to read it yet.
-fn order_is_waiting() -> bool {
-    let at_once = Timespec::default();
-    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&at_once)) == Ok(1)
+fn has_request() -> bool {
+    let no_wait = Timespec::default();
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&no_wait)) == Ok(1)
 }
 
 impl State {
-    fn handle(&mut self, order: Order) -> Result<Reply, RunError> {
-        match order {
-            Order::ListCuda => return cuda::devices().map(Reply::Cuda),
-            Order::ListOpenCl => return opencl::devices().map(Reply::OpenCl),
-            Order::RunTrial => return self.run_trial(),
-            Order::CreateContext(target, memory) => return self.create_context(&target, memory),
-            Order::Prepare(spec, target) => {
+    fn handle(&mut self, request: Request) -> Result<Reply, RunError> {
+        match request {
+            Request::ListCuda => return cuda::devices().map(Reply::Cuda),
+            Request::ListOpenCl => return opencl::devices().map(Reply::OpenCl),
+            Request::RunTrial => return self.run_trial(),
+            Request::CreateContext(target, memory) => return self.create_context(&target, memory),
+            Request::Prepare(spec, target) => {
                 let deadline = spec.deadline().filter(|_| spec.kernel.honours_abort_flag());
                 self.prepared = Some((workload::prepare(&spec, &target)?, deadline));
             }
-            Order::DestroyOldestContext => drop(self.contexts.pop_front()),
-            Order::Abort => {}
+            Request::DestroyOldestContext => drop(self.contexts.pop_front()),
+            Request::Abort => {}
         }
         Ok(Reply::Done)
     }
@@ -64,7 +64,7 @@ impl State {
             self.prepared.as_mut().expect("the parent prepares a trial before it runs one");
         let mut watchdog = Watchdog {
             deadline: *deadline,
-            is_aborted: &order_is_waiting,
+            is_aborted: &has_request,
             on_milestone: &mut |milestone| {
                 lines::write(&mut self.parent, &Reply::Milestone(milestone)).ok();
             },
@@ -77,7 +77,7 @@ impl State {
         let started = Instant::now();
         let mut context = backend::open(target)?;
         let creation = started.elapsed();
-        workload::prove(&mut *context)?;
+        workload::smoke_test(&mut *context)?;
         for offset in (0..memory.0).step_by(MAX_ALLOCATION as usize) {
             context.allocate((memory.0 - offset).min(MAX_ALLOCATION) as usize)?;
         }

@@ -1,10 +1,10 @@
-//! Matching what a user typed to what their kernel declares.
+//! Checks a user's arguments against their kernel's parameters.
 
 use crate::model::{Argument, NumberClass, NumberType, UserKernel};
-use crate::runner::backend::{Parameter, Signature, Takes};
+use crate::runner::backend::{Kind, Parameter, Signature};
 use crate::words::{counted, joined};
 
-/// The kernel that the user means, if the arguments fit it.
+/// Finds the kernel that the user means, and checks that the arguments fit it.
 pub fn select<'a>(all: &'a [Signature], kernel: &UserKernel) -> Result<&'a Signature, String> {
     let signature = find(all, kernel)?;
     let (name, parameters) = (&signature.name, &signature.parameters);
@@ -17,9 +17,9 @@ pub fn select<'a>(all: &'a [Signature], kernel: &UserKernel) -> Result<&'a Signa
         ));
     }
     let pairs = parameters.iter().zip(&kernel.arguments).zip(1..);
-    for ((Parameter { declared, takes }, argument), position) in pairs {
-        if !fits(argument, *takes) {
-            let (given, wanted) = (describe(argument), example(*takes));
+    for ((Parameter { declared, kind }, argument), position) in pairs {
+        if !fits(argument, *kind) {
+            let (given, wanted) = (describe(argument), example(*kind));
             return Err(format!(
                 "argument {position} of {name} is {declared}, and got {given}. {wanted}."
             ));
@@ -34,7 +34,7 @@ fn find<'a>(all: &'a [Signature], kernel: &UserKernel) -> Result<&'a Signature, 
     let candidates: Vec<&Signature> = match &kernel.entry {
         None => all.iter().collect(),
         Some(entry) => {
-            // How C++ spells a function outside any namespace.
+            // This is how C++ mangles a function outside any namespace.
             let mangled = format!("_Z{}{entry}", entry.len());
             let named = |signature: &&Signature| {
                 signature.name == *entry || signature.name.starts_with(&mangled)
@@ -50,37 +50,37 @@ fn find<'a>(all: &'a [Signature], kernel: &UserKernel) -> Result<&'a Signature, 
     }
 }
 
-fn fits(argument: &Argument, takes: Takes) -> bool {
+fn fits(argument: &Argument, kind: Kind) -> bool {
     let is_float = |number: NumberType| number.class == NumberClass::Float;
-    let holds_pointer = matches!(takes, Takes::IntegerOrPointer | Takes::Bits(8));
-    let holds_elements = |given: NumberType| match takes {
-        Takes::Pointer(Some(element)) => {
+    let holds_pointer = matches!(kind, Kind::IntegerOrPointer | Kind::Bits(8));
+    let holds_elements = |given: NumberType| match kind {
+        Kind::Pointer(Some(element)) => {
             element.bytes == given.bytes && is_float(element) == is_float(given)
         }
-        Takes::Pointer(None) => true,
+        Kind::Pointer(None) => true,
         _ => holds_pointer,
     };
     match *argument {
         Argument::Buffer { of, .. } => holds_elements(of),
         Argument::AbortFlag => holds_elements(NumberType::new(NumberClass::Unsigned, 4)),
-        Argument::Local(_) => takes == Takes::LocalPointer,
-        Argument::Offset => offset_bytes(takes).is_some(),
-        Argument::Scalar { of, .. } => match takes {
-            Takes::Integer(bytes) => bytes == of.bytes && !is_float(of),
-            Takes::Float(bytes) => bytes == of.bytes && is_float(of),
-            Takes::IntegerOrPointer => of.bytes == 8 && !is_float(of),
-            Takes::Bits(bytes) => bytes == of.bytes,
-            Takes::AnyScalar => true,
-            Takes::Pointer(_) | Takes::LocalPointer => false,
+        Argument::Local(_) => kind == Kind::LocalPointer,
+        Argument::Offset => offset_bytes(kind).is_some(),
+        Argument::Scalar { of, .. } => match kind {
+            Kind::Integer(bytes) => bytes == of.bytes && !is_float(of),
+            Kind::Float(bytes) => bytes == of.bytes && is_float(of),
+            Kind::IntegerOrPointer => of.bytes == 8 && !is_float(of),
+            Kind::Bits(bytes) => bytes == of.bytes,
+            Kind::AnyScalar => true,
+            Kind::Pointer(_) | Kind::LocalPointer => false,
         },
     }
 }
 
 /// The width of a parameter that can hold a slice's offset.
-pub fn offset_bytes(takes: Takes) -> Option<usize> {
-    match takes {
-        Takes::Integer(bytes @ (4 | 8)) | Takes::Bits(bytes @ (4 | 8)) => Some(bytes),
-        Takes::IntegerOrPointer => Some(8),
+pub fn offset_bytes(kind: Kind) -> Option<usize> {
+    match kind {
+        Kind::Integer(bytes @ (4 | 8)) | Kind::Bits(bytes @ (4 | 8)) => Some(bytes),
+        Kind::IntegerOrPointer => Some(8),
         _ => None,
     }
 }
@@ -95,18 +95,16 @@ fn describe(argument: &Argument) -> String {
     }
 }
 
-fn example(takes: Takes) -> String {
-    match takes {
-        Takes::Pointer(Some(element)) => format!("Pass --arg buf:{element}:COUNT"),
-        Takes::Pointer(None) => "Pass --arg buf:TYPE:COUNT".to_owned(),
-        Takes::LocalPointer => "Pass --arg local:SIZE".to_owned(),
-        Takes::Integer(bytes) => format!("Pass --arg i{}:VALUE", 8 * bytes),
-        Takes::Float(bytes) => format!("Pass --arg f{}:VALUE", 8 * bytes),
-        Takes::IntegerOrPointer => "Pass --arg buf:TYPE:COUNT or i64:VALUE".to_owned(),
-        Takes::Bits(bytes @ (1 | 2 | 4 | 8)) => format!("Pass a value of {} bits", 8 * bytes),
-        Takes::AnyScalar => "Pass --arg TYPE:VALUE".to_owned(),
-        Takes::Bits(_) => {
-            "Structures can't be passed; wrap the kernel in one that builds it".into()
-        }
+fn example(kind: Kind) -> String {
+    match kind {
+        Kind::Pointer(Some(element)) => format!("Pass --arg buf:{element}:COUNT"),
+        Kind::Pointer(None) => "Pass --arg buf:TYPE:COUNT".to_owned(),
+        Kind::LocalPointer => "Pass --arg local:SIZE".to_owned(),
+        Kind::Integer(bytes) => format!("Pass --arg i{}:VALUE", 8 * bytes),
+        Kind::Float(bytes) => format!("Pass --arg f{}:VALUE", 8 * bytes),
+        Kind::IntegerOrPointer => "Pass --arg buf:TYPE:COUNT or i64:VALUE".to_owned(),
+        Kind::Bits(bytes @ (1 | 2 | 4 | 8)) => format!("Pass a value of {} bits", 8 * bytes),
+        Kind::AnyScalar => "Pass --arg TYPE:VALUE".to_owned(),
+        Kind::Bits(_) => "Structures can't be passed; wrap the kernel in one that builds it".into(),
     }
 }

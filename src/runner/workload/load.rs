@@ -6,15 +6,14 @@
 
 use std::time::Duration;
 
-use super::Workload;
 use crate::model::{BuiltIn, Bytes, Fault, Throughput};
 use crate::runner::RunError;
 use crate::runner::backend::{Backend, BufferId, Launch, Value};
-use crate::runner::watchdog::run_unwatched;
+use crate::runner::watchdog::{CheckResult, Workload, run_to_end};
 
-/// With these the map goes through every 32-bit value before it repeats.
+/// With these constants the map visits every 32-bit value before it repeats.
 const STEP: Affine = Affine { factor: 0x9e37_79b5, addend: 0x7f4a_7c15 };
-/// As in the kernels' sources.
+/// This must match the kernels' sources.
 const STEPS_PER_ROUND: u64 = 4096;
 const QUAD_BYTES: u64 = 16;
 const CALIBRATION: Duration = Duration::from_millis(20);
@@ -44,43 +43,37 @@ impl Affine {
     }
 }
 
-/// A buffer of quads of words, shared out among threads.
-struct Field {
+/// A buffer of four-word quads, divided among `grid` blocks of `block` threads.
+struct WordBuffer {
     buffer: BufferId,
-    blocks: u32,
-    block_size: u32,
+    grid: u32,
+    block: u32,
     quads_per_thread: u32,
 }
 
-impl Field {
-    fn new(
-        backend: &mut dyn Backend,
-        blocks: u32,
-        block_size: u32,
-        at_least: Bytes,
-    ) -> Result<Self, Fault> {
-        let row = u64::from(blocks * block_size) * QUAD_BYTES;
-        let quads_per_thread = at_least.0.div_ceil(row).max(1);
+impl WordBuffer {
+    fn new(backend: &mut dyn Backend, grid: u32, block: u32, min: Bytes) -> Result<Self, Fault> {
+        let row = u64::from(grid * block) * QUAD_BYTES;
+        let quads_per_thread = min.0.div_ceil(row).max(1);
         let buffer = backend.allocate((row * quads_per_thread) as usize)?;
-        Ok(Self { buffer, blocks, block_size, quads_per_thread: quads_per_thread as u32 })
+        Ok(Self { buffer, grid, block, quads_per_thread: quads_per_thread as u32 })
     }
 
     fn words(&self) -> u64 {
-        4 * u64::from(self.blocks * self.block_size) * u64::from(self.quads_per_thread)
+        4 * u64::from(self.grid * self.block) * u64::from(self.quads_per_thread)
     }
 
-    /// The buffer, then `count`, `lane` and `step`. Neighbours in a block want neighbouring quads;
-    /// a thread that is alone in its block wants a stretch of its own.
+    /// Returns the arguments: the buffer, `count`, `lane` and `step`. Adjacent threads of a block
+    /// get adjacent quads, and a thread that is alone in its block gets a contiguous range.
     fn values(&self) -> [Value; 4] {
         let count = self.quads_per_thread;
-        let (lane, step) =
-            if self.block_size == 1 { (count, 1) } else { (1, self.blocks * self.block_size) };
+        let (lane, step) = if self.block == 1 { (count, 1) } else { (1, self.grid * self.block) };
         [Value::Buffer(self.buffer), Value::of(count), Value::of(lane), Value::of(step)]
     }
 
     fn seed(&self, backend: &mut dyn Backend) -> Result<(), RunError> {
-        let launch = Launch::new("seed", self.blocks, self.block_size, self.values().to_vec());
-        run_unwatched(backend, &launch).map(drop)
+        let launch = Launch::new("seed", self.grid, self.block, self.values().to_vec());
+        run_to_end(backend, &launch).map(drop)
     }
 
     fn verify(&self, backend: &mut dyn Backend, applied: Affine) -> Result<(), Fault> {
@@ -88,28 +81,25 @@ impl Field {
         backend.read(self.buffer, bytemuck::cast_slice_mut(&mut words))?;
         let mut wrong = words.iter().zip(0..).filter(|&(&word, at)| word != applied.apply(at));
         let Some((word, at)) = wrong.next() else { return Ok(()) };
-        let (count, expected) = (1 + wrong.count(), applied.apply(at));
-        let total = words.len();
-        Err(Fault::WrongResult(
-            format!(
-                "{count} of {total} words differ; word {at} is {word:#010x}, not {expected:#010x}"
-            )
-            .into(),
-        ))
+        let (count, total, expected) = (1 + wrong.count(), words.len(), applied.apply(at));
+        let difference = format!(
+            "{count} of {total} words differ; word {at} is {word:#010x}, not {expected:#010x}"
+        );
+        Err(Fault::WrongResult(difference.into()))
     }
 }
 
 /// Shows that a context works, with the smallest kernel that leaves a result.
-pub fn prove(backend: &mut dyn Backend) -> Result<(), RunError> {
+pub fn smoke_test(backend: &mut dyn Backend) -> Result<(), RunError> {
     backend.load_built_ins()?;
-    let field = Field::new(backend, 1, 1, Bytes(256))?;
-    field.seed(backend)?;
-    Ok(field.verify(backend, Affine::IDENTITY)?)
+    let data = WordBuffer::new(backend, 1, 1, Bytes(256))?;
+    data.seed(backend)?;
+    Ok(data.verify(backend, Affine::IDENTITY)?)
 }
 
 pub struct Load {
     which: BuiltIn,
-    field: Field,
+    data: WordBuffer,
     rounds: u64,
     rounds_per_slice: u64,
     left: u64,
@@ -125,14 +115,14 @@ impl Load {
     ) -> Result<Self, RunError> {
         let hardware = backend.hardware();
         // Each size is well beyond that kind of device's caches.
-        let (blocks, block_size, size) = if hardware.is_cpu {
+        let (grid, block, size) = if hardware.is_cpu {
             (hardware.compute_units, 1, Bytes::mib(64))
         } else {
             (4 * hardware.compute_units, 256, Bytes::mib(512))
         };
         let size = if which == BuiltIn::Memory { size } else { Bytes(0) };
-        let field = Field::new(backend, blocks, block_size, size)?;
-        let mut load = Self { which, field, rounds: 0, rounds_per_slice: 0, left: 0 };
+        let data = WordBuffer::new(backend, grid, block, size)?;
+        let mut load = Self { which, data, rounds: 0, rounds_per_slice: 0, left: 0 };
 
         let rate = load.rounds_per_second(backend)?;
         [load.rounds, load.rounds_per_slice] = [duration, slice.unwrap_or(duration)]
@@ -143,9 +133,9 @@ impl Load {
     fn rounds_per_second(&self, backend: &mut dyn Backend) -> Result<f64, RunError> {
         backend.set_flags(0)?;
         let mut rate = 0.0;
-        // The bound is for a device that claims to finish at once. Its result will be wrong.
+        // The bound stops a device that claims to finish at once. Its result will be wrong.
         for rounds in (0..24).map(|doublings| 1u64 << doublings) {
-            let took = run_unwatched(backend, &self.launch(rounds))?;
+            let took = run_to_end(backend, &self.launch(rounds))?;
             rate = rounds as f64 / took.as_secs_f64();
             if took >= CALIBRATION && rounds > 1 {
                 break;
@@ -158,15 +148,15 @@ impl Load {
         let mut values =
             vec![Value::Flags, Value::of(rounds), Value::of(STEP.factor), Value::of(STEP.addend)];
         let wanted = if self.which == BuiltIn::Memory { 4 } else { 1 };
-        values.extend(self.field.values().into_iter().take(wanted));
-        Launch::new(self.which.name(), self.field.blocks, self.field.block_size, values)
+        values.extend(self.data.values().into_iter().take(wanted));
+        Launch::new(self.which.name(), self.data.grid, self.data.block, values)
     }
 }
 
 impl Workload for Load {
     fn reset(&mut self, backend: &mut dyn Backend) -> Result<(), RunError> {
         self.left = self.rounds;
-        self.field.seed(backend)
+        self.data.seed(backend)
     }
 
     fn next_launch(&mut self, _: Option<Duration>) -> Option<Launch> {
@@ -175,14 +165,10 @@ impl Workload for Load {
         Some(self.launch(rounds))
     }
 
-    fn check(
-        &mut self,
-        backend: &mut dyn Backend,
-        elapsed: Duration,
-    ) -> Result<Option<Throughput>, Fault> {
+    fn check(&mut self, backend: &mut dyn Backend, elapsed: Duration) -> CheckResult {
         let steps = if self.which == BuiltIn::Memory { 1 } else { STEPS_PER_ROUND };
-        self.field.verify(backend, STEP.repeated(steps).repeated(self.rounds))?;
-        let rate = (self.field.words() * steps) as f64 * self.rounds as f64 / elapsed.as_secs_f64();
+        self.data.verify(backend, STEP.repeated(steps).repeated(self.rounds))?;
+        let rate = (self.data.words() * steps) as f64 * self.rounds as f64 / elapsed.as_secs_f64();
         // A step is a multiplication and an addition, or four bytes read and four written.
         Ok(Some(match self.which {
             BuiltIn::Memory => Throughput::BytesPerSecond(8.0 * rate),

@@ -1,34 +1,15 @@
-//! What a trial runs: the launches that make it up, and the check of its result.
+//! The kernels that a trial can run: built-in ones, and those from a user's file.
 
 mod arguments;
 mod load;
 mod timed;
 mod user;
 
-use std::time::Duration;
-
 use super::RunError;
-use super::backend::{self, Backend, Launch};
-use crate::model::{BuiltIn, Fault, Kernel, LaunchSpec, Target, Text, Throughput};
-pub use load::prove;
-
-pub trait Workload {
-    /// Puts the buffers as a trial starts with them.
-    fn reset(&mut self, backend: &mut dyn Backend) -> Result<(), RunError>;
-
-    /// The next slice of the work, given how long the one before took.
-    fn next_launch(&mut self, previous: Option<Duration>) -> Option<Launch>;
-
-    /// Verifies the result of a trial that ran to its end.
-    fn check(&mut self, _: &mut dyn Backend, _: Duration) -> Result<Option<Throughput>, Fault> {
-        Ok(None)
-    }
-
-    /// Lines that show what the last checked trial left in its buffers.
-    fn summary(&self) -> Vec<Text> {
-        Vec::new()
-    }
-}
+use super::backend::{self, Backend};
+use super::watchdog::Workload;
+use crate::model::{BuiltIn, Kernel, LaunchSpec, Target};
+pub use load::smoke_test;
 
 /// A context with a kernel compiled and ready in it.
 pub struct Prepared {
@@ -40,10 +21,11 @@ pub fn prepare(spec: &LaunchSpec, target: &Target) -> Result<Prepared, RunError>
     let (which, duration) = match &spec.kernel {
         Kernel::BuiltIn { which, duration } => (*which, *duration),
         Kernel::User(kernel) => {
-            // Before a context is made, so that a wrong path costs nothing.
+            // The file is read first, so that a wrong path creates no context.
             let text = user::read_source(&kernel.path)?;
             let mut backend = backend::open(target)?;
-            let workload = Box::new(user::User::new(&mut *backend, kernel, &text, spec.slice)?);
+            let workload =
+                Box::new(user::UserWorkload::new(&mut *backend, kernel, &text, spec.slice)?);
             return Ok(Prepared { backend, workload });
         }
     };

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::Workload;
 use crate::model::BuiltIn;
 use crate::runner::RunError;
 use crate::runner::backend::{Backend, Hardware, Launch, Value};
+use crate::runner::watchdog::Workload;
 
-/// In the first page, which neither a GPU nor a process ever maps.
+/// This address is in the first page, which neither a GPU nor a process ever maps.
 const ILLEGAL_ADDRESS: u64 = 8;
 
 pub struct Timed {

@@ -5,33 +5,32 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Workload, arguments};
+use super::arguments;
 use crate::model::{
-    Argument, Bytes, Contents, Extent, Fault, NumberClass, NumberType, Text, Throughput, UserKernel,
+    Argument, Bytes, Contents, Extent, Fault, NumberClass, NumberType, Text, UserKernel,
 };
 use crate::runner::RunError;
 use crate::runner::backend::{Backend, BufferId, Launch, Source, Value};
+use crate::runner::watchdog::{CheckResult, Workload};
 use crate::words::joined;
 
 const MAX_SOURCE: Bytes = Bytes::mib(16);
 /// Devices round differently from the host, and fuse operations.
 const FLOAT_TOLERANCE: f64 = 1e-5;
 const ELEMENTS_SHOWN: usize = 6;
-/// A slice that was quick may only have been too small to fill the device.
-const FASTEST_GROWTH: f64 = 4.0;
+/// Slices grow by at most this factor, as a quick one may not have filled the device.
+const MAX_GROWTH: f64 = 4.0;
 
-fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, RunError> {
+fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(
-        |error| {
-            RunError::unusable(format!("cannot read {}: {error}. Check the path.", path.display()))
-        },
-    )?;
-    Ok(bytes)
+    match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(format!("cannot read {}: {error}. Check the path.", path.display())),
+    }
 }
 
 pub fn read_source(path: &Path) -> Result<String, RunError> {
-    let bytes = read_at_most(path, MAX_SOURCE.0 + 1)?;
+    let bytes = read_at_most(path, MAX_SOURCE.0 + 1).map_err(RunError::unusable)?;
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     let problem = if bytes.len() as u64 > MAX_SOURCE.0 {
         format!("is larger than {MAX_SOURCE}. Keep only the kernel to launch")
@@ -43,7 +42,7 @@ pub fn read_source(path: &Path) -> Result<String, RunError> {
     Err(RunError::unusable(format!("{} {problem}.", path.display())))
 }
 
-fn materialise(contents: &Contents, of: NumberType, count: usize) -> Result<Vec<u8>, RunError> {
+fn to_bytes(contents: &Contents, of: NumberType, count: usize) -> Result<Vec<u8>, RunError> {
     let size = count * of.bytes;
     match contents {
         Contents::Each(number) => Ok(of.encode(number).map_err(RunError::unusable)?.repeat(count)),
@@ -55,7 +54,7 @@ fn materialise(contents: &Contents, of: NumberType, count: usize) -> Result<Vec<
             Ok(bytes)
         }
         Contents::File(path) => {
-            let bytes = read_at_most(path, size as u64 + 1)?;
+            let bytes = read_at_most(path, size as u64 + 1).map_err(RunError::unusable)?;
             if bytes.len() == size {
                 return Ok(bytes);
             }
@@ -70,7 +69,7 @@ fn materialise(contents: &Contents, of: NumberType, count: usize) -> Result<Vec<
 }
 
 struct UserBuffer {
-    /// Among the arguments, from 1.
+    /// Its position among the arguments, counted from 1.
     position: usize,
     id: BufferId,
     of: NumberType,
@@ -114,19 +113,19 @@ fn same(of: NumberType, got: &[u8], wanted: &[u8]) -> bool {
     got == wanted || (of.class == NumberClass::Float && close(float(got), float(wanted)))
 }
 
-pub struct User {
+pub struct UserWorkload {
     whole: Launch,
     buffers: Vec<UserBuffer>,
-    /// Which values are the slice's offset.
+    /// The indices of the arguments that receive the slice's offset.
     offsets: Vec<usize>,
     slice: Option<Duration>,
-    /// Fewer blocks than compute units would be no quicker.
-    least_blocks: u32,
+    /// A slice with fewer blocks than compute units would be no quicker.
+    min_blocks: u32,
     blocks_per_slice: u32,
     next_block: u32,
 }
 
-impl User {
+impl UserWorkload {
     pub fn new(
         backend: &mut dyn Backend,
         kernel: &UserKernel,
@@ -144,24 +143,17 @@ impl User {
                 Argument::AbortFlag => Value::Flags,
                 Argument::Offset => {
                     offsets.push(index);
-                    let width = arguments::offset_bytes(signature.parameters[index].takes);
+                    let width = arguments::offset_bytes(signature.parameters[index].kind);
                     Value::Scalar(vec![0; width.expect("`select` has checked that it fits")])
                 }
                 Argument::Buffer { of, count, ref contents } => {
                     let position = index + 1;
                     let expected = kernel.expectations.iter().find(|e| e.argument == position);
                     let expected =
-                        expected.map(|e| materialise(&e.contents, of, count)).transpose()?;
-                    let initial = materialise(contents, of, count)?;
-                    let id = backend.allocate(initial.len())?;
-                    buffers.push(UserBuffer {
-                        position,
-                        id,
-                        of,
-                        initial,
-                        expected,
-                        head: Vec::new(),
-                    });
+                        expected.map(|e| to_bytes(&e.contents, of, count)).transpose()?;
+                    let initial = to_bytes(contents, of, count)?;
+                    let (id, head) = (backend.allocate(initial.len())?, Vec::new());
+                    buffers.push(UserBuffer { position, id, of, initial, expected, head });
                     Value::Buffer(id)
                 }
             });
@@ -173,13 +165,13 @@ impl User {
             ..Launch::new(&signature.name, 1, 1, values)
         };
         let [columns, rows, layers] = kernel.grid.0;
-        let least_blocks = backend.hardware().compute_units.div_ceil(rows.saturating_mul(layers));
-        let blocks_per_slice = if slice.is_some() { least_blocks } else { columns };
-        Ok(Self { whole, buffers, offsets, slice, least_blocks, blocks_per_slice, next_block: 0 })
+        let min_blocks = backend.hardware().compute_units.div_ceil(rows.saturating_mul(layers));
+        let blocks_per_slice = if slice.is_some() { min_blocks } else { columns };
+        Ok(Self { whole, buffers, offsets, slice, min_blocks, blocks_per_slice, next_block: 0 })
     }
 }
 
-impl Workload for User {
+impl Workload for UserWorkload {
     fn reset(&mut self, backend: &mut dyn Backend) -> Result<(), RunError> {
         self.next_block = 0;
         Ok(self.buffers.iter().try_for_each(|buffer| backend.write(buffer.id, &buffer.initial))?)
@@ -189,9 +181,9 @@ impl Workload for User {
         let [columns, rows, layers] = self.whole.grid.0;
         let left = Some(columns - self.next_block).filter(|&left| left > 0)?;
         if let Some((slice, took)) = self.slice.zip(previous) {
-            let growth = slice.div_duration_f64(took).min(FASTEST_GROWTH);
+            let growth = slice.div_duration_f64(took).min(MAX_GROWTH);
             let blocks = (f64::from(self.blocks_per_slice) * growth) as u32;
-            self.blocks_per_slice = blocks.max(self.least_blocks);
+            self.blocks_per_slice = blocks.max(self.min_blocks);
         }
         let blocks = self.blocks_per_slice.min(left);
         let mut launch = Launch { grid: Extent([blocks, rows, layers]), ..self.whole.clone() };
@@ -206,11 +198,7 @@ impl Workload for User {
         Some(launch)
     }
 
-    fn check(
-        &mut self,
-        backend: &mut dyn Backend,
-        _: Duration,
-    ) -> Result<Option<Throughput>, Fault> {
+    fn check(&mut self, backend: &mut dyn Backend, _: Duration) -> CheckResult {
         self.buffers.iter_mut().try_for_each(|buffer| buffer.check(backend))?;
         Ok(None)
     }

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::ledger::{self, Board, LONG_NANOSECONDS, Launch, Running};
+use crate::ledger::{self, LONG_NANOSECONDS, Launch, Running, RunningList};
 use crate::ledger_writer::LedgerWriter;
 use crate::sys;
 
@@ -126,7 +126,7 @@ impl Clocks {
         if self.published > 0 || long.clone().next().is_some() {
             self.published = long.clone().count().min(ledger::MAX_RUNNING);
             let running = core::array::from_fn(|_| long.next().unwrap_or_default());
-            writer.ledger.board.write(Board { count: self.published as u64, running });
+            writer.ledger.running.write(RunningList { count: self.published as u64, running });
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Writes the ledger: names, devices, counts, times and news.
+//! Writes the ledger: names, devices, counts, times and log entries.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::ledger::{self, Device, Kernel, Ledger, News};
+use crate::ledger::{self, Device, Kernel, Ledger, LogEntry};
 use crate::sync::Lock;
 
 pub const NO_DEVICE: u32 = u32::MAX;
@@ -104,26 +104,26 @@ impl LedgerWriter {
 
     pub fn context_created(&self, device: u32) {
         self.ledger.contexts_created.fetch_add(1, Relaxed);
-        self.report(News::CREATED, device, ledger::UNNAMED, None);
+        self.report(LogEntry::CREATED, device, ledger::UNNAMED, None);
     }
 
     pub fn context_destroyed(&self, device: u32) {
         self.ledger.contexts_destroyed.fetch_add(1, Relaxed);
-        self.report(News::DESTROYED, device, ledger::UNNAMED, None);
+        self.report(LogEntry::DESTROYED, device, ledger::UNNAMED, None);
     }
 
     pub fn unknown_driver(&self, call: &str) {
         let error = DriverError { call, code: 0, name: b"" };
-        self.report(News::UNKNOWN_DRIVER, NO_DEVICE, ledger::UNNAMED, Some(error));
+        self.report(LogEntry::UNKNOWN_DRIVER, NO_DEVICE, ledger::UNNAMED, Some(error));
     }
 
     pub fn report(&self, kind: u32, device: u32, kernel: u32, error: Option<DriverError>) {
         let DriverError { call, code, name } = error.unwrap_or_default();
         let _guard = self.written.lock();
-        let number = self.ledger.news_count.load(Relaxed);
+        let number = self.ledger.log_count.load(Relaxed);
         let (call, error) = (zero_padded(call.as_bytes()), zero_padded(name));
-        let news = News { number, kind, device, kernel, code, call, error };
-        self.ledger.news[number as usize % ledger::MAX_NEWS].write(news);
-        self.ledger.news_count.store(number + 1, Release);
+        let entry = LogEntry { number, kind, device, kernel, code, call, error };
+        self.ledger.log[number as usize % ledger::LOG_LENGTH].write(entry);
+        self.ledger.log_count.store(number + 1, Release);
     }
 }

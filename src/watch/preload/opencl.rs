@@ -9,7 +9,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::clocks::{ReadyLaunch, Snapshot};
-use crate::ledger::{Device, Launch, News};
+use crate::ledger::{Device, Launch, LogEntry};
 use crate::ledger_writer::{DriverError, LedgerWriter, zero_padded};
 use crate::poller::Poller;
 use crate::symbols::functions;
@@ -179,7 +179,7 @@ impl OpenCl {
                     let error =
                         DriverError { call: "clEnqueueNDRangeKernel", code: status, name: b"" };
                     let Launch { device, kernel, .. } = pending.launch;
-                    self.writer.report(News::KERNEL_FAILED, device, kernel, Some(error));
+                    self.writer.report(LogEntry::KERNEL_FAILED, device, kernel, Some(error));
                 }
                 self.finish(pending, snapshot.long_ids.contains(&pending.id));
                 launches.remove(index);

@@ -1,38 +1,38 @@
 //! Runs the program, and reads its processes' ledgers until it ends.
 
-mod judge;
-mod window;
+mod enforce;
+mod peer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::callers::{Call, Callers};
 use super::library::Library;
-use super::process::{News, Process};
-use super::program::Parent;
-use super::tally::{Tally, list};
+use super::parent::Parent;
+use super::process::{Process, Update};
+use super::socket::{LedgerSocket, Message};
 use super::timeouts::Timeouts;
+use super::totals::{Tally, push_bounded};
 use super::{Attempt, ledger, messages};
 use crate::actions::affinity::Unpinner;
 use crate::model::{CpuSet, Pid, ProcessId, Text};
 use crate::os::{clock, process_tree, scheduler};
 use crate::peers;
 use crate::words::counted;
-use judge::Followed;
-use window::Window;
+use enforce::Tracked;
+use peer::PeerView;
 
 const TICK: Duration = Duration::from_millis(10);
-const ROLL_CALL: Duration = Duration::from_millis(100);
-const SEARCH: Duration = Duration::from_secs(2);
-/// For a killed process to end. The driver can keep it for ever.
-const DYING: Duration = Duration::from_secs(10);
+const REFRESH_PERIOD: Duration = Duration::from_millis(100);
+const SEARCH_PERIOD: Duration = Duration::from_secs(2);
+/// How long a killed process gets to end. The driver can hold it for ever.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PROCESSES: usize = 4096;
-/// Of each kind that stops nothing. The report has more.
+/// The limit for each kind of message that stops nothing. The report lists more.
 const MAX_MESSAGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -49,7 +49,7 @@ pub struct Policy {
     pub timeouts: Timeouts,
     pub on_timeout: OnTimeout,
     pub grace: Duration,
-    /// Whether the program will be started again, so that nothing of it may be left.
+    /// Whether the program will be started again, so that its whole tree must be killed.
     pub ends_tree: bool,
     pub unpins: bool,
 }
@@ -60,16 +60,15 @@ pub struct Supervisor {
     pub policy: Policy,
     say: fn(&str),
     /// None where the program can't be watched.
-    watching: Option<(Callers, Library)>,
-    window: Arc<Window>,
+    watching: Option<(LedgerSocket, Library)>,
+    peer_view: Arc<PeerView>,
     processes: Vec<Process>,
-    followed: BTreeMap<(ProcessId, u64), Followed>,
+    tracked: BTreeMap<(ProcessId, u64), Tracked>,
     last_serial: u32,
     unwatched: BTreeSet<ProcessId>,
     has_loaded: bool,
-    /// The CPUs that the program inherits.
-    given: CpuSet,
-    keeper: Unpinner,
+    inherited_cpus: CpuSet,
+    unpinner: Unpinner,
     attempt: Attempt,
     pub tally: Tally,
 }
@@ -91,35 +90,35 @@ impl Supervisor {
             policy,
             say,
             watching: None,
-            window: Arc::default(),
+            peer_view: Arc::default(),
             processes: Vec::new(),
-            followed: BTreeMap::new(),
+            tracked: BTreeMap::new(),
             last_serial: 0,
             unwatched: BTreeSet::new(),
             has_loaded: false,
-            given: scheduler::affinity(Pid::own())?,
-            keeper: Unpinner::default(),
+            inherited_cpus: scheduler::affinity(Pid::own())?,
+            unpinner: Unpinner::default(),
             attempt: Attempt::default(),
             tally: Tally::default(),
         };
         if let Err(error) = supervisor.preload() {
-            supervisor.admit(format!("gpudog can't preload its library: {error}."));
-        } else if let Err(trouble) = peers::listen(Arc::clone(&supervisor.window)) {
-            say(&trouble);
+            supervisor.report_gap(format!("gpudog can't preload its library: {error}."));
+        } else if let Err(reason) = peers::listen(Arc::clone(&supervisor.peer_view)) {
+            say(&reason);
         }
         Ok((supervisor, prepared))
     }
 
     fn preload(&mut self) -> io::Result<()> {
-        let (callers, library) = (Callers::listen()?, Library::place()?);
-        let variable = std::ffi::OsStr::from_bytes(ledger::VARIABLE.to_bytes());
-        self.command.env(variable, callers.orders(self.policy.on_timeout == OnTimeout::Fail));
+        let (socket, library) = (LedgerSocket::listen()?, Library::install()?);
+        let variable = OsStr::from_bytes(ledger::VARIABLE.to_bytes());
+        self.command.env(variable, socket.env_value(self.policy.on_timeout == OnTimeout::Fail));
         self.command.env("LD_PRELOAD", library.preload_list());
         // AddressSanitizer refuses to start behind a preloaded library, though this one is harmless.
         let mut asan = OsString::from("verify_asan_link_order=0");
         asan.extend(std::env::var_os("ASAN_OPTIONS").into_iter().flat_map(|own| [":".into(), own]));
         self.command.env("ASAN_OPTIONS", asan);
-        self.watching = Some((callers, library));
+        self.watching = Some((socket, library));
         Ok(())
     }
 
@@ -127,50 +126,50 @@ impl Supervisor {
         self.parent.is_interrupted
     }
 
-    fn admit(&mut self, blind_spot: String) {
-        if !self.tally.blind_spots.contains(&blind_spot)
-            && self.tally.blind_spots.len() < MAX_MESSAGES
-        {
-            (self.say)(&format!("not watched: {blind_spot}"));
-            self.tally.blind_spots.push(blind_spot);
+    /// Tells the user, once, of something that can't be watched.
+    fn report_gap(&mut self, reason: String) {
+        let known = &mut self.tally.blind_spots;
+        if !known.contains(&reason) && known.len() < MAX_MESSAGES {
+            (self.say)(&format!("not watched: {reason}"));
+            known.push(reason);
         }
     }
 
-    /// The error is that the program could not be started.
+    /// Runs the program once. An error means that it could not be started.
     pub fn run(&mut self) -> io::Result<Attempt> {
         let began = Instant::now();
         let program = self.parent.start(&mut self.command)?;
         if !self.policy.ends_tree {
-            Parent::let_go_of_streams().ok();
+            Parent::close_streams().ok();
         }
-        let (mut roll_call, mut search, mut give_up) = (began, began + SEARCH, None);
+        let (mut refresh, mut search, mut give_up) = (began, began + SEARCH_PERIOD, None);
         let mut status = loop {
             let (status, now) = (self.parent.wait(TICK), Instant::now());
             self.read_ledgers();
             if status.is_some() || give_up.is_some_and(|at| now >= at) {
                 break status;
             }
-            let killed = self.judge();
+            let killed = self.enforce(&self.peer_view.take_aborts());
             if self.attempt.has_killed && self.policy.ends_tree {
                 break None;
             }
-            give_up = give_up.or(killed.contains(&program).then_some(now + DYING));
-            if now >= roll_call {
-                roll_call = now + ROLL_CALL;
+            give_up = give_up.or(killed.contains(&program).then_some(now + KILL_TIMEOUT));
+            if now >= refresh {
+                refresh = now + REFRESH_PERIOD;
                 self.close_where(|process| !process_tree::is_alive(process.id));
-                self.show();
+                self.publish();
                 if self.policy.unpins {
                     self.unpin();
                 }
             }
             if now >= search {
-                search = now + SEARCH;
+                search = now + SEARCH_PERIOD;
                 self.search_for_unwatched();
             }
         };
         self.attempt.elapsed = began.elapsed();
         if self.policy.ends_tree && (self.attempt.has_timed_out || self.attempt.has_killed) {
-            let (ended, survivors) = self.parent.end_tree(DYING);
+            let (ended, survivors) = self.parent.kill_tree(KILL_TIMEOUT);
             status = status.or(ended).filter(|_| survivors.is_empty());
         }
         if status.is_none() {
@@ -181,32 +180,32 @@ impl Supervisor {
         self.read_ledgers();
         self.search_for_unwatched();
         self.close_where(|_| true);
-        self.show();
+        self.publish();
         self.attempt.was_aborted |= self.is_interrupted() && !status.is_some_and(|it| it.success());
         Ok(Attempt { status, ..std::mem::take(&mut self.attempt) })
     }
 
     fn read_ledgers(&mut self) {
-        let calls = self.watching.as_mut().map(|(callers, _)| callers.take()).unwrap_or_default();
-        for (pid, call) in calls {
+        let received = self.watching.as_mut().map(|(socket, _)| socket.receive_all());
+        for (pid, message) in received.unwrap_or_default() {
             self.has_loaded = true;
-            let ledger = match call {
-                Call::Hello => continue,
-                Call::Ledger(ledger) => ledger,
-                Call::Failure => {
-                    self.admit(format!(
+            let ledger = match message {
+                Message::Hello => continue,
+                Message::Ledger(ledger) => ledger,
+                Message::Failure => {
+                    self.report_gap(format!(
                         "pid {pid} could not share 9 MiB with gpudog. Check `ulimit -f`, -n and -v."
                     ));
                     continue;
                 }
             };
             let id = process_tree::identify(pid);
-            // It has called `exec`, which ended the kernels of its old ledger.
+            // A second ledger means that the process called `exec`, which ended its kernels.
             self.close_where(|process| process.id == id);
             if self.processes.len() < MAX_PROCESSES {
                 self.processes.push(Process::new(id, ledger));
             } else {
-                self.admit(format!("over {MAX_PROCESSES} processes use a device at once."));
+                self.report_gap(format!("over {MAX_PROCESSES} processes use a device at once."));
             }
         }
         for index in 0..self.processes.len() {
@@ -216,43 +215,42 @@ impl Supervisor {
 
     fn read(&mut self, index: usize) {
         let process = &mut self.processes[index];
-        process.read_board();
         let id = process.id;
-        for news in process.take_news(clock::now()) {
-            self.hear(id, news);
+        for update in process.read(clock::now()) {
+            self.apply(id, update);
         }
     }
 
-    fn hear(&mut self, process: ProcessId, news: News) {
+    fn apply(&mut self, process: ProcessId, update: Update) {
         let tally = &mut self.tally;
-        let (earlier, message) = match news {
-            News::Created(device) => {
+        let (earlier, message) = match update {
+            Update::Created(device) => {
                 self.attempt.gpus.extend(device.gpu.clone());
-                if tally.devices.len() < ledger::MAX_DEVICES || tally.devices.contains_key(&device)
-                {
-                    *tally.devices.entry(device).or_default() += 1;
+                let devices = &mut tally.devices;
+                if devices.len() < ledger::MAX_DEVICES || devices.contains_key(&device) {
+                    *devices.entry(device).or_default() += 1;
                 }
                 return;
             }
-            News::Hopped(hop) => {
+            Update::Hopped(hop) => {
                 let message = messages::hopped(process.pid, &hop);
-                (list(&mut tally.hops, (process.pid, hop)), message)
+                (push_bounded(&mut tally.hops, (process.pid, hop)), message)
             }
-            News::NotCreated(refusal) => {
-                let message = messages::not_created(&refusal);
-                (list(&mut tally.refusals, refusal), message)
+            Update::ContextFailed(refusal) => {
+                let message = messages::context_failed(&refusal);
+                (push_bounded(&mut tally.refusals, refusal), message)
             }
-            News::KernelFailed(failure) => {
+            Update::KernelFailed(failure) => {
                 let message = messages::kernel_failed(&failure);
                 self.attempt.fault.get_or_insert(failure.fault.clone());
-                (list(&mut tally.kernel_failures, failure), message)
+                (push_bounded(&mut tally.kernel_failures, failure), message)
             }
-            News::UnknownDriver(call) => {
-                return self
-                    .admit(format!("this driver's {call} is missing, or newer than gpudog."));
+            Update::UnknownDriver(call) => {
+                let reason = format!("this driver's {call} is missing, or newer than gpudog.");
+                return self.report_gap(reason);
             }
-            News::TrapFailed => {
-                self.give_up_on_traps(process);
+            Update::TrapFailed => {
+                self.cancel_traps(process);
                 (0, "the driver would not load the kernel that stops the others.".to_owned())
             }
         };
@@ -266,10 +264,10 @@ impl Supervisor {
             if has_ended(&self.processes[index]) {
                 self.read(index);
                 let process = self.processes.remove(index);
-                let followed: Vec<_> =
-                    self.followed.extract_if(.., |(id, _), _| *id == process.id).collect();
-                for (_, ended) in followed {
-                    self.conclude(ended);
+                let tracked: Vec<_> =
+                    self.tracked.extract_if(.., |(id, _), _| *id == process.id).collect();
+                for (_, ended) in tracked {
+                    self.untrack(ended);
                 }
                 let (launches, longest) = process.close(&mut self.tally);
                 self.attempt.launches = self.attempt.launches.saturating_add(launches);
@@ -279,14 +277,12 @@ impl Supervisor {
     }
 
     fn unpin(&mut self) {
-        let tree = self.parent.tree();
-        for moved in self.keeper.sweep(tree.into_iter().map(|process| (process, &self.given))) {
+        let tree = self.parent.tree().into_iter().map(|id| (id, &self.inherited_cpus));
+        for moved in self.unpinner.sweep(tree) {
+            let pid = moved.step.process.pid;
             match moved.refusal {
                 None => self.tally.threads_unpinned += 1,
-                Some(why) => self.admit(format!(
-                    "a thread of pid {} stays pinned: {why}.",
-                    moved.step.process.pid
-                )),
+                Some(why) => self.report_gap(format!("a thread of pid {pid} stays pinned: {why}.")),
             }
         }
     }
@@ -300,24 +296,20 @@ impl Supervisor {
         let is_known = |this: &Self, id| {
             this.unwatched.contains(id) || this.processes.iter().any(|it| it.id == *id)
         };
-        let holders: Vec<_> = tree
-            .iter()
-            .filter(|&id| !is_known(self, id))
-            .map(|id| (id, process_tree::contexts(id.pid)))
-            .collect();
-        // A ledger comes before the first context, so any that is owed has come by now.
+        let unknown = tree.iter().filter(|&id| !is_known(self, id));
+        let holders: Vec<_> = unknown.map(|id| (id, process_tree::contexts(id.pid))).collect();
+        // A process sends its ledger before its first context, so those ledgers have arrived.
         self.read_ledgers();
         if !self.has_loaded {
-            let program = self.command.get_program().display().to_string();
-            self.admit(format!(
-                "{} did not load gpudog's library. It is static, setuid or 32-bit.",
-                Text::from(program)
+            let program = Text::from(self.command.get_program().display().to_string());
+            self.report_gap(format!(
+                "{program} did not load gpudog's library. It is static, setuid or 32-bit."
             ));
         }
         for (id, contexts) in holders {
             if contexts > 0 && self.has_loaded && !is_known(self, id) {
                 self.unwatched.insert(*id);
-                self.admit(format!(
+                self.report_gap(format!(
                     "pid {} has {} that gpudog did not see made. It may have dropped LD_PRELOAD.",
                     id.pid,
                     counted(contexts, "context"),

@@ -17,7 +17,7 @@ mod trap;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::clocks::Snapshot;
-use crate::ledger::{News, UNNAMED};
+use crate::ledger::{LogEntry, UNNAMED};
 use crate::ledger_writer::LedgerWriter;
 use crate::poller::Poller;
 
@@ -63,7 +63,7 @@ impl Cuda {
         // gpudog causes the error that follows, so the poller must not report it.
         context.has_failed.store(true, Relaxed);
         if !context.trap.get().copied().flatten().is_some_and(trap::Trap::spawn) {
-            self.shared.writer.report(News::TRAP_FAILED, context.device, UNNAMED, None);
+            self.shared.writer.report(LogEntry::TRAP_FAILED, context.device, UNNAMED, None);
         }
     }
 }

@@ -15,7 +15,7 @@ use super::driver::{CuResult, INVALID_CONTEXT, NOT_READY, output};
 use super::events::{Binding, Events, Timer};
 use super::shared::Shared;
 use crate::clocks::{ReadyLaunch, Snapshot};
-use crate::ledger::{GRAPH, Launch, News, UNNAMED};
+use crate::ledger::{GRAPH, Launch, LogEntry, UNNAMED};
 use crate::sync::{CachePadded, Guard, Lock};
 use crate::sys::Handle;
 
@@ -155,7 +155,7 @@ impl Ring {
                 let is_known = was_long || head - tail == 1;
                 let kernel = if is_known { self.entry(tail).launch.kernel } else { UNNAMED };
                 let error = driver.error("cuEventQuery", code);
-                shared.writer.report(News::KERNEL_FAILED, context.device, kernel, Some(error));
+                shared.writer.report(LogEntry::KERNEL_FAILED, context.device, kernel, Some(error));
             }
             (head, None)
         });

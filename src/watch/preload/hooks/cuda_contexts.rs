@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use crate::cuda::Cuda;
 use crate::cuda::contexts::Context;
 use crate::cuda::driver::output;
-use crate::ledger::{News, UNNAMED};
+use crate::ledger::{LogEntry, UNNAMED};
 use crate::ledger_writer::NO_DEVICE;
 use crate::poller::POLL_MICROSECONDS;
 use crate::state;
@@ -29,7 +29,7 @@ fn report_not_created(cuda: &Cuda, call: &'static str, ordinal: Option<i32>, cod
     let (driver, writer) = (&cuda.shared.driver, &cuda.shared.writer);
     let device = ordinal.and_then(|ordinal| driver.describe(ordinal));
     let device = device.map_or(NO_DEVICE, |(device, _)| writer.device_index(device));
-    writer.report(News::NOT_CREATED, device, UNNAMED, Some(driver.error(call, code)));
+    writer.report(LogEntry::NOT_CREATED, device, UNNAMED, Some(driver.error(call, code)));
 }
 
 /// `call` returns its result, and whether it destroyed the contexts.

@@ -3,7 +3,7 @@
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::ledger::{self, Launch, News};
+use crate::ledger::{self, Launch, LogEntry};
 use crate::ledger_writer::{DriverError, NO_DEVICE};
 use crate::opencl::{OPENCL_BIT, OpenCl, Pending, property, property_bytes};
 use crate::state;
@@ -131,7 +131,7 @@ pub unsafe fn create(
         // The code decides, because PoCL returns a dummy context with its error.
         if code != 0 {
             let error = DriverError { call: name, code, name: b"" };
-            opencl.writer.report(News::NOT_CREATED, device, ledger::UNNAMED, Some(error));
+            opencl.writer.report(LogEntry::NOT_CREATED, device, ledger::UNNAMED, Some(error));
         } else {
             opencl.contexts.lock().insert(context, (device, 1));
             opencl.writer.context_created(device);

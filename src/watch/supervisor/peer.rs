@@ -1,29 +1,25 @@
-//! What other gpudogs see of a run, and ask of it.
+//! Shows a run's kernels to peers, and takes their abort requests.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{OnTimeout, Supervisor};
-use crate::model::{
-    LiveKernel, MIN_SHOWN_KERNEL, OperationId, Outcome, PeerState, Text, WatchedProcess,
-};
+use crate::model::{LiveKernel, MIN_SHOWN_KERNEL, OperationId, Outcome, PeerState, WatchedProcess};
 use crate::os::clock;
 use crate::peers::PeerService;
-use crate::words::clipped;
 
-pub(super) const MAX_NAME: usize = 120;
-
+/// What the supervisor shares with the thread that answers peers.
 #[derive(Default)]
-pub struct Window(Mutex<Shared>);
+pub struct PeerView(Mutex<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    shown: PeerState,
+    state: PeerState,
     aborts: BTreeSet<OperationId>,
 }
 
-impl Window {
+impl PeerView {
     fn lock(&self) -> MutexGuard<'_, Shared> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -33,14 +29,14 @@ impl Window {
     }
 }
 
-impl PeerService for Window {
+impl PeerService for PeerView {
     fn state(&self) -> PeerState {
-        self.lock().shown.clone()
+        self.lock().state.clone()
     }
 
     fn abort(&self, id: OperationId) -> Outcome {
         let mut shared = self.lock();
-        if shared.shown.kernels.iter().all(|kernel| kernel.id != id) {
+        if shared.state.kernels.iter().all(|kernel| kernel.id != id) {
             return Outcome::refused(format!("{id} is not running."));
         }
         shared.aborts.insert(id);
@@ -49,22 +45,20 @@ impl PeerService for Window {
 }
 
 impl Supervisor {
-    pub(super) fn show(&self) {
+    pub(super) fn publish(&self) {
         let now = clock::now();
         let kernels = self.processes.iter().flat_map(|process| {
             process.running.iter().filter_map(move |launch| {
-                let followed = self.followed.get(&(process.id, launch.id))?;
-                let (elapsed, device) = (
-                    Duration::from_nanos(launch.nanoseconds),
-                    process.device(launch.launch.device),
-                );
+                let tracked = self.tracked.get(&(process.id, launch.id))?;
+                let elapsed = Duration::from_nanos(launch.nanoseconds);
+                let device = process.device(launch.launch.device);
                 (elapsed >= MIN_SHOWN_KERNEL).then(|| LiveKernel {
-                    id: followed.id,
+                    id: tracked.id,
                     pid: process.id.pid,
-                    name: clipped(&followed.name.bare(), MAX_NAME).into(),
+                    name: tracked.short_name(),
                     gpu: device.as_ref().and_then(|device| device.gpu.clone()),
-                    device: device.map(|device| Text::from(device.label())).unwrap_or_default(),
-                    timeout: followed.timeout.map(|timeout| timeout.span),
+                    device: device.map(|device| device.label().into()).unwrap_or_default(),
+                    timeout: tracked.timeout.map(|timeout| timeout.span),
                     running_since: Some(now - elapsed),
                 })
             })
@@ -73,10 +67,10 @@ impl Supervisor {
             pid: process.id.pid,
             launches: process.launches(),
             abort_kills: self.policy.on_timeout != OnTimeout::Fail,
-            given: self.given.clone(),
+            given: self.inherited_cpus.clone(),
             gpu_timeline: process.gpu_timeline.clone(),
         });
-        self.window.lock().shown =
+        self.peer_view.lock().state =
             PeerState { kernels: kernels.collect(), watched: watched.collect(), ended: Vec::new() };
     }
 }

@@ -1,4 +1,4 @@
-//! The socket on which the program's processes hand over their ledgers.
+//! The socket on which the program's processes send their ledgers.
 #![allow(unsafe_code)]
 
 use std::hash::{BuildHasher, RandomState};
@@ -19,81 +19,82 @@ use super::ledger::Ledger;
 use crate::model::Pid;
 use crate::os::process_tree;
 
-const MAX_UNHEARD: usize = 256;
+const MAX_PENDING: usize = 256;
 
 pub fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
-pub enum Call {
+pub enum Message {
     /// The library has loaded.
     Hello,
-    Ledger(Mapped),
-    /// It has no ledger to give, or one of another gpudog's.
+    Ledger(MappedLedger),
+    /// The process could not make a ledger, or sent one from another build of gpudog.
     Failure,
 }
 
-pub struct Callers {
+pub struct LedgerSocket {
     name: String,
     listener: UnixListener,
-    unheard: Vec<(Pid, UnixStream)>,
+    pending: Vec<(Pid, UnixStream)>,
 }
 
-impl Callers {
+impl LedgerSocket {
     /// The socket is abstract, so it needs no folder and leaves nothing behind.
     pub fn listen() -> io::Result<Self> {
         let name = format!("gpudog-run-{:016x}", random());
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { name, listener, unheard: Vec::new() })
+        Ok(Self { name, listener, pending: Vec::new() })
     }
 
     /// The value of `ledger::VARIABLE`.
-    pub fn orders(&self, may_trap: bool) -> String {
+    pub fn env_value(&self, may_trap: bool) -> String {
         format!("{},{},{}", Pid::own(), u8::from(may_trap), self.name)
     }
 
-    /// Never waits.
-    pub fn take(&mut self) -> Vec<(Pid, Call)> {
-        let calls =
-            self.listener.incoming().map_while(Result::ok).take(MAX_UNHEARD - self.unheard.len());
-        // Anyone can find the socket, and a stranger's ledger could get the program killed.
-        let trusted = calls.filter_map(|stream| {
-            let caller = sockopt::socket_peercred(&stream).ok()?;
-            let pid = Pid(caller.pid.as_raw_pid().cast_unsigned());
-            (caller.uid == rustix::process::geteuid() || process_tree::is_descendant(pid))
+    /// Returns the messages that have arrived, without blocking.
+    pub fn receive_all(&mut self) -> Vec<(Pid, Message)> {
+        let space = MAX_PENDING - self.pending.len();
+        let streams = self.listener.incoming().map_while(Result::ok).take(space);
+        // Anyone can connect, and a forged ledger could get the program killed.
+        let trusted = streams.filter_map(|stream| {
+            let sender = sockopt::socket_peercred(&stream).ok()?;
+            let pid = Pid(sender.pid.as_raw_pid().cast_unsigned());
+            (sender.uid == rustix::process::geteuid() || process_tree::is_descendant(pid))
                 .then_some((pid, stream))
         });
-        self.unheard.extend(trusted.collect::<Vec<_>>());
-        let mut heard = Vec::new();
-        self.unheard.retain(|(pid, stream)| match receive(stream) {
+        self.pending.extend(trusted);
+        let mut messages = Vec::new();
+        self.pending.retain(|(pid, stream)| match receive(stream) {
             Err(Errno::AGAIN) => true,
-            call => {
-                heard.push((*pid, call.unwrap_or(Call::Failure)));
+            message => {
+                messages.push((*pid, message.unwrap_or(Message::Failure)));
                 false
             }
         });
-        heard
+        messages
     }
 }
 
-fn receive(stream: &UnixStream) -> Result<Call, Errno> {
+fn receive(stream: &UnixStream) -> Result<Message, Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let message = recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
     let ledger = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => Mapped::of(&files.next()?),
+        RecvAncillaryMessage::ScmRights(mut files) => MappedLedger::new(&files.next()?),
         _ => None,
     });
-    Ok(ledger.map_or(if message.bytes == 0 { Call::Hello } else { Call::Failure }, Call::Ledger))
+    let otherwise = if message.bytes == 0 { Message::Hello } else { Message::Failure };
+    Ok(ledger.map_or(otherwise, Message::Ledger))
 }
 
-pub struct Mapped(NonNull<Ledger>);
+pub struct MappedLedger(NonNull<Ledger>);
 
-impl Mapped {
-    fn of(file: &OwnedFd) -> Option<Self> {
-        // A file that could shrink would let its owner crash gpudog with SIGBUS.
+impl MappedLedger {
+    fn new(file: &OwnedFd) -> Option<Self> {
+        // A file that could shrink would let its sender crash gpudog with SIGBUS.
         let is_sealed = fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
         if !is_sealed || usize::try_from(fstat(file).ok()?.st_size) != Ok(size_of::<Ledger>()) {
             return None;
@@ -105,7 +106,7 @@ impl Mapped {
     }
 }
 
-impl Deref for Mapped {
+impl Deref for MappedLedger {
     type Target = Ledger;
 
     fn deref(&self) -> &Ledger {
@@ -114,7 +115,7 @@ impl Deref for Mapped {
     }
 }
 
-impl Drop for Mapped {
+impl Drop for MappedLedger {
     fn drop(&mut self) {
         // SAFETY: no reference to it outlives `self`.
         unsafe { munmap(self.0.as_ptr().cast(), size_of::<Ledger>()) }.ok();

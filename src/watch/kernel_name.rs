@@ -4,12 +4,12 @@ use cpp_demangle::{DemangleOptions, Symbol};
 
 use crate::model::Text;
 
-/// Templates can make a short symbol into a name without end.
+/// Templates can expand a short symbol into a name of unbounded length.
 const MAX_LENGTH: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KernelName {
-    /// As the driver gives it.
+    /// The symbol that the driver reports.
     Symbol(Text),
     Graph,
     Unknown,
@@ -33,15 +33,13 @@ impl KernelName {
                 // Without the prefix, a C name such as `i` would be read as a type.
                 let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol.as_bytes()).ok());
                 let mut text = Bounded(String::new());
-                let done = parsed
-                    .flatten()
-                    .and_then(|it| it.structured_demangle(&mut text, &options).ok());
-                done.map_or_else(|| symbol.to_string(), |()| text.0)
+                let done = parsed.flatten().map(|it| it.structured_demangle(&mut text, &options));
+                if done == Some(Ok(())) { text.0 } else { symbol.to_string() }
             }
         }
     }
 
-    /// As a profiler shows it: `void ns::gemm<float>(float*, int)`.
+    /// The name as a profiler shows it: `void ns::gemm<float>(float*, int)`.
     pub fn full(&self) -> String {
         self.demangled(DemangleOptions::new())
     }
@@ -68,7 +66,7 @@ impl KernelName {
         self.qualified().rsplit("::").next().unwrap_or_default().trim_matches(['(', ')']).to_owned()
     }
 
-    /// The most telling form that is no wider, as far as there is one.
+    /// Returns the most informative form that fits `width`, or else a short one that may not.
     pub fn brief(&self, width: usize) -> String {
         let concise = self.concise();
         let from_bare =
@@ -80,14 +78,14 @@ impl KernelName {
         if let Self::Symbol(symbol) = self { Some(symbol) } else { None }
     }
 
-    /// Each that a pattern is tried on.
+    /// Returns every form that a timeout pattern is matched against.
     pub fn forms(&self) -> impl Iterator<Item = String> {
         let symbol = self.symbol().map(ToString::to_string);
         [self.bare(), self.qualified(), self.concise(), self.full()].into_iter().chain(symbol)
     }
 
-    /// Why its running long need not mean that it hangs.
-    pub fn excuse(&self) -> Option<&'static str> {
+    /// Returns why this kernel may run long without being hung, if there is such a reason.
+    pub fn exemption(&self) -> Option<&'static str> {
         match self {
             Self::Graph => Some("a graph is many kernels"),
             Self::Unknown => Some("a kernel with no name may be NCCL's"),

@@ -1,4 +1,4 @@
-//! What a run amounts to, over all its processes and attempts.
+//! The totals of a run, over all its processes and attempts.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::KernelName;
 use crate::model::{Api, Fault, GpuId, Hop, Pid, Text};
 
-/// Of each list of incidents, so that a run of weeks stays small.
+/// The longest that a list of incidents gets, so that a run of weeks stays small.
 const MAX_LISTED: usize = 1000;
 const MAX_NAMES: usize = 1 << 16;
 
@@ -21,7 +21,7 @@ pub struct Tally {
     pub threads_unpinned: u64,
     pub contexts_created: u64,
     pub contexts_destroyed: u64,
-    /// How many contexts were seen made on each.
+    /// How many contexts were created on each device.
     pub devices: BTreeMap<DeviceUsed, u64>,
     pub refusals: Vec<Refusal>,
     pub kernel_failures: Vec<Refusal>,
@@ -33,20 +33,18 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Where nothing could be seen, a count of zero would be a claim.
+    /// Whether the counts mean anything. If nothing could be watched, a zero would mislead.
     pub fn has_counts(&self) -> bool {
         self.processes > 0 || self.blind_spots.is_empty()
     }
 
     pub(super) fn add(&mut self, name: KernelName, times: KernelTimes) {
-        let has_room = self.kernels.len() < MAX_NAMES || self.kernels.contains_key(&name);
-        self.kernels
-            .entry(if has_room { name } else { KernelName::Unknown })
-            .or_default()
-            .add(times);
+        let fits = self.kernels.len() < MAX_NAMES || self.kernels.contains_key(&name);
+        let name = if fits { name } else { KernelName::Unknown };
+        self.kernels.entry(name).or_default().add(times);
     }
 
-    /// Of kernels, each launched by itself.
+    /// Counts kernel launches, and leaves out graphs.
     pub fn launches(&self) -> u64 {
         let kernels = self.kernels.iter().filter(|(name, _)| **name != KernelName::Graph);
         kernels.fold(0, |all, (_, times)| all.saturating_add(times.launches))
@@ -56,7 +54,7 @@ impl Tally {
         self.kernels.get(&KernelName::Graph).map_or(0, |times| times.launches)
     }
 
-    /// Those that took the most time first.
+    /// Returns the kernels by total time, longest first.
     pub fn ranked(&self) -> Vec<(&KernelName, &KernelTimes)> {
         let mut kernels: Vec<_> = self.kernels.iter().collect();
         kernels.sort_by_key(|(_, it)| std::cmp::Reverse((it.total().or(it.longest), it.launches)));
@@ -64,8 +62,8 @@ impl Tally {
     }
 }
 
-/// Returns how many were listed before it.
-pub(super) fn list<T>(items: &mut Vec<T>, item: T) -> usize {
+/// Appends the item unless the list is full. Returns the list's previous length.
+pub(super) fn push_bounded<T>(items: &mut Vec<T>, item: T) -> usize {
     let earlier = items.len();
     items.extend((earlier < MAX_LISTED).then_some(item));
     earlier
@@ -86,12 +84,10 @@ impl KernelTimes {
         let sum = |a: (u64, Duration), b: (u64, Duration)| {
             (a.0.saturating_add(b.0), a.1.saturating_add(b.1))
         };
-        *self = Self {
-            launches: self.launches.saturating_add(other.launches),
-            longest: self.longest.max(other.longest),
-            long: sum(self.long, other.long),
-            short: sum(self.short, other.short),
-        };
+        self.launches = self.launches.saturating_add(other.launches);
+        self.longest = self.longest.max(other.longest);
+        self.long = sum(self.long, other.long);
+        self.short = sum(self.short, other.short);
     }
 
     pub fn timed(&self) -> u64 {
@@ -102,7 +98,7 @@ impl KernelTimes {
         self.timed() < self.launches
     }
 
-    /// The short launches that were not timed are taken to be like those that were.
+    /// Estimates the total time. Untimed short launches are assumed to be like the timed ones.
     pub fn total(&self) -> Option<Duration> {
         let short = match self.launches.saturating_sub(self.long.0) {
             0 => Duration::ZERO,
@@ -127,7 +123,7 @@ pub struct DeviceUsed {
 }
 
 impl DeviceUsed {
-    /// The beginning of the UUID, which `--device` takes, as programs number GPUs their own way.
+    /// Returns a UUID prefix that `--device` accepts, because programs number GPUs their own way.
     pub fn label(&self) -> String {
         self.gpu.as_ref().map_or_else(|| "OpenCL".to_owned(), GpuId::abbreviated)
     }
@@ -139,14 +135,14 @@ impl fmt::Display for DeviceUsed {
     }
 }
 
-/// A context that the driver would not make, or a kernel that failed.
+/// A context that the driver would not create, or a kernel that failed.
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub pid: Pid,
     pub device: Option<DeviceUsed>,
     pub kernel: Option<KernelName>,
     pub fault: Fault,
-    /// How many the process held.
+    /// How many contexts the process held.
     pub contexts: u64,
 }
 
@@ -158,7 +154,7 @@ pub struct Overdue {
     pub name: KernelName,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    /// When it was noticed.
+    /// How long it had run when that was noticed.
     pub elapsed: Duration,
     pub timeout: Option<Duration>,
     pub is_aborted: bool,
@@ -170,7 +166,7 @@ pub struct Overdue {
 pub enum Remedy {
     /// The kernel was left to run, or ended by itself within the grace time.
     Warned,
-    /// It was made to fail.
+    /// A trap made the kernel fail.
     Failed,
     Killed,
 }

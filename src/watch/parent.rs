@@ -1,4 +1,4 @@
-//! Starts the program, and stands between it and the shell without either noticing.
+//! Starts the program, forwards signals to it and mirrors its exit, so the shell sees no change.
 //!
 //! The program stays in gpudog's process group, so the terminal treats it as it would alone.
 #![allow(unsafe_code)]
@@ -11,11 +11,14 @@ use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
+use libc::{
+    SIGABRT, SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP,
+    SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH, c_int,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Resource, Rlimit};
 
-use super::echo::{Echo, next_signal};
+use super::group_signals::{GroupProbe, next_signal};
 use crate::model::{Pid, ProcessId};
 use crate::os::{pidfd, process_tree};
 
@@ -23,12 +26,12 @@ const JOB_CONTROL: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Rust's runtime changes that before `main`.
+/// Rust's runtime ignores SIGPIPE before `main`, so the inherited setting is read earlier.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {
     extern "C" fn note() {
-        WAS_SIGPIPE_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
+        WAS_SIGPIPE_IGNORED.store(is_ignored(SIGPIPE), Ordering::Relaxed);
     }
     note
 };
@@ -42,14 +45,14 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-/// Takes over gpudog's signals. It must be made before any thread is.
+/// Takes over gpudog's signals. It must be created before any thread is.
 pub struct Parent {
     signals: File,
-    echo: Echo,
+    probe: GroupProbe,
     inherited_mask: libc::sigset_t,
     inherited_sigchld: libc::sighandler_t,
     /// Children that are not the program's: the shell's, from before `exec`, and gpudog's own.
-    strangers: Vec<Pid>,
+    other_children: Vec<Pid>,
     child: Option<Pid>,
     is_child_stopped: bool,
     /// A request to stop, which gpudog follows only if the program does.
@@ -68,7 +71,7 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
 }
 
 /// Lets one signal have its default effect on this process.
-fn suffer(signal: c_int) {
+fn raise_default(signal: c_int) {
     let (set, mut before) = (set_of([signal]), set_of([]));
     // SAFETY: they change only this process's handling of a signal, which has no handler.
     unsafe {
@@ -80,12 +83,12 @@ fn suffer(signal: c_int) {
     }
 }
 
-/// Dies by the signal that the program died by, as a shell's loop looks for that. Otherwise
-/// returns its exit code.
+/// Dies by the signal that killed the program, because shell loops check for that. Otherwise
+/// returns the program's exit code.
 pub fn end_like(status: ExitStatus) -> u8 {
     if let Some(signal) = status.signal() {
         process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
-        suffer(signal);
+        raise_default(signal);
     }
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8
 }
@@ -93,35 +96,27 @@ pub fn end_like(status: ExitStatus) -> u8 {
 impl Parent {
     pub fn new() -> io::Result<Self> {
         let usual = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD, SIGCONT];
-        let others = [
-            libc::SIGUSR1,
-            libc::SIGUSR2,
-            libc::SIGALRM,
-            libc::SIGWINCH,
-            libc::SIGABRT,
-            libc::SIGPWR,
-        ];
+        let others = [SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGABRT, SIGPWR];
         let realtime = libc::SIGRTMIN()..=libc::SIGRTMAX();
         let set = set_of(usual.into_iter().chain(others).chain(JOB_CONTROL).chain(realtime));
         let mut inherited_mask = set_of([]);
-        // Orphans then stay in the tree, where they can be found.
+        // As a subreaper, gpudog keeps orphans in its tree, where they can be found.
         process::set_child_subreaper(Some(process::getpid()))?;
         // SAFETY: the sets are valid, and the new descriptor has no other owner.
         let (signals, inherited_sigchld) = unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, &raw mut inherited_mask);
-            let descriptor =
-                libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
-            if descriptor < 0 {
+            let fd = libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
+            if fd < 0 {
                 return Err(io::Error::last_os_error());
             }
-            (File::from_raw_fd(descriptor), libc::signal(SIGCHLD, libc::SIG_DFL))
+            (File::from_raw_fd(fd), libc::signal(SIGCHLD, libc::SIG_DFL))
         };
         Ok(Self {
-            echo: Echo::start(&signals)?,
+            probe: GroupProbe::start(&signals)?,
             signals,
             inherited_mask,
             inherited_sigchld,
-            strangers: Vec::new(),
+            other_children: Vec::new(),
             child: None,
             is_child_stopped: false,
             stop_request: None,
@@ -129,7 +124,7 @@ impl Parent {
         })
     }
 
-    /// Call it on the same command only once.
+    /// Makes the program inherit gpudog's original signal state. Call it once for each command.
     pub fn prepare(&mut self, command: &mut Command) {
         let (mask, sigchld) = (self.inherited_mask, self.inherited_sigchld);
         let restore = move || {
@@ -137,7 +132,7 @@ impl Parent {
             unsafe {
                 libc::signal(SIGCHLD, sigchld);
                 if WAS_SIGPIPE_IGNORED.load(Ordering::Relaxed) {
-                    libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                    libc::signal(SIGPIPE, libc::SIG_IGN);
                 }
                 libc::sigprocmask(libc::SIG_SETMASK, &raw const mask, std::ptr::null_mut());
             }
@@ -145,7 +140,7 @@ impl Parent {
         };
         // SAFETY: the closure makes only system calls.
         unsafe { command.pre_exec(restore) };
-        self.strangers = process_tree::children(Pid::own());
+        self.other_children = process_tree::children(Pid::own());
     }
 
     pub fn start(&mut self, command: &mut Command) -> io::Result<Pid> {
@@ -153,38 +148,38 @@ impl Parent {
         Ok(*self.child.insert(Pid(command.spawn()?.id())))
     }
 
-    /// After the last start, so that whoever is at the other end of a pipe sees the program close it.
-    pub fn let_go_of_streams() -> io::Result<()> {
-        let nothing = File::options().read(true).write(true).open("/dev/null")?;
-        rustix::stdio::dup2_stdin(&nothing)?;
-        Ok(rustix::stdio::dup2_stdout(&nothing)?)
+    /// Call this after the last start, so that a pipe's other end sees the program close it.
+    pub fn close_streams() -> io::Result<()> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&null)?;
+        Ok(rustix::stdio::dup2_stdout(&null)?)
     }
 
-    /// The program and all that it has started.
+    /// Returns the program and all its descendants.
     pub fn tree(&self) -> Vec<ProcessId> {
         let mut roots = process_tree::children(Pid::own());
-        roots.retain(|pid| !self.strangers.contains(pid));
+        roots.retain(|pid| !self.other_children.contains(pid));
         process_tree::with_descendants(roots)
     }
 
-    /// Passes signals on for up to `patience`. Returns the program's status once it has ended.
-    pub fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
-        let patience = Timespec::try_from(patience).unwrap_or_default();
-        if poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Some(&patience)) != Ok(1) {
+    /// Forwards signals for up to `timeout`. Returns the program's status once it has ended.
+    pub fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        let timeout = Timespec::try_from(timeout).unwrap_or_default();
+        if poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Some(&timeout)) != Ok(1) {
             return None;
         }
         while let Some((signal, sender)) = next_signal(&self.signals) {
-            self.hear(signal, sender);
+            self.forward(signal, sender);
         }
         let status = self.reap();
         if let Some(signal) = self.stop_request.take_if(|_| self.is_child_stopped) {
-            suffer(signal);
+            raise_default(signal);
             self.is_child_stopped = false;
         }
         status
     }
 
-    fn hear(&mut self, signal: c_int, sender: Pid) {
+    fn forward(&mut self, signal: c_int, sender: Pid) {
         match signal {
             SIGCHLD => return,
             SIGHUP | SIGINT | SIGQUIT | SIGTERM => self.is_interrupted |= !is_ignored(signal),
@@ -192,19 +187,19 @@ impl Parent {
             _ if JOB_CONTROL.contains(&signal) => self.stop_request = Some(signal),
             _ => {}
         }
-        let was_to_group = self.echo.has_had(signal);
+        let was_to_group = self.probe.take_signal(signal);
         let Some(child) = self.child else { return };
         let group = process::getpgid(process::Pid::from_raw(child.0.cast_signed()));
-        let has_had_it = was_to_group && group == Ok(process::getpgrp());
+        let was_received = was_to_group && group == Ok(process::getpgrp());
         // What the program sends to its parent is not meant for itself.
-        if !has_had_it && !process_tree::is_descendant(sender) {
+        if !was_received && !process_tree::is_descendant(sender) {
             // SAFETY: it has no requirements. The child is unreaped, so its pid is still its own.
             unsafe { libc::kill(child.0.cast_signed(), signal) };
         }
     }
 
     fn reap(&mut self) -> Option<ExitStatus> {
-        // Not other threads' children: the collector is reaped by its own.
+        // Other threads' children are left alone: the thread that started the collector reaps it.
         let options = libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WNOTHREAD;
         let (mut raw, mut ended) = (0, None);
         // SAFETY: it only writes the status.
@@ -220,10 +215,10 @@ impl Parent {
         ended
     }
 
-    /// Kills until none is left, or time is up. Returns the program's status if it has now ended,
-    /// and those that would not.
-    pub fn end_tree(&mut self, patience: Duration) -> (Option<ExitStatus>, Vec<ProcessId>) {
-        let (deadline, mut status) = (Instant::now() + patience, None);
+    /// Kills the tree until it is empty or time is up. Returns the program's status if it has now
+    /// ended, and the survivors.
+    pub fn kill_tree(&mut self, timeout: Duration) -> (Option<ExitStatus>, Vec<ProcessId>) {
+        let (deadline, mut status) = (Instant::now() + timeout, None);
         loop {
             let left = self.tree();
             if (left.is_empty() && self.child.is_none()) || Instant::now() >= deadline {

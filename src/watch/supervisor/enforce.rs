@@ -1,0 +1,216 @@
+//! Checks each long launch against its timeout, and warns, traps or kills.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{MAX_MESSAGES, OnTimeout, Supervisor};
+use crate::model::{Api, EndedKernel, GpuId, OperationId, Pid, ProcessId, Text};
+use crate::os::{pidfd, process_tree};
+use crate::peers::{deliberate_xids, ended_kernels};
+use crate::watch::ledger::Running;
+use crate::watch::process::Process;
+use crate::watch::timeouts::Timeout;
+use crate::watch::totals::{Overdue, Remedy, push_bounded};
+use crate::watch::{KernelName, messages};
+use crate::words::{clipped, nominal};
+
+/// A long launch that has not ended.
+pub struct Tracked {
+    pub id: OperationId,
+    name: KernelName,
+    pub timeout: Option<Timeout>,
+    pid: Pid,
+    gpu: Option<GpuId>,
+    /// How long it had run when last seen.
+    elapsed: Duration,
+    state: State,
+}
+
+impl Tracked {
+    /// Returns the name that peers see.
+    pub fn short_name(&self) -> Text {
+        const MAX_NAME: usize = 120;
+        clipped(&self.name.bare(), MAX_NAME).into()
+    }
+}
+
+/// `Stopping` ends in a kill if the launch's elapsed time reaches `until`.
+enum State {
+    Healthy,
+    Warned,
+    Stopping { overdue: Box<Overdue>, until: Duration, trap: Trap },
+    Killed,
+}
+
+#[derive(PartialEq)]
+enum Trap {
+    Wanted,
+    Requested,
+    Impossible,
+}
+
+impl Supervisor {
+    /// Checks every running launch. Returns the processes that have been killed.
+    pub(super) fn enforce(&mut self, aborts: &BTreeSet<OperationId>) -> Vec<Pid> {
+        let (mut earlier, mut killed) = (std::mem::take(&mut self.tracked), Vec::new());
+        let processes = std::mem::take(&mut self.processes);
+        for process in &processes {
+            for launch in &process.running {
+                let key = (process.id, launch.id);
+                let mut tracked =
+                    earlier.remove(&key).unwrap_or_else(|| self.track(process, launch));
+                let abort = aborts.contains(&tracked.id);
+                self.check(process, launch, &mut tracked, abort);
+                killed.extend(matches!(tracked.state, State::Killed).then_some(process.id.pid));
+                self.tracked.insert(key, tracked);
+            }
+        }
+        self.processes = processes;
+        for ended in earlier.into_values() {
+            self.untrack(ended);
+        }
+        killed
+    }
+
+    fn track(&mut self, process: &Process, launch: &Running) -> Tracked {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        let id = OperationId { collector: Pid::own(), serial: self.last_serial };
+        let name = process.name(launch.launch.kernel);
+        Tracked {
+            id,
+            timeout: self.policy.timeouts.of(&name),
+            name,
+            pid: process.id.pid,
+            gpu: process.device(launch.launch.device).and_then(|device| device.gpu),
+            elapsed: Duration::ZERO,
+            state: State::Healthy,
+        }
+    }
+
+    fn check(&mut self, process: &Process, launch: &Running, tracked: &mut Tracked, abort: bool) {
+        let elapsed = Duration::from_nanos(launch.nanoseconds);
+        tracked.elapsed = elapsed;
+        let is_overdue = tracked.timeout.is_some_and(|timeout| elapsed >= timeout.span);
+        let overdue = || Overdue {
+            pid: process.id.pid,
+            device: process.device(launch.launch.device),
+            name: tracked.name.clone(),
+            grid: launch.launch.grid,
+            block: launch.launch.block,
+            elapsed,
+            timeout: tracked.timeout.map(|timeout| timeout.span),
+            is_aborted: abort,
+            remedy: Remedy::Warned,
+        };
+        tracked.state = match std::mem::replace(&mut tracked.state, State::Healthy) {
+            State::Healthy | State::Warned if abort => self.stop(process, overdue()),
+            State::Healthy if is_overdue => match tracked.timeout.and_then(|it| it.exemption) {
+                None if self.policy.on_timeout != OnTimeout::Warn => self.stop(process, overdue()),
+                exemption => self.warn(overdue(), exemption),
+            },
+            State::Stopping { overdue, until, trap } if elapsed >= until => {
+                let why = if trap == Trap::Impossible {
+                    "the grace time is over"
+                } else {
+                    "the kernel could not be stopped alone: the GPU is full, or the program's own \
+                     call holds the driver"
+                };
+                self.kill(process, *overdue, &format!("{why}. Killed"))
+            }
+            unchanged => unchanged,
+        };
+        if let State::Stopping { trap: trap @ Trap::Wanted, .. } = &mut tracked.state
+            && process.request_trap(launch)
+        {
+            *trap = Trap::Requested;
+        }
+    }
+
+    fn warn(&mut self, overdue: Overdue, exemption: Option<&str>) -> State {
+        let mut message = messages::overdue(&overdue);
+        if let Some(why) = exemption.filter(|_| self.policy.on_timeout != OnTimeout::Warn) {
+            message += &messages::exempt(&overdue, why);
+        }
+        match self.tally.overdue_count as usize {
+            ..MAX_MESSAGES => (self.say)(&message),
+            MAX_MESSAGES => (self.say)("further timeouts that stop nothing are only counted."),
+            _ => {}
+        }
+        self.record(overdue);
+        State::Warned
+    }
+
+    fn stop(&mut self, process: &Process, overdue: Overdue) -> State {
+        let (heading, grace) = (messages::overdue(&overdue), self.policy.grace);
+        if self.policy.on_timeout != OnTimeout::Fail {
+            return self.kill(process, overdue, &format!("{heading}\n  Killed"));
+        }
+        let cuda_device = overdue.device.as_ref().filter(|device| device.api == Api::Cuda);
+        let (trap, plan) = if let Some(device) = cuda_device {
+            if let Some(gpu) = &device.gpu {
+                deliberate_xids::note(gpu, &process_tree::thread_name(overdue.pid, overdue.pid));
+            }
+            (Trap::Wanted, "Making it fail. The process can't use CUDA again.".to_owned())
+        } else {
+            let plan = "OpenCL can't stop a kernel alone, so the process is killed in";
+            (Trap::Impossible, format!("{plan} {}, unless the kernel ends.", nominal(grace)))
+        };
+        // An OpenCL kernel may end within the grace time, so its messages are capped, unlike kills.
+        if trap == Trap::Wanted || (self.tally.overdue_count as usize) < MAX_MESSAGES {
+            (self.say)(&format!("{heading}\n  {plan}"));
+        }
+        State::Stopping { until: overdue.elapsed + grace, overdue: Box::new(overdue), trap }
+    }
+
+    /// Sends the signal before the message, because writing to a stopped terminal can block.
+    fn kill(&mut self, process: &Process, overdue: Overdue, prefix: &str) -> State {
+        let pid = process.id.pid;
+        if let Err(error) = pidfd::kill_own(process.id) {
+            let heading = messages::overdue(&overdue);
+            (self.say)(&format!("{heading}\n  Could not kill pid {pid}: {error}."));
+            self.record(overdue);
+            return State::Warned;
+        }
+        self.attempt.has_killed = true;
+        let rest = if self.policy.ends_tree { ", and the rest of the program" } else { "" };
+        (self.say)(&format!("{prefix} pid {pid}{rest}."));
+        self.record(Overdue { remedy: Remedy::Killed, ..overdue });
+        State::Killed
+    }
+
+    pub(super) fn untrack(&mut self, ended: Tracked) {
+        ended_kernels::note(&EndedKernel {
+            id: ended.id,
+            pid: ended.pid,
+            name: ended.short_name(),
+            gpu: ended.gpu,
+            elapsed: ended.elapsed,
+            is_overdue: ended.timeout.is_some_and(|timeout| ended.elapsed >= timeout.span),
+            was_stopped: matches!(
+                ended.state,
+                State::Killed | State::Stopping { trap: Trap::Requested, .. }
+            ),
+        });
+        if let State::Stopping { overdue, trap, .. } = ended.state {
+            let remedy = if trap == Trap::Requested { Remedy::Failed } else { Remedy::Warned };
+            self.record(Overdue { remedy, ..*overdue });
+        }
+    }
+
+    fn record(&mut self, overdue: Overdue) {
+        if overdue.remedy != Remedy::Warned {
+            self.attempt.was_aborted |= overdue.is_aborted;
+            self.attempt.has_timed_out |= !overdue.is_aborted;
+        }
+        self.tally.overdue_count += 1;
+        push_bounded(&mut self.tally.overdue, overdue);
+    }
+
+    pub(super) fn cancel_traps(&mut self, process: ProcessId) {
+        for (_, tracked) in self.tracked.range_mut((process, 0)..=(process, u64::MAX)) {
+            if let State::Stopping { trap, .. } = &mut tracked.state {
+                *trap = Trap::Impossible;
+            }
+        }
+    }
+}
