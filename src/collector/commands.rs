@@ -14,65 +14,67 @@ use crate::words::{FAULT_WARNING, counted};
 /// Never waits, so that an abort is not held up by the command before it.
 pub fn dispatch(collector: &'static Collector, command: Command) {
     let Command { id, action, confirmed } = command;
-    let answer = move |outcome| collector.announce(EventKind::Outcome(id, outcome));
-    let ask = |question: String| answer(Outcome::NeedsConsent(vec![question.into()]));
+    let reply = move |outcome| collector.announce(EventKind::Outcome(id, outcome));
+    let ask_consent = |question: String| reply(Outcome::NeedsConsent(vec![question.into()]));
     let in_background = |work: Box<dyn FnOnce() + Send>| {
         if let Err(error) = collector.spawn("job", work) {
-            answer(Outcome::refused(format!("Could not start a thread: {error}.")));
+            reply(Outcome::refused(format!("Could not start a thread: {error}.")));
         }
     };
     match action {
         Action::Abort(operation) if operation.collector == Pid::own() => {
-            answer(collector.operations.abort(operation));
+            reply(collector.operations.abort(operation));
         }
         Action::Abort(operation) if confirmed => {
-            in_background(Box::new(move || answer(peers::abort(operation))));
+            in_background(Box::new(move || reply(peers::abort(operation))));
         }
         Action::Abort(operation) => {
-            ask(format!("Kernel {operation} is in the care of another gpudog."));
+            ask_consent(format!("Kernel {operation} is in the care of another gpudog."));
         }
-        Action::Signal { process, signal } if confirmed => answer(signal::send(process, signal)),
-        Action::Signal { process, signal } => ask(format!("{signal} goes to pid {}.", process.pid)),
+        Action::Signal { process, signal } if confirmed => reply(signal::send(process, signal)),
+        Action::Signal { process, signal } => {
+            ask_consent(format!("{signal} goes to pid {}.", process.pid));
+        }
         Action::Move(moves) if confirmed => {
-            answer(Outcome::Moved(affinity::apply(moves)));
+            reply(Outcome::Moved(affinity::apply(moves)));
             collector.sampler.reread_threads();
         }
         Action::Move(moves) => {
-            ask(format!("It changes the CPUs of {}.", counted(moves.len(), "thread")));
+            ask_consent(format!("It changes the CPUs of {}.", counted(moves.len(), "thread")));
         }
         work => in_background(Box::new(move || {
-            if let Err(outcome) = run_operation(collector, work, confirmed, &answer) {
-                answer(outcome);
+            if let Err(outcome) = run_operation(collector, work, confirmed, &reply) {
+                reply(outcome);
             }
         })),
     }
 }
 
-/// The error is the outcome of a job that did not start.
+/// The error is the outcome of an operation that did not start.
 fn run_operation(
     collector: &'static Collector,
     action: Action,
     confirmed: bool,
-    answer: &dyn Fn(Outcome),
+    reply: &dyn Fn(Outcome),
 ) -> Result<(), Outcome> {
-    let mut seen = collector.observe(Duration::ZERO);
-    // After a pause the driver is opened anew. It settles within seconds, even if it hangs.
-    while !seen.sample.is_settled(&seen.inventory) {
+    let mut observation = collector.observe(Duration::ZERO);
+    // After a pause the driver is opened again. Its state settles within seconds, even if it hangs.
+    while !observation.sample.is_settled(&observation.inventory) {
         std::thread::sleep(Duration::from_millis(100));
-        seen = collector.observe(Duration::ZERO);
+        observation = collector.observe(Duration::ZERO);
     }
-    let approved = guard::review(action, confirmed, &seen, &AskWorkers)?;
-    drop(seen);
-    let (id, abort) = collector.operations.admit()?;
+    let approved = guard::review(action, confirmed, &observation, &AskWorkers)?;
+    drop(observation);
+    let (id, abort) = collector.operations.register()?;
     let operation = Operation { id, collector, abort: &abort };
     if matches!(approved, Approved::Launch(..))
-        && let Err(trouble) = peers::listen(&collector.operations)
+        && let Err(error) = peers::listen(&collector.operations)
     {
-        collector.announce(EventKind::Notice(trouble.into()));
+        collector.announce(EventKind::Notice(error.into()));
     }
-    // In this order, or the front end would for a moment think itself idle, and free to let go.
+    // In the other order the front end would briefly seem idle, and could close the collector.
     collector.announce(approved.announcement(id));
-    answer(Outcome::Started(id));
+    reply(Outcome::Started(id));
     let ending = match approved {
         Approved::Launch(spec, target) => {
             if spec.kernel.is(BuiltIn::Fault) && target.gpu().is_some() {
@@ -84,8 +86,8 @@ fn run_operation(
             EventKind::Stress(id, StressEvent::Ended(stress::run(&operation, &plan)))
         }
     };
-    collector.operations.dismiss(id);
-    // So that the screen shows the memory freed as it shows the job ended.
+    collector.operations.remove(id);
+    // A fresh sample makes the screen show the freed memory together with the operation's end.
     collector.observe(Duration::ZERO);
     collector.announce(ending);
     Ok(())

@@ -1,4 +1,4 @@
-//! What CUDA and OpenCL say of their devices. Workers ask them, once, and only when it is wanted.
+//! The device lists of CUDA and OpenCL. A worker reads each one once, when it is first needed.
 
 use std::sync::{Once, OnceLock};
 
@@ -6,26 +6,26 @@ use super::Collector;
 use crate::model::{GpuId, Inventory, OpenClDevice, Text};
 use crate::runner::worker;
 
-pub struct Listing<T> {
-    asking: Once,
-    answer: OnceLock<Result<Vec<T>, Text>>,
+pub struct DeviceList<T> {
+    started: Once,
+    result: OnceLock<Result<Vec<T>, Text>>,
 }
 
-impl<T> Default for Listing<T> {
+impl<T> Default for DeviceList<T> {
     fn default() -> Self {
-        Self { asking: Once::new(), answer: OnceLock::new() }
+        Self { started: Once::new(), result: OnceLock::new() }
     }
 }
 
-impl<T: Send + Sync> Listing<T> {
-    fn find(&'static self, collector: &'static Collector, ask: fn() -> Result<Vec<T>, Text>) {
-        self.asking.call_once(|| {
-            let found = move |answer| {
-                self.answer.get_or_init(|| answer);
+impl<T: Send + Sync> DeviceList<T> {
+    fn request(&'static self, collector: &'static Collector, query: fn() -> Result<Vec<T>, Text>) {
+        self.started.call_once(|| {
+            let finish = move |result| {
+                self.result.get_or_init(|| result);
                 collector.sampler.wake();
             };
-            if let Err(error) = collector.spawn("devices", move || found(ask())) {
-                found(Err(error.to_string().into()));
+            if let Err(error) = collector.spawn("devices", move || finish(query())) {
+                finish(Err(error.to_string().into()));
             }
         });
     }
@@ -33,38 +33,30 @@ impl<T: Send + Sync> Listing<T> {
 
 #[derive(Default)]
 pub struct DeviceLists {
-    opencl: Listing<OpenClDevice>,
-    cuda: Listing<GpuId>,
-    cuda_by_default: Listing<GpuId>,
-}
-
-fn is_environment_plain() -> bool {
-    ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"]
-        .iter()
-        .all(|name| std::env::var_os(name).is_none())
+    opencl: DeviceList<OpenClDevice>,
+    cuda: DeviceList<GpuId>,
+    cuda_by_default: DeviceList<GpuId>,
 }
 
 impl DeviceLists {
-    pub fn find_opencl(&'static self, collector: &'static Collector) {
-        self.opencl.find(collector, worker::opencl_devices);
+    pub fn request_opencl(&'static self, collector: &'static Collector) {
+        self.opencl.request(collector, worker::opencl_devices);
     }
 
-    pub fn find_all(&'static self, collector: &'static Collector) {
-        self.find_opencl(collector);
-        self.cuda.find(collector, worker::cuda_devices);
-        if !is_environment_plain() {
-            self.cuda_by_default.find(collector, worker::cuda_devices_by_default);
+    pub fn request_all(&'static self, collector: &'static Collector) {
+        self.request_opencl(collector);
+        self.cuda.request(collector, worker::cuda_devices);
+        let variables = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+        if variables.iter().any(|name| std::env::var_os(name).is_some()) {
+            self.cuda_by_default.request(collector, worker::cuda_devices_by_default);
         }
     }
 
     pub fn fill_in(&self, inventory: &mut Inventory) {
-        let by_default = if self.cuda_by_default.asking.is_completed() {
-            &self.cuda_by_default
-        } else {
-            &self.cuda
-        };
-        inventory.opencl = self.opencl.answer.get().cloned();
-        inventory.cuda = self.cuda.answer.get().cloned();
-        inventory.cuda_by_default = by_default.answer.get().cloned();
+        let differs = self.cuda_by_default.started.is_completed();
+        let by_default = if differs { &self.cuda_by_default } else { &self.cuda };
+        inventory.opencl = self.opencl.result.get().cloned();
+        inventory.cuda = self.cuda.result.get().cloned();
+        inventory.cuda_by_default = by_default.result.get().cloned();
     }
 }

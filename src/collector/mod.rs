@@ -11,8 +11,7 @@ mod send_queue;
 
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use crate::model::{EventKind, OperationId, Outcome, Pid, Record, Request};
@@ -44,47 +43,46 @@ struct Collector {
 
 pub fn serve() -> io::Result<()> {
     let mut output = child::init()?;
-    // First, so that a front end of another version can say so.
+    // The greeting comes first, so that a front end of another version can report the mismatch.
     lines::write(&mut output, &Greeting::CURRENT)?;
-    // The driver takes longest, so it does not wait for the settings.
+    // The driver is slowest to open, so it is opened before the settings arrive.
     let node = Node::open(Root::configured());
     let Some(Opening { settings, is_remote, revision }) = lines::read(&mut io::stdin().lock())?
     else {
         return Ok(());
     };
     let (send_queue, unsent) = SendQueue::new();
-    let collector = Collector {
+    let collector: &'static Collector = Box::leak(Box::new(Collector {
         send_queue,
         sampler: Sampler::new(node, &settings),
         operations: Operations::default(),
         device_lists: DeviceLists::default(),
-    };
-    let collector: &'static Collector = Box::leak(Box::new(collector));
+    }));
 
     collector.spawn("sampler", move || collector.sampler.run(collector))?;
-    let (pulse, pulses) = mpsc::channel();
+    let (heartbeat, heartbeats) = mpsc::channel();
     if is_remote {
         collector.spawn("link", move || {
-            while pulses.recv_timeout(MAX_SILENCE).is_ok() {}
-            leave(0);
+            while heartbeats.recv_timeout(MAX_SILENCE).is_ok() {}
+            exit(0);
         })?;
     } else {
-        drop(pulses);
+        drop(heartbeats);
     }
     collector.spawn("requests", move || {
         while let Ok(Some(line)) = lines::read(&mut io::stdin().lock()) {
-            pulse.send(()).ok();
+            heartbeat.send(()).ok();
             match link::understand(&line) {
                 Ok(Request::Command(command)) => commands::dispatch(collector, *command),
                 Ok(Request::Show(focus)) => collector.sampler.set_focus(focus),
-                Ok(Request::FindDevices) => collector.device_lists.find_all(collector),
+                Ok(Request::FindDevices) => collector.device_lists.request_all(collector),
                 Ok(Request::Heartbeat) | Err(None) => {}
                 Err(Some(id)) => {
                     collector.announce(EventKind::Outcome(id, Outcome::refused(TOO_OLD)));
                 }
             }
         }
-        leave(0);
+        exit(0);
     })?;
     let mut encoder = is_remote.then(delta::Encoder::default);
     let write = |record: Record| match (link::downgrade(record, revision), &mut encoder) {
@@ -92,23 +90,18 @@ pub fn serve() -> io::Result<()> {
         (Some(record), None) => lines::write(&mut output, &record),
         (None, _) => Ok(()),
     };
-    collector.send_queue.deliver(&unsent, write).ok();
-    leave(0)
+    collector.send_queue.drain(&unsent, write).ok();
+    exit(0)
 }
 
 /// Workers die with this process, and the driver ends its kernels.
-fn leave(status: i32) -> ! {
+fn exit(status: i32) -> ! {
     peers::withdraw();
     child::exit_now(status)
 }
 
-/// A panic ends the process, so no thread lives to see a poisoned lock's contents for long.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Collector {
-    /// A thread that panicked would leave a job unwatched, so it takes the process with it.
+    /// A thread that panicked would leave an operation unsupervised, so a panic ends the process.
     fn spawn(&'static self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let guarded = move || {
             if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
@@ -116,7 +109,7 @@ impl Collector {
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
                 self.announce(EventKind::Notice(format!("The collector failed: {text}").into()));
                 std::thread::sleep(Duration::from_millis(100));
-                leave(101);
+                exit(101);
             }
         };
         std::thread::Builder::new().name(name.to_owned()).spawn(guarded).map(drop)
@@ -126,10 +119,10 @@ impl Collector {
 impl CollectorHandle for Collector {
     fn announce(&self, kind: EventKind) {
         let at = clock::now();
-        if let EventKind::Launch(id, news) = &kind {
-            self.operations.follow(*id, news, at);
+        if let EventKind::Launch(id, event) = &kind {
+            self.operations.update(*id, event, at);
         }
-        self.send_queue.post_event(at, kind);
+        self.send_queue.push_event(at, kind);
     }
 
     fn claim(&self, operation: OperationId, processes: Vec<Pid>) {

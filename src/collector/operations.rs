@@ -1,17 +1,17 @@
-//! The launches and stress runs that this collector has in hand.
+//! The operations that this collector is running: launch runs and stress runs.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::model::{
     BuiltIn, EndedKernel, GpuId, LaunchEvent, LiveKernel, OperationId, Outcome, PeerState, Pid,
     Timestamp, TrialStatus,
 };
+use crate::os::lock;
 use crate::peers::{PeerService, deliberate_xids, ended_kernels};
 
-/// Each holds a context or more, so a stuck key must not start them without end.
+/// Each operation holds at least one context, so a stuck key must not start them without limit.
 const MAX_OPERATIONS: usize = 16;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ struct Entry {
     holders: Vec<Pid>,
     kernel: Option<LiveKernel>,
     /// The GPU on which it is meant to fault.
-    provokes: Option<GpuId>,
+    faults_on: Option<GpuId>,
 }
 
 #[derive(Default)]
@@ -30,8 +30,8 @@ pub struct Operations {
 }
 
 impl Operations {
-    /// Returns the new job's id, and the flag that asks it to stop.
-    pub fn admit(&self) -> Result<(OperationId, Arc<AtomicBool>), Outcome> {
+    /// Returns the new operation's id, and the flag that asks it to stop.
+    pub fn register(&self) -> Result<(OperationId, Arc<AtomicBool>), Outcome> {
         let mut entries = lock(&self.entries);
         if entries.len() >= MAX_OPERATIONS {
             let reason = format!("{MAX_OPERATIONS} jobs are running already. Abort one, or wait.");
@@ -42,7 +42,7 @@ impl Operations {
         Ok((id, Arc::clone(&entries.entry(id).or_default().abort)))
     }
 
-    pub fn dismiss(&self, id: OperationId) {
+    pub fn remove(&self, id: OperationId) {
         lock(&self.entries).remove(&id);
     }
 
@@ -54,39 +54,29 @@ impl Operations {
         lock(&self.entries).values().flat_map(|entry| entry.holders.clone()).collect()
     }
 
-    pub fn follow(&self, id: OperationId, news: &LaunchEvent, at: Timestamp) {
-        lock(&self.entries).entry(id).and_modify(|entry| match (news, &mut entry.kernel) {
-            (LaunchEvent::Began(spec, target), kernel) => {
-                *kernel = Some(LiveKernel::new(id, spec, target));
-            }
-            (_, Some(kernel)) => kernel.follow(news, at),
-            (_, None) => {}
-        });
-        let provoked = lock(&self.entries).get_mut(&id).and_then(|entry| {
-            if let LaunchEvent::Began(spec, target) = news {
-                entry.provokes = target.gpu().filter(|_| spec.kernel.is(BuiltIn::Fault)).cloned();
-            }
-            entry.provokes.clone()
-        });
-        let kernel = || lock(&self.entries).get(&id)?.kernel.clone();
-        if let LaunchEvent::TrialEnded(trial) = news
-            && let Some(LiveKernel { pid, name, gpu, timeout, .. }) = kernel()
+    pub fn update(&self, id: OperationId, event: &LaunchEvent, at: Timestamp) {
+        let mut entries = lock(&self.entries);
+        let Some(entry) = entries.get_mut(&id) else { return };
+        if let LaunchEvent::Began(spec, target) = event {
+            entry.kernel = Some(LiveKernel::new(id, spec, target));
+            entry.faults_on = target.gpu().filter(|_| spec.kernel.is(BuiltIn::Fault)).cloned();
+        } else if let Some(kernel) = &mut entry.kernel {
+            kernel.follow(event, at);
+        }
+        let (kernel, faults_on) = (entry.kernel.clone(), entry.faults_on.clone());
+        drop(entries);
+        if let LaunchEvent::TrialEnded(trial) = event
+            && let Some(LiveKernel { pid, name, gpu, timeout, .. }) = kernel
         {
             let (elapsed, was_stopped) = (trial.elapsed, trial.stop.is_some());
             let is_overdue =
                 trial.status == TrialStatus::TimedOut || timeout.is_some_and(|it| elapsed >= it);
-            ended_kernels::note(&EndedKernel {
-                id,
-                pid,
-                name,
-                gpu,
-                elapsed,
-                is_overdue,
-                was_stopped,
-            });
+            let ended = EndedKernel { id, pid, name, gpu, elapsed, is_overdue, was_stopped };
+            ended_kernels::note(&ended);
         }
-        // Each of these comes before a trial.
-        if let (Some(gpu), LaunchEvent::Began(..) | LaunchEvent::TrialEnded(_)) = (provoked, news) {
+        // Each of these events comes before a trial.
+        if let (Some(gpu), LaunchEvent::Began(..) | LaunchEvent::TrialEnded(_)) = (faults_on, event)
+        {
             deliberate_xids::note(&gpu, "gpudog");
         }
     }

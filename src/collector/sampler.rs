@@ -1,31 +1,31 @@
-//! Samples the node at each interval, and whenever a job wants a fresh look.
+//! Samples the node at each interval, and whenever an operation needs a fresh sample.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::{Collector, lock};
+use super::Collector;
 use crate::model::{
     Driver, EventKind, Focus, Inventory, LiveKernel, Pid, Record, Sample, Settings,
 };
-use crate::os::clock;
+use crate::os::{clock, lock};
 use crate::peers::{Peers, deliberate_xids};
 use crate::runner::Observation;
 use crate::sources::{Interest, Node};
 
 /// The gap between the first samples, which give the first rates.
-const MOMENT: Duration = Duration::from_millis(200);
-/// So that a held key can't make it sample without pause.
+const FIRST_GAP: Duration = Duration::from_millis(200);
+/// The least time between samples, so that a held key can't cause continuous sampling.
 const MIN_GAP: Duration = Duration::from_millis(50);
-/// A watched program's kernels come and go, and one that has gone must not seem to run on.
-const PEER_GLANCE: Duration = Duration::from_millis(100);
+/// How often peers are polled between samples, so that an ended kernel does not seem to run on.
+const PEER_POLL: Duration = Duration::from_millis(100);
 
 pub struct Sampler {
     interval: Duration,
     named: Vec<Pid>,
     focus: Mutex<Focus>,
-    have_moved: AtomicBool,
+    rereads_threads: AtomicBool,
     thread: OnceLock<Thread>,
     state: Mutex<State>,
 }
@@ -35,7 +35,7 @@ struct State {
     peers: Peers,
     inventory: Inventory,
     latest: Option<(Instant, Arc<Observation>)>,
-    /// Whether the front end has missed a sample, and with it news of threads.
+    /// Whether the front end has missed a sample, and with it some thread readings.
     has_dropped: bool,
 }
 
@@ -43,76 +43,69 @@ impl Sampler {
     pub fn new(mut node: Node, settings: &Settings) -> Self {
         let mut inventory = settings.blank_inventory();
         node.prepare(&mut inventory, settings.threads);
+        let state =
+            State { node, peers: Peers::default(), inventory, latest: None, has_dropped: false };
         Self {
             interval: settings.interval,
             named: settings.pids.clone(),
             focus: Mutex::new(settings.threads),
-            have_moved: AtomicBool::new(false),
+            rereads_threads: AtomicBool::new(false),
             thread: OnceLock::new(),
-            state: Mutex::new(State {
-                node,
-                peers: Peers::default(),
-                inventory,
-                latest: None,
-                has_dropped: false,
-            }),
+            state: Mutex::new(state),
         }
     }
 
     pub fn run(&self, collector: &'static Collector) {
         self.thread.get_or_init(thread::current);
         let mut due = Instant::now();
-        // What has been read for the first time gets its rates a moment later, whatever the interval.
+        // Anything read for the first time gets its rates `FIRST_GAP` later, whatever the interval.
         let (mut rates_due, mut settled) = (due, None);
         loop {
             let focus = *lock(&self.focus);
-            let seen = self.observe(collector, Duration::ZERO);
-            let Observation { inventory, sample } = &*seen;
+            let observation = self.observe(collector, Duration::ZERO);
+            let Observation { inventory, sample } = &*observation;
             let driver_answered =
                 !matches!(inventory.driver, Driver::Starting | Driver::Unresponsive);
             if driver_answered && inventory.gpus.is_empty() {
-                collector.device_lists.find_opencl(collector);
+                collector.device_lists.request_opencl(collector);
             }
             let now = Instant::now();
             while due <= now {
                 due += self.interval;
             }
             let discovered = sample.processes.iter().filter(|process| process.incidental).count();
-            if settled.is_none_or(|(old_focus, old_discovered)| {
-                old_focus != focus || old_discovered < discovered
-            }) {
-                rates_due = now + MOMENT;
+            if settled.is_none_or(|(old_focus, count)| old_focus != focus || count < discovered) {
+                rates_due = now + FIRST_GAP;
             }
             settled = sample.is_settled(inventory).then_some((focus, discovered));
             let pause = if rates_due > now { rates_due.min(due) } else { due } - now;
             let peer_kernels =
                 (!sample.peers.watched.is_empty()).then(|| sample.peers.kernels.clone());
-            drop(seen);
+            drop(observation);
             match peer_kernels {
-                Some(known) => self.follow_peers(collector, known, now + pause),
+                Some(known) => self.poll_peers(collector, known, now + pause),
                 None => thread::park_timeout(pause),
             }
             thread::sleep(MIN_GAP.min(pause).saturating_sub(now.elapsed()));
         }
     }
 
-    /// Until the next sample is due, or this thread is woken.
-    fn follow_peers(&self, collector: &Collector, mut known: Vec<LiveKernel>, until: Instant) {
+    /// Polls until the next sample is due, or this thread is woken.
+    fn poll_peers(&self, collector: &Collector, mut known: Vec<LiveKernel>, until: Instant) {
         let is_same = |(old, new): (&LiveKernel, &LiveKernel)| {
             let starts = old.running_since.zip(new.running_since);
-            old.id == new.id && starts.is_none_or(|(old, new)| new.since(old) < PEER_GLANCE)
+            old.id == new.id && starts.is_none_or(|(old, new)| new.since(old) < PEER_POLL)
         };
         loop {
             let began = Instant::now();
-            thread::park_timeout(until.saturating_duration_since(began).min(PEER_GLANCE));
-            if began.elapsed() < PEER_GLANCE || Instant::now() >= until {
+            thread::park_timeout(until.saturating_duration_since(began).min(PEER_POLL));
+            if began.elapsed() < PEER_POLL || Instant::now() >= until {
                 return;
             }
             let kernels = lock(&self.state).peers.kernels();
             if known.len() != kernels.len() || !known.iter().zip(&kernels).all(is_same) {
-                collector
-                    .send_queue
-                    .post_news(clock::now(), EventKind::PeerKernels(kernels.clone()));
+                let event = EventKind::PeerKernels(kernels.clone());
+                collector.send_queue.push_if_idle(clock::now(), event);
                 known = kernels;
             }
         }
@@ -129,9 +122,9 @@ impl Sampler {
         }
     }
 
-    /// So that the next sample, which comes at once, shows where threads have been moved.
+    /// Takes a sample at once, which shows where threads have been moved.
     pub fn reread_threads(&self) {
-        self.have_moved.store(true, Ordering::Relaxed);
+        self.rereads_threads.store(true, Ordering::Relaxed);
         self.wake();
     }
 
@@ -144,17 +137,17 @@ impl Sampler {
         let threads = *lock(&self.focus);
         let peers = state.peers.sample();
         let watched = peers.watched.iter().map(|process| process.pid).collect();
-        let must_catch_up = state.has_dropped && collector.send_queue.takes_samples();
+        let must_catch_up = state.has_dropped && collector.send_queue.accepts_samples();
         let interest = Interest {
             named: self.named.clone(),
             ours: collector.operations.holders(),
             watched,
             threads,
-            rereads_threads: self.have_moved.swap(false, Ordering::Relaxed) || must_catch_up,
+            rereads_threads: self.rereads_threads.swap(false, Ordering::Relaxed) || must_catch_up,
         };
         let preview = |inventory: &Inventory, sample: Sample| {
             let (at, both) = (sample.at, Box::new((inventory.clone(), sample)));
-            collector.send_queue.post_news(at, EventKind::Preview(both));
+            collector.send_queue.push_if_idle(at, EventKind::Preview(both));
         };
         let (mut sample, mut xids) = state.node.sample(&interest, &mut state.inventory, preview);
         sample.peers = peers;
@@ -162,15 +155,15 @@ impl Sampler {
         collector.device_lists.fill_in(&mut state.inventory);
 
         if state.latest.as_ref().is_none_or(|(_, earlier)| earlier.inventory != state.inventory) {
-            collector.send_queue.post(Record::Inventory(state.inventory.clone()));
+            collector.send_queue.push(Record::Inventory(state.inventory.clone()));
         }
         for (at, xid) in xids {
-            collector.send_queue.post_event(at, EventKind::Xid(xid));
+            collector.send_queue.push_event(at, EventKind::Xid(xid));
         }
         state.has_dropped =
-            !collector.send_queue.post_sample(&sample) || (state.has_dropped && !must_catch_up);
-        let seen = Arc::new(Observation { inventory: state.inventory.clone(), sample });
-        state.latest = Some((Instant::now(), Arc::clone(&seen)));
-        seen
+            !collector.send_queue.push_sample(&sample) || (state.has_dropped && !must_catch_up);
+        let observation = Arc::new(Observation { inventory: state.inventory.clone(), sample });
+        state.latest = Some((Instant::now(), Arc::clone(&observation)));
+        observation
     }
 }

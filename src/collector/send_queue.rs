@@ -20,37 +20,37 @@ impl SendQueue {
         (Self { queue, waiting_samples: AtomicUsize::new(0) }, unsent)
     }
 
-    pub fn post(&self, record: Record) {
+    pub fn push(&self, record: Record) {
         self.queue.send(record).ok();
     }
 
-    pub fn post_event(&self, at: Timestamp, kind: EventKind) {
-        self.post(Record::Event(Event { at, kind }));
+    pub fn push_event(&self, at: Timestamp, kind: EventKind) {
+        self.push(Record::Event(Event { at, kind }));
     }
 
-    /// For what the next sample tells too, so that it need not wait for a front end that is behind.
-    pub fn post_news(&self, at: Timestamp, kind: EventKind) {
+    /// Drops the event if samples are waiting. It is for events that the next sample repeats.
+    pub fn push_if_idle(&self, at: Timestamp, kind: EventKind) {
         if self.waiting_samples.load(Ordering::Relaxed) == 0 {
-            self.post_event(at, kind);
+            self.push_event(at, kind);
         }
     }
 
-    pub fn takes_samples(&self) -> bool {
+    pub fn accepts_samples(&self) -> bool {
         self.waiting_samples.load(Ordering::Relaxed) < MAX_WAITING_SAMPLES
     }
 
     /// Returns false if it was dropped.
-    pub fn post_sample(&self, sample: &Sample) -> bool {
-        let is_taken = self.takes_samples();
-        if is_taken {
+    pub fn push_sample(&self, sample: &Sample) -> bool {
+        let is_accepted = self.accepts_samples();
+        if is_accepted {
             self.waiting_samples.fetch_add(1, Ordering::Relaxed);
-            self.post(Record::Sample(sample.clone()));
+            self.push(Record::Sample(sample.clone()));
         }
-        is_taken
+        is_accepted
     }
 
     /// Returns when the front end has gone.
-    pub fn deliver(
+    pub fn drain(
         &self,
         unsent: &Receiver<Record>,
         mut write: impl FnMut(Record) -> io::Result<()>,

@@ -1,26 +1,27 @@
-//! Streams of records. Nothing downstream knows which kind it has.
+//! A feed is a stream of records from a collector or the demo. Its users can't tell which.
 
+mod connection;
 pub mod demo;
 mod host_name;
-mod live;
 pub mod ssh;
 
 use std::io;
 
 use crate::model::{Record, Request, Settings};
 use crate::os::clock;
+use connection::Connection;
 pub use host_name::HostName;
 
 #[derive(Clone)]
 pub enum Origin {
     ThisNode,
-    /// One of a simulated fleet has a name.
+    /// A node of a simulated fleet has a name.
     Demo(Option<HostName>),
     Remote(ssh::Remote),
 }
 
 impl Origin {
-    /// As the user has named it.
+    /// The host's name, as the user gave it.
     pub fn host(&self) -> Option<&HostName> {
         match self {
             Self::ThisNode => None,
@@ -32,7 +33,7 @@ impl Origin {
 
 pub struct Received {
     pub record: Record,
-    /// Its line, if it came as one, which saves encoding it again.
+    /// The line that the record came as, if any, which saves encoding it again.
     pub text: Option<Vec<u8>>,
 }
 
@@ -43,16 +44,16 @@ impl From<Record> for Received {
 }
 
 pub enum Feed {
-    Live(Box<live::Live>),
+    Collector(Box<Connection>),
     Demo(Box<demo::Demo>),
 }
 
 impl Feed {
     pub fn open(origin: &Origin, settings: &Settings) -> io::Result<Self> {
-        let live = |remote| Ok(Self::Live(Box::new(live::Live::start(settings, remote)?)));
+        let connect = |remote| Ok(Self::Collector(Box::new(Connection::start(settings, remote)?)));
         match origin {
-            Origin::ThisNode => live(None),
-            Origin::Remote(remote) => live(Some(remote)),
+            Origin::ThisNode => connect(None),
+            Origin::Remote(remote) => connect(Some(remote)),
             Origin::Demo(host) => {
                 Ok(Self::Demo(Box::new(demo::Demo::new(settings, host.as_deref(), clock::now()))))
             }
@@ -62,7 +63,7 @@ impl Feed {
     /// Records from before the feed was opened.
     pub fn past(&mut self) -> Vec<Record> {
         match self {
-            Self::Live(_) => Vec::new(),
+            Self::Collector(_) => Vec::new(),
             Self::Demo(demo) => demo.advance(clock::now()),
         }
     }
@@ -70,7 +71,7 @@ impl Feed {
     /// Safe to cancel. An error ends the feed.
     pub async fn next(&mut self) -> io::Result<Vec<Received>> {
         match self {
-            Self::Live(live) => live.next().await,
+            Self::Collector(connection) => connection.next().await,
             Self::Demo(demo) => {
                 tokio::time::sleep(demo.next_due().since(clock::now())).await;
                 Ok(demo.advance(clock::now()).into_iter().map(Received::from).collect())
@@ -81,20 +82,20 @@ impl Feed {
     /// Never waits.
     pub fn send(&mut self, request: Request) {
         match self {
-            Self::Live(live) => live.request(request),
+            Self::Collector(connection) => connection.request(request),
             Self::Demo(demo) => demo.handle(request, clock::now()),
         }
     }
 
     /// Whether closing it would free the driver.
     pub fn holds_driver(&self) -> bool {
-        matches!(self, Self::Live(_))
+        matches!(self, Self::Collector(_))
     }
 
     /// Ends everything that the feed has started.
     pub async fn close(self) {
-        if let Self::Live(live) = self {
-            live.close().await;
+        if let Self::Collector(connection) = self {
+            connection.close().await;
         }
     }
 }

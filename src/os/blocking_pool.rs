@@ -1,63 +1,61 @@
-//! Reads that may never return, done on other threads so that the rest go on.
+//! A thread pool for reads that may never return, so that one stuck read does not stop the rest.
 
 use std::collections::{HashSet, VecDeque};
 use std::hash::Hash;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-/// A stuck thread can't be ended, so their number is what has to be bounded.
+use super::lock;
+
+/// A stuck thread can't be killed, so the number of threads is bounded instead.
 const MAX_THREADS: usize = 16;
-/// More than a node has processes.
-const MAX_OUTSTANDING: usize = 1 << 17;
-/// With no answer for this long, the errand in hand is taken to be stuck.
+/// This is more than a node has processes.
+const MAX_PENDING: usize = 1 << 17;
+/// A read that takes longer than this is assumed to be stuck, and another thread takes the queue.
 const TIMEOUT: Duration = Duration::from_millis(100);
 
-type Errand<K, T> = (K, Box<dyn FnOnce() -> T + Send>);
+type Read<K, T> = (K, Box<dyn FnOnce() -> T + Send>);
 
-/// At most one errand is out for each key. They are done in batches, at the cost of one waking of
-/// each side however many there are.
+/// Each key has at most one pending read. Reads run in batches, so the caller and the pool each
+/// wake once per batch, whatever its size.
 pub struct BlockingPool<K, T> {
     shared: Arc<Shared<K, T>>,
-    unsent: Vec<Errand<K, T>>,
-    outstanding: HashSet<K>,
+    unqueued: Vec<Read<K, T>>,
+    pending: HashSet<K>,
     threads: usize,
 }
 
 struct Shared<K, T> {
-    desk: Mutex<Desk<K, T>>,
+    state: Mutex<State<K, T>>,
     has_work: Condvar,
     is_done: Condvar,
 }
 
-struct Desk<K, T> {
-    queue: VecDeque<Errand<K, T>>,
-    answers: Vec<(K, T)>,
-    /// The latest batch's number, and how many of its errands are being done.
+struct State<K, T> {
+    queue: VecDeque<Read<K, T>>,
+    results: Vec<(K, T)>,
+    /// The latest batch's number, and how many of its reads are running.
     batch: u64,
-    in_hand: usize,
+    running: usize,
     is_closed: bool,
 }
 
 impl<K, T> Shared<K, T> {
-    fn desk(&self) -> MutexGuard<'_, Desk<K, T>> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn work(&self) {
-        let mut desk = self.desk();
-        while !desk.is_closed {
-            let Some((key, errand)) = desk.queue.pop_front() else {
-                desk = self.has_work.wait(desk).unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
+        while !state.is_closed {
+            let Some((key, read)) = state.queue.pop_front() else {
+                state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
-            let batch = desk.batch;
-            desk.in_hand += 1;
-            drop(desk);
-            let answer = errand();
-            desk = self.desk();
-            desk.answers.push((key, answer));
-            desk.in_hand -= usize::from(batch == desk.batch);
-            if desk.in_hand == 0 && desk.queue.is_empty() {
+            let batch = state.batch;
+            state.running += 1;
+            drop(state);
+            let result = read();
+            state = lock(&self.state);
+            state.results.push((key, result));
+            state.running -= usize::from(batch == state.batch);
+            if state.running == 0 && state.queue.is_empty() {
                 self.is_done.notify_one();
             }
         }
@@ -66,86 +64,70 @@ impl<K, T> Shared<K, T> {
 
 impl<K, T> Default for BlockingPool<K, T> {
     fn default() -> Self {
-        let desk = Desk {
-            queue: VecDeque::new(),
-            answers: Vec::new(),
-            batch: 0,
-            in_hand: 0,
-            is_closed: false,
-        };
-        let shared =
-            Shared { desk: Mutex::new(desk), has_work: Condvar::new(), is_done: Condvar::new() };
-        Self {
-            shared: Arc::new(shared),
-            unsent: Vec::new(),
-            outstanding: HashSet::new(),
-            threads: 0,
-        }
+        let (queue, results) = (VecDeque::new(), Vec::new());
+        let state = Mutex::new(State { queue, results, batch: 0, running: 0, is_closed: false });
+        let shared = Arc::new(Shared { state, has_work: Condvar::new(), is_done: Condvar::new() });
+        Self { shared, unqueued: Vec::new(), pending: HashSet::new(), threads: 0 }
     }
 }
 
 impl<K, T> Drop for BlockingPool<K, T> {
     fn drop(&mut self) {
-        self.shared.desk().is_closed = true;
+        lock(&self.shared.state).is_closed = true;
         self.shared.has_work.notify_all();
     }
 }
 
 impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> BlockingPool<K, T> {
-    /// It begins at the next `gather`.
-    pub fn start(&mut self, key: K, errand: impl FnOnce() -> T + Send + 'static) {
-        if self.outstanding.len() < MAX_OUTSTANDING && self.outstanding.insert(key) {
-            self.unsent.push((key, Box::new(errand)));
+    /// The read begins at the next `wait`.
+    pub fn start(&mut self, key: K, read: impl FnOnce() -> T + Send + 'static) {
+        if self.pending.len() < MAX_PENDING && self.pending.insert(key) {
+            self.unqueued.push((key, Box::new(read)));
         }
     }
 
-    pub fn is_out(&self, key: K) -> bool {
-        self.outstanding.contains(&key)
+    pub fn is_pending(&self, key: K) -> bool {
+        self.pending.contains(&key)
     }
 
-    /// Waits for the errands started since the last call, except stuck ones, whose answers come
-    /// with a later call.
-    pub fn gather(&mut self) -> Vec<(K, T)> {
-        self.gather_patiently(TIMEOUT)
+    /// Waits for the reads started since the last call. Stuck ones are returned by a later call.
+    pub fn wait(&mut self) -> Vec<(K, T)> {
+        self.wait_for(TIMEOUT)
     }
 
-    /// The longer patience is spent only once, however many are stuck.
-    pub fn gather_patiently(&mut self, mut patience: Duration) -> Vec<(K, T)> {
+    /// After `timeout` has passed once with no result, further stuck reads get only `TIMEOUT`.
+    pub fn wait_for(&mut self, mut timeout: Duration) -> Vec<(K, T)> {
         let shared = Arc::clone(&self.shared);
-        let mut desk = shared.desk();
-        if !self.unsent.is_empty() {
-            desk.queue.extend(self.unsent.drain(..));
-            (desk.batch, desk.in_hand) = (desk.batch + 1, 0);
+        let mut state = lock(&shared.state);
+        if !self.unqueued.is_empty() {
+            state.queue.extend(self.unqueued.drain(..));
+            (state.batch, state.running) = (state.batch + 1, 0);
             shared.has_work.notify_all();
-            let mut goes_on = self.threads > 0 || self.add_thread();
-            while goes_on {
-                let (answered, is_busy) = (desk.answers.len(), |it: &mut Desk<K, T>| {
-                    it.in_hand > 0 || !it.queue.is_empty()
-                });
-                let waited = shared.is_done.wait_timeout_while(desk, patience, is_busy);
-                desk = waited.unwrap_or_else(PoisonError::into_inner).0;
-                if desk.answers.len() == answered {
-                    patience = TIMEOUT;
+            let mut keeps_waiting = self.threads > 0 || self.add_thread();
+            let is_busy = |it: &mut State<K, T>| it.running > 0 || !it.queue.is_empty();
+            while keeps_waiting {
+                let before = state.results.len();
+                let waited = shared.is_done.wait_timeout_while(state, timeout, is_busy);
+                state = waited.unwrap_or_else(PoisonError::into_inner).0;
+                if state.results.len() == before {
+                    timeout = TIMEOUT;
                 }
-                goes_on = is_busy(&mut desk)
-                    && (desk.answers.len() > answered
-                        || (!desk.queue.is_empty() && self.add_thread()));
+                keeps_waiting = is_busy(&mut state)
+                    && (state.results.len() > before
+                        || (!state.queue.is_empty() && self.add_thread()));
             }
         }
-        let answers = std::mem::take(&mut desk.answers);
-        for (key, _) in &answers {
-            self.outstanding.remove(key);
+        let results = std::mem::take(&mut state.results);
+        for (key, _) in &results {
+            self.pending.remove(key);
         }
-        answers
+        results
     }
 
     fn add_thread(&mut self) -> bool {
         let shared = Arc::clone(&self.shared);
-        let added = self.threads < MAX_THREADS
-            && std::thread::Builder::new()
-                .name("errand".into())
-                .spawn(move || shared.work())
-                .is_ok();
+        let builder = std::thread::Builder::new().name("errand".into());
+        let added = self.threads < MAX_THREADS && builder.spawn(move || shared.work()).is_ok();
         self.threads += usize::from(added);
         added
     }

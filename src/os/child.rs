@@ -1,4 +1,4 @@
-//! gpudog's own binary as a child that can't outlive its parent: the collector, or a worker.
+//! Starts child processes that can't outlive their parent, such as the collector and workers.
 
 #![allow(unsafe_code)]
 
@@ -18,30 +18,30 @@ pub fn command(role: &str) -> Command {
     command
 }
 
-/// It talks on pipes, and is killed when the *thread* that spawns it ends, however that comes about.
+/// The child gets pipes for input and output, and is killed when the spawning *thread* ends.
 pub fn tie_to_parent(command: &mut Command) {
     let parent = process::getpid();
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    let bind_to_parent = move || {
-        // Its own session keeps the terminal's Ctrl-C and Ctrl-Z from it, so a watchdog goes on
-        // counting while the front end is suspended.
+    let setup = move || {
+        // A new session shields the child from the terminal's Ctrl-C and Ctrl-Z, so a watchdog
+        // keeps counting while the front end is suspended.
         process::setsid()?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if process::getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
     };
     // SAFETY: the closure makes only system calls, and allocates nothing.
-    unsafe { command.pre_exec(bind_to_parent) };
+    unsafe { command.pre_exec(setup) };
 }
 
-/// What a child does first. Returns its line to the parent, which was standard output; that now
-/// leads to standard error, so that a driver's or a kernel's `printf` can't garble the protocol.
+/// A child calls this first, and gets its pipe to the parent. Standard output is redirected to
+/// standard error, so that a driver's or a kernel's `printf` can't garble the protocol.
 pub fn init() -> io::Result<File> {
     rustix::thread::set_name(c"gpudog")?;
     // A faulting kernel on a CPU device is expected here, and its core would be large.
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let line = io::stdout().as_fd().try_clone_to_owned()?;
+    let pipe = io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdout(io::stderr())?;
-    Ok(line.into())
+    Ok(pipe.into())
 }
 
 /// Ends the process without the drivers' exit handlers, which wait for running kernels.
@@ -50,7 +50,7 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Passes on what C's `printf` has buffered, which is where CUDA prints a kernel's output.
+/// Flushes C's `printf` buffers, to which CUDA writes a kernel's output.
 pub fn flush_c_output() {
     // SAFETY: a null stream means all of them.
     unsafe { libc::fflush(std::ptr::null_mut()) };

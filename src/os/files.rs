@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::model::{Absent, Pid};
 
-/// Leads to the running binary even after an upgrade has replaced its file.
+/// This path opens the running binary even after an upgrade has replaced its file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,12 +21,12 @@ impl Root {
         Self("/".into())
     }
 
-    /// The real one, unless `GPUDOG_ROOT` names another.
+    /// The real root, unless `GPUDOG_ROOT` names another.
     pub fn configured() -> Self {
         std::env::var_os("GPUDOG_ROOT").map_or_else(Self::real, |path| Self(path.into()))
     }
 
-    /// Only then do its pids mean anything to a system call.
+    /// Only the real root's pids can be passed to system calls.
     pub fn is_real(&self) -> bool {
         self.0 == Path::new("/")
     }
@@ -40,22 +40,22 @@ impl Root {
     }
 }
 
-/// Files in /proc claim to be empty, so `fs::read` would ask their size and then creep up on it.
+/// Files in /proc report size 0, so `fs::read` would waste a `stat` and several small reads.
 pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// For the files of one short line, of which thousands are read: one call, and no allocation.
+/// Parses a one-line file with one `read` and no allocation, because thousands are read.
 pub fn parse_line<T>(
     folder: impl AsFd,
     name: impl rustix::path::Arg,
     parse: impl FnOnce(&[u8]) -> Option<T>,
 ) -> io::Result<T> {
     let file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let mut room = [MaybeUninit::uninit(); 2048];
-    let (line, _) = rustix::io::read(file, &mut room)?;
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let (line, _) = rustix::io::read(file, &mut buffer)?;
     parse(line).ok_or(io::ErrorKind::InvalidData.into())
 }
 
@@ -81,7 +81,7 @@ impl From<io::Error> for Absent {
     }
 }
 
-/// One of the user's base folders: that of the variable, or else this one in their home.
+/// gpudog's folder under the XDG folder in `variable`, or else under `$HOME/in_home`.
 pub fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
     let named =
         |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());

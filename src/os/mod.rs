@@ -1,4 +1,4 @@
-//! Linux itself: files, processes, clocks, and reads that may block.
+//! The interface to Linux: files, processes, clocks, and reads that may block.
 
 mod blocking_pool;
 pub mod child;
@@ -10,5 +10,12 @@ pub mod scheduler;
 pub mod stat;
 pub mod tasks;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use blocking_pool::BlockingPool;
 pub use files::Root;
+
+/// Ignores poisoning, so that one thread's panic does not cause another.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

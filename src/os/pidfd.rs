@@ -17,7 +17,7 @@ fn is_same(target: ProcessId) -> bool {
 
 pub fn send(target: ProcessId, signal: Signal) -> Result<(), Errno> {
     let handle = process::pidfd_open(raw_pid(target)?, PidfdFlags::empty())?;
-    // Checked after opening: from then on the handle can't come to mean another process.
+    // The check comes after opening, because an open pidfd can't come to mean another process.
     if is_same(target) {
         process::pidfd_send_signal(handle, raw_signal(signal))
     } else {
@@ -25,7 +25,7 @@ pub fn send(target: ProcessId, signal: Signal) -> Result<(), Errno> {
     }
 }
 
-/// For a process that gpudog has started, whose timeout must work on kernels without pidfds too.
+/// Kills a process that gpudog has started. Timeouts need this on Linux without pidfds too.
 pub fn kill_own(target: ProcessId) -> Result<(), Errno> {
     match send(target, Signal::Kill) {
         Err(Errno::NOSYS) if is_same(target) => {

@@ -1,8 +1,8 @@
-//! The processes that gpudog has started, or acts on. They are real, whatever root is configured.
+//! Looks up the processes that gpudog starts or acts on, always in the real /proc.
 
 use std::path::PathBuf;
 
-use super::stat::Stat;
+use super::stat::{Stat, value_of};
 use super::{Root, files, tasks};
 use crate::model::{Pid, ProcessId, RunState, Text};
 
@@ -10,19 +10,19 @@ fn stat(pid: Pid) -> Option<Stat> {
     Stat::read(&Root::real().process(pid)).ok()
 }
 
-/// With no start time if it has ended.
+/// The id has no start time if the process has ended.
 pub fn identify(pid: Pid) -> ProcessId {
     ProcessId { pid, started: stat(pid).map(|stat| stat.started) }
 }
 
-fn living(pid: Pid) -> Option<ProcessId> {
+fn identify_live(pid: Pid) -> Option<ProcessId> {
     // A main thread that has ended shows as a zombie while the others go on.
     let stat = stat(pid).filter(|stat| stat.state != RunState::Zombie || stat.thread_count > 1)?;
     Some(ProcessId { pid, started: Some(stat.started) })
 }
 
 pub fn is_alive(process: ProcessId) -> bool {
-    living(process.pid) == Some(process)
+    identify_live(process.pid) == Some(process)
 }
 
 pub fn is_descendant(pid: Pid) -> bool {
@@ -32,9 +32,8 @@ pub fn is_descendant(pid: Pid) -> bool {
 
 pub fn children(pid: Pid) -> Vec<Pid> {
     let tasks = Root::real().process(pid).join("task");
-    let lists = threads(pid).into_iter();
-    let lists: String =
-        lists.flat_map(|tid| files::read_text(tasks.join(format!("{tid}/children")))).collect();
+    let list = |tid| files::read_text(tasks.join(format!("{tid}/children")));
+    let lists: String = threads(pid).into_iter().flat_map(list).collect();
     lists.split_ascii_whitespace().flat_map(str::parse).map(Pid).collect()
 }
 
@@ -45,15 +44,15 @@ pub fn with_descendants(mut pids: Vec<Pid>) -> Vec<ProcessId> {
         pids.extend(children(pid));
         next += 1;
     }
-    pids.into_iter().filter_map(living).collect()
+    pids.into_iter().filter_map(identify_live).collect()
 }
 
-/// On NVIDIA's GPUs.
+/// The number of its contexts on NVIDIA GPUs.
 pub fn contexts(pid: Pid) -> u32 {
-    tasks::Tasks::of(&Root::real(), pid).map_or(0, |tasks| tasks.count_handlers())
+    tasks::Tasks::list(&Root::real(), pid).map_or(0, |tasks| tasks.count_handlers())
 }
 
-/// The name by which other processes of this user can open one of its descriptors.
+/// The path by which other processes of this user can open one of a process's descriptors.
 pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
     Root::real().process(pid).join(format!("fd/{descriptor}"))
 }
@@ -76,12 +75,11 @@ pub fn thread_name(pid: Pid, tid: Pid) -> Text {
     name.unwrap_or_default().trim_end_matches('\n').into()
 }
 
-/// As this process does under `nohup`.
+/// Whether this process ignores SIGHUP, as it does under `nohup`.
 pub fn ignores_hang_up() -> bool {
-    let status =
-        files::read_text(Root::real().process(Pid::own()).join("status")).unwrap_or_default();
-    let ignored = super::stat::value_of(&status, "SigIgn:")
-        .and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    let status = files::read_text(Root::real().process(Pid::own()).join("status"));
+    let ignored =
+        status.ok().and_then(|it| u64::from_str_radix(value_of(&it, "SigIgn:")?, 16).ok());
     ignored.is_some_and(|mask| mask >> (libc::SIGHUP - 1) & 1 == 1)
 }
 

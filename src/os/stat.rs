@@ -30,7 +30,7 @@ impl Stat {
         let name = line.get(open + 1..close)?;
         let mut words = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
         let fields: [&str; 37] = std::array::from_fn(|_| words.next().unwrap_or_default());
-        // Numbered as in proc(5), where the state is field 3.
+        // Fields are numbered as in proc(5), where the state is field 3.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let ticks = field(14)?.saturating_add(field(15)?);
         Some(Self {
@@ -87,10 +87,8 @@ pub fn start_time(root: &Root, pid: Pid) -> io::Result<u64> {
     Ok(Stat::read(&root.process(pid))?.started)
 }
 
-/// The process of which this is a thread. A thread's own number works in /proc too.
+/// The process that a thread belongs to. /proc accepts a thread id in place of a pid.
 pub fn process_of(root: &Root, tid: Pid) -> Option<Pid> {
-    value_of(&files::read_text(root.process(tid).join("status")).ok()?, "Tgid:")?
-        .parse()
-        .ok()
-        .map(Pid)
+    let status = files::read_text(root.process(tid).join("status")).ok()?;
+    value_of(&status, "Tgid:")?.parse().ok().map(Pid)
 }

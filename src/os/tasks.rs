@@ -10,7 +10,7 @@ use crate::model::{CpuSet, Pid, RunState};
 
 const HANDLER_THREAD: &[u8] = b"cuda-EvtHandlr\n";
 
-/// A process's `task` folder, open so that the way to it is walked only once.
+/// A process's `task` folder, kept open so that its path is resolved only once.
 pub struct Tasks {
     path: PathBuf,
     folder: File,
@@ -19,13 +19,13 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn of(root: &Root, pid: Pid) -> io::Result<Self> {
-        let tasks = Self::unlisted(root, pid)?;
+    pub fn list(root: &Root, pid: Pid) -> io::Result<Self> {
+        let tasks = Self::open(root, pid)?;
         Ok(Self { tids: files::numbered(&tasks.path)?, ..tasks })
     }
 
-    /// For threads whose numbers are known.
-    pub fn unlisted(root: &Root, pid: Pid) -> io::Result<Self> {
+    /// Leaves `tids` empty, for callers that know the thread ids.
+    pub fn open(root: &Root, pid: Pid) -> io::Result<Self> {
         let path = root.process(pid).join("task");
         Ok(Self { folder: File::open(&path)?, tids: Vec::new(), path, is_real: root.is_real() })
     }
@@ -46,23 +46,19 @@ impl Tasks {
         Some(Status::read(&self.path.join(tid.to_string())).ok()?.allowed_cpus)
     }
 
-    /// What each thread may use that may not use all of `online`, and is running or ready to. With
-    /// how many files that took.
-    pub fn confined_and_running(&self, online: &CpuSet) -> (Vec<CpuSet>, usize) {
-        let confinement =
-            |&tid: &Pid| Some((tid, self.allowed_cpus(tid).filter(|it| !online.is_subset(it))?));
-        let confined: Vec<_> = self.tids.iter().filter_map(confinement).collect();
-        let (files, runs) = (confined.len(), |tid| {
-            self.parse(tid, "stat", Stat::parse).is_some_and(|stat| stat.state == RunState::Running)
-        });
-        (confined.into_iter().filter_map(|(tid, cpus)| runs(tid).then_some(cpus)).collect(), files)
+    /// The affinity of each runnable thread that can't use all of `online`, and the number of files
+    /// that were read.
+    pub fn running_affinities(&self, online: &CpuSet) -> (Vec<CpuSet>, usize) {
+        let affinities = self.tids.iter().filter_map(|&tid| Some((tid, self.allowed_cpus(tid)?)));
+        let pinned: Vec<_> = affinities.filter(|(_, cpus)| !online.is_subset(cpus)).collect();
+        let state = |tid| self.parse(tid, "stat", Stat::parse).map(|stat| stat.state);
+        let running = pinned.iter().filter(|(tid, _)| state(*tid) == Some(RunState::Running));
+        (running.map(|(_, cpus)| cpus.clone()).collect(), pinned.len())
     }
 
-    /// The driver starts one such thread for each context.
+    /// Counts the event handler threads. NVIDIA's driver starts one for each context.
     pub fn count_handlers(&self) -> u32 {
-        let is_handler = |&&tid: &&Pid| {
-            self.parse(tid, "comm", |name| Some(name == HANDLER_THREAD)) == Some(true)
-        };
-        self.tids.iter().filter(is_handler).count() as u32
+        let is_handler = |tid| self.parse(tid, "comm", |name| Some(name == HANDLER_THREAD));
+        self.tids.iter().filter(|&&tid| is_handler(tid) == Some(true)).count() as u32
     }
 }

@@ -1,7 +1,7 @@
 //! How the gpudogs of one node learn of each other's kernels that have ended.
 //!
-//! `gpudog run` exits as soon as it has killed a program, before anyone could ask it. So each user
-//! has a file of endings, which only that user and root can read. What it holds is a stranger's.
+//! `gpudog run` exits as soon as it has killed a program, before a peer could ask it. So each user
+//! has a file of ended kernels, which only that user and root can read. Its contents are untrusted.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,15 +13,15 @@ use super::runtime_dir::{self, MAX_USERS, open};
 use crate::model::{EndedKernel, MAX_TIME, MIN_SHOWN_KERNEL, Pid};
 use crate::wire::lines;
 
-pub(super) const PREFIX: &str = "gpudog-endings-";
-/// Past this the file starts again. It is in memory, and has room for about a thousand.
+const PREFIX: &str = "gpudog-endings-";
+/// The file is emptied at this size, about a thousand kernels, because it is held in memory.
 const MAX_SIZE: u64 = 256 << 10;
 
-/// Without the note a kernel is just not counted, so no failure matters.
+/// Failures are ignored: the kernel then just goes uncounted.
 pub fn note(kernel: &EndedKernel) {
     let user = rustix::process::geteuid().as_raw();
     let append = || {
-        let path = runtime_dir::folder().join(format!("{PREFIX}{user}"));
+        let path = runtime_dir::own_file(PREFIX);
         let mut file = open(&path, File::options().append(true).create(true).mode(0o600))?;
         let found = file.metadata()?;
         // Another user may have taken the name, or linked it to some other file of ours.
@@ -30,12 +30,12 @@ pub fn note(kernel: &EndedKernel) {
         }
         let line = lines::encode(kernel)?;
         // Going past `ulimit -f` would end this process.
-        let room = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-        let room = room.map_or(MAX_SIZE, |room| room.min(MAX_SIZE));
-        if line.len() as u64 > room {
+        let max_size = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        let max_size = max_size.map_or(MAX_SIZE, |max_size| max_size.min(MAX_SIZE));
+        if line.len() as u64 > max_size {
             return Ok(());
         }
-        if found.len() + line.len() as u64 > room {
+        if found.len() + line.len() as u64 > max_size {
             file.set_len(0)?;
         }
         file.write_all(&line)
@@ -45,31 +45,33 @@ pub fn note(kernel: &EndedKernel) {
     }
 }
 
-/// How far each file has been read. None before the first look, which passes over the past.
+/// How far each file has been read. It is None before the first read, which skips old entries.
 #[derive(Default)]
 pub(super) struct EndedKernelReader(Option<BTreeMap<PathBuf, u64>>);
 
 impl EndedKernelReader {
-    pub fn read(&mut self, files: Vec<PathBuf>) -> Vec<EndedKernel> {
+    pub fn read(&mut self, names: &[String]) -> Vec<EndedKernel> {
         let (earlier, mut kernels) = (self.0.take(), Vec::new());
-        let places = files.into_iter().take(MAX_USERS).filter_map(|path| {
+        let names = names.iter().filter(|name| name.starts_with(PREFIX)).take(MAX_USERS);
+        let offsets = names.filter_map(|name| {
+            let path = runtime_dir::folder().join(name);
             let length = path.symlink_metadata().ok()?.len();
-            let start = earlier.as_ref().map_or(length, |places| {
-                places.get(&path).copied().filter(|&place| place <= length).unwrap_or(0)
+            let start = earlier.as_ref().map_or(length, |offsets| {
+                offsets.get(&path).copied().filter(|&offset| offset <= length).unwrap_or(0)
             });
-            let text = if start < length { text_from(&path, start).ok()? } else { Vec::new() };
+            let text = if start < length { read_from(&path, start).ok()? } else { Vec::new() };
             let whole_lines =
                 text.split_inclusive(|&byte| byte == b'\n').filter(|it| it.ends_with(b"\n"));
             kernels.extend(whole_lines.clone().flat_map(serde_json::from_slice::<EndedKernel>));
             Some((path, start + whole_lines.map(|line| line.len() as u64).sum::<u64>()))
         });
-        self.0 = Some(places.collect());
+        self.0 = Some(offsets.collect());
         kernels.retain(|kernel| kernel.id.collector != Pid::own() && kernel.elapsed <= MAX_TIME);
         kernels
     }
 }
 
-fn text_from(path: &Path, start: u64) -> io::Result<Vec<u8>> {
+fn read_from(path: &Path, start: u64) -> io::Result<Vec<u8>> {
     let (mut file, mut text) = (open(path, File::options().read(true))?, Vec::new());
     file.seek(SeekFrom::Start(start))?;
     file.take(MAX_SIZE).read_to_end(&mut text)?;

@@ -1,7 +1,7 @@
 //! How the gpudogs of one node see and abort each other's kernels.
 //!
-//! A collector that has launched one, and `gpudog run`, listen on a socket named by their pid. They
-//! answer only their own user and root, and what comes back is treated as a stranger's.
+//! A collector that has launched a kernel, and `gpudog run`, listen on a socket named by their pid.
+//! They answer only their own user and root, and their answers are untrusted.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -16,27 +16,28 @@ use std::time::Duration;
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 
-use super::ended_kernels::{self, EndedKernelReader};
+use super::ended_kernels::EndedKernelReader;
 use super::runtime_dir;
 use crate::model::{LiveKernel, MAX_TIME, OperationId, Outcome, PeerState, Pid};
 use crate::os::{BlockingPool, clock};
 use crate::wire::lines;
 use crate::wire::peers::{Answer, Question};
 
+const PREFIX: &str = "gpudog-";
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_MESSAGE: u64 = 1 << 20;
 const MAX_PEERS: usize = 256;
-/// Of one peer's kernels, and of its processes.
-const MAX_HELD: usize = 256;
+/// The most kernels, and the most processes, that are accepted from one peer.
+const MAX_PER_PEER: usize = 256;
 
-/// What has kernels in its care.
+/// Something that runs or watches kernels, and answers peers' questions about them.
 pub trait PeerService {
     fn state(&self) -> PeerState;
     fn abort(&self, id: OperationId) -> Outcome;
 }
 
-fn socket(collector: Pid) -> PathBuf {
-    runtime_dir::folder().join(format!("gpudog-{collector}.sock"))
+fn socket_path(collector: Pid) -> PathBuf {
+    runtime_dir::folder().join(format!("{PREFIX}{collector}.sock"))
 }
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
@@ -52,7 +53,7 @@ static LISTENING: Once = Once::new();
 pub fn listen(
     service: impl Deref<Target: PeerService + Sized> + Send + 'static,
 ) -> Result<(), String> {
-    let (path, mut started) = (socket(Pid::own()), Ok(()));
+    let (path, mut started) = (socket_path(Pid::own()), Ok(()));
     LISTENING.call_once(|| {
         fs::remove_file(&path).ok();
         started = UnixListener::bind(&path).and_then(|listener| {
@@ -76,13 +77,13 @@ pub fn listen(
 
 pub fn withdraw() {
     if LISTENING.is_completed() {
-        fs::remove_file(socket(Pid::own())).ok();
+        fs::remove_file(socket_path(Pid::own())).ok();
     }
 }
 
 fn answer(service: &impl PeerService, mut stream: &UnixStream) -> io::Result<()> {
-    let asker = rustix::net::sockopt::socket_peercred(stream)?.uid;
-    if !asker.is_root() && asker != rustix::process::geteuid() {
+    let client_uid = rustix::net::sockopt::socket_peercred(stream)?.uid;
+    if !client_uid.is_root() && client_uid != rustix::process::geteuid() {
         return Ok(());
     }
     match receive(stream)? {
@@ -94,8 +95,8 @@ fn answer(service: &impl PeerService, mut stream: &UnixStream) -> io::Result<()>
 }
 
 fn ask<T: DeserializeOwned>(peer: Pid, question: &Question) -> io::Result<T> {
-    let path = socket(peer);
-    // Anyone can plant a link there, to make root talk to some other service.
+    let path = socket_path(peer);
+    // Anyone can put a link there, to make root talk to some other service.
     if !fs::symlink_metadata(&path)?.file_type().is_socket() {
         return Err(io::ErrorKind::NotFound.into());
     }
@@ -103,7 +104,7 @@ fn ask<T: DeserializeOwned>(peer: Pid, question: &Question) -> io::Result<T> {
         let pid = i32::try_from(peer.0).ok().and_then(rustix::process::Pid::from_raw);
         let is_gone = pid.map(rustix::process::test_kill_process) == Some(Err(Errno::SRCH));
         if is_gone && error.kind() == io::ErrorKind::ConnectionRefused {
-            // Left by a collector that was killed.
+            // A collector that was killed has left this socket behind.
             fs::remove_file(&path).ok();
         }
     })?;
@@ -130,61 +131,50 @@ pub fn abort(operation: OperationId) -> Outcome {
 
 #[derive(Default)]
 pub struct Peers {
-    questions: BlockingPool<Pid, io::Result<PeerState>>,
+    queries: BlockingPool<Pid, io::Result<PeerState>>,
     latest: BTreeMap<Pid, PeerState>,
     ended_kernels: EndedKernelReader,
 }
 
-/// With their times on our clock.
+/// Asks a peer for its state, and converts the times to this process's clock.
 fn state_of(peer: Pid) -> io::Result<PeerState> {
     let Answer { now, mut state } = ask(peer, &Question::Kernels)?;
     let ours = clock::now();
     let to_ours = |time| ours - now.since(time);
     state.kernels.retain(|kernel| kernel.id.collector == peer);
-    state.kernels.truncate(MAX_HELD);
-    state.watched.truncate(MAX_HELD);
+    state.kernels.truncate(MAX_PER_PEER);
+    state.watched.truncate(MAX_PER_PEER);
     for kernel in &mut state.kernels {
         kernel.running_since = kernel.running_since.map(to_ours);
-        // A timeout of zero would make its share of it no number.
+        // A timeout of zero would make the elapsed share of it NaN.
         kernel.timeout = kernel.timeout.map(|it| it.clamp(Duration::from_millis(1), MAX_TIME));
     }
     state.watched.iter_mut().for_each(|process| process.gpu_timeline.retime(to_ours));
     Ok(state)
 }
 
-fn names() -> Vec<String> {
-    let entries = fs::read_dir(runtime_dir::folder()).into_iter().flatten().flatten();
-    entries
-        .flat_map(|entry| entry.file_name().into_string())
-        .filter(|name| name.starts_with("gpudog-"))
-        .collect()
-}
-
 impl Peers {
-    /// For a sample. Each ended kernel is in one of these.
+    /// The peers' part of a sample. Each ended kernel is returned exactly once.
     pub fn sample(&mut self) -> PeerState {
-        let names = names();
-        let files = names.iter().filter(|name| name.starts_with(ended_kernels::PREFIX));
-        let ended =
-            self.ended_kernels.read(files.map(|name| runtime_dir::folder().join(name)).collect());
+        let names = runtime_dir::file_names(PREFIX);
+        let ended = self.ended_kernels.read(&names);
         PeerState { ended, ..self.ask_all(&names) }
     }
 
     pub fn kernels(&mut self) -> Vec<LiveKernel> {
-        self.ask_all(&names()).kernels
+        self.ask_all(&runtime_dir::file_names(PREFIX)).kernels
     }
 
     fn ask_all(&mut self, names: &[String]) -> PeerState {
-        let pids = names.iter().filter_map(|name| {
-            name.strip_prefix("gpudog-")?.strip_suffix(".sock")?.parse().ok().map(Pid)
-        });
+        let pid = |name: &String| name.strip_prefix(PREFIX)?.strip_suffix(".sock")?.parse().ok();
+        let pids = names.iter().filter_map(pid).map(Pid);
         let peers: Vec<Pid> = pids.filter(|&peer| peer != Pid::own()).take(MAX_PEERS).collect();
         for &peer in &peers {
-            self.questions.start(peer, move || state_of(peer));
+            self.queries.start(peer, move || state_of(peer));
         }
-        for (peer, answer) in self.questions.gather() {
+        for (peer, answer) in self.queries.wait() {
             match answer {
-                // That a peer is slow does not mean that its kernels have ended.
+                // A slow peer keeps its last state, because its kernels may still be running.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 answer => drop(self.latest.insert(peer, answer.unwrap_or_default())),
             }

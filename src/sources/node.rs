@@ -1,11 +1,11 @@
-//! All the sources together: one call gives one sample of the node.
+//! Combines all the sources into one sample of the node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::gpu::Gpus;
 use super::host::kernel_log::KernelLog;
 use super::host::{self, topology};
-use super::process::{Interest, Processes};
+use super::process::{Inputs, Interest, Processes};
 use crate::model::{
     Absent, CpuSet, Driver, Focus, GpuSample, HostSample, Inventory, PeerState, Pid, ProcessSample,
     Reading, Sample, Text, Timestamp, Xid,
@@ -16,14 +16,14 @@ pub struct Node {
     root: Root,
     gpus: Gpus,
     processes: Processes,
-    /// None until the driver has answered once, which nothing should delay.
+    /// None until the driver has answered once, so that opening the log does not delay that.
     log: Option<Reading<KernelLog>>,
     /// The driver's state at the last sample, once that had settled.
-    settled_on: Option<Driver>,
-    /// As of the last reading of the topology.
+    settled_driver: Option<Driver>,
+    /// The online CPUs when the topology was last read.
     online: CpuSet,
-    /// By PCI address.
-    near: BTreeMap<Text, (Reading<u32>, Reading<CpuSet>)>,
+    /// Each GPU's NUMA node and local CPUs, by PCI address.
+    gpu_locality: BTreeMap<Text, (Reading<u32>, Reading<CpuSet>)>,
 }
 
 impl Node {
@@ -34,27 +34,23 @@ impl Node {
             processes: Processes::new(root.clone()),
             root,
             log: None,
-            settled_on: None,
+            settled_driver: None,
             online: CpuSet::default(),
-            near: BTreeMap::new(),
+            gpu_locality: BTreeMap::new(),
         }
     }
 
-    /// Reads what needs no driver while that opens, so that the first sample need not.
+    /// Reads what needs no driver while the driver opens, which makes the first sample quicker.
     pub fn prepare(&mut self, inventory: &mut Inventory, focus: Focus) {
         inventory.host = host::name(&self.root);
-        inventory.sees_all_processes = self.processes.sees_all();
-        let online = self.host().online();
-        self.locate(inventory, &online);
+        inventory.sees_all_processes = self.processes.hidden.is_none();
+        let online = host::cpus(&self.root).iter().map(|times| times.cpu).collect();
+        self.update_topology(inventory, &online);
         self.processes.discovery.scan(&self.root, &online, focus == Focus::Node, [], clock::now());
     }
 
-    fn host(&self) -> HostSample {
-        HostSample { cpus: host::cpus(&self.root), memory: host::memory() }
-    }
-
-    /// Brings `inventory` up to date too. It returns within a moment, whatever hangs. Until the
-    /// driver has settled, `preview` gets the GPUs' readings before any process has been read.
+    /// Also updates `inventory`, and returns promptly even if something hangs. Until the driver has
+    /// settled, `preview` gets the GPUs' readings before any process has been read.
     pub fn sample(
         &mut self,
         interest: &Interest,
@@ -63,36 +59,34 @@ impl Node {
     ) -> (Sample, Vec<(Timestamp, Xid)>) {
         let (gpus, events) = self.gpus.sample(inventory, interest.threads == Focus::Gpus);
         let at = clock::now();
-        let host = self.host();
+        let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
         let online = host.online();
-        self.locate(inventory, &online);
+        self.update_topology(inventory, &online);
         let (processes, peers) = (Vec::new(), PeerState::default());
         let mut sample = Sample { at, host, gpus, processes, peers, is_discovery_done: false };
         let listed: BTreeSet<Pid> =
             sample.gpus.iter().flat_map(GpuSample::listed).map(|client| client.pid).collect();
-        if self.settled_on.is_none() && !listed.is_empty() {
+        if self.settled_driver.is_none() && !listed.is_empty() {
             let unread = listed.iter().map(|&pid| ProcessSample::unseen(pid, Absent::Pending));
             preview(inventory, Sample { processes: unread.collect(), ..sample.clone() });
         }
-        sample.processes = self.processes.sample(&listed, &sample.gpus, interest, &online, at);
-        sample.is_discovery_done = self.processes.discovery.has_reported();
+        let inputs =
+            Inputs { listed: &listed, gpus: &sample.gpus, interest, online: &online, now: at };
+        sample.processes = self.processes.sample(inputs);
+        sample.is_discovery_done = self.processes.discovery.is_ready();
         drop_offline_cpus(&mut sample.processes, &online);
-        let mut xids = self.read_bus_and_log(inventory, at);
+        let mut xids = self.read_log(inventory, at);
         xids.extend(events.into_iter().map(|xid| (at, xid)));
-        self.settled_on = sample.is_settled(inventory).then(|| inventory.driver.clone());
+        self.settled_driver = sample.is_settled(inventory).then(|| inventory.driver.clone());
         (sample, xids)
     }
 
-    /// The bus and the kernel's log tell of GPUs even where the driver can't.
-    fn read_bus_and_log(
-        &mut self,
-        inventory: &mut Inventory,
-        now: Timestamp,
-    ) -> Vec<(Timestamp, Xid)> {
-        if self.settled_on.is_none() && self.log.is_none() {
+    /// Also lists the PCI cards. Both sources report on GPUs even when the driver can't.
+    fn read_log(&mut self, inventory: &mut Inventory, now: Timestamp) -> Vec<(Timestamp, Xid)> {
+        if self.settled_driver.is_none() && self.log.is_none() {
             return Vec::new();
         }
-        if inventory.cards.is_none() || self.settled_on.as_ref() != Some(&inventory.driver) {
+        if inventory.cards.is_none() || self.settled_driver.as_ref() != Some(&inventory.driver) {
             inventory.cards = Some(self.gpus.cards(&self.root));
         }
         let log = self.log.get_or_insert_with(|| KernelLog::open(&self.root));
@@ -100,28 +94,25 @@ impl Node {
         let parse = |message: &str| self.gpus.parse_log(message);
         let mut xids = log.as_mut().map(|log| log.read(&self.root, now, parse)).unwrap_or_default();
         for (_, xid) in &mut xids {
-            let gpu = inventory
-                .gpus
-                .iter()
-                .find(|gpu| gpu.pci_address.as_ref().ok() == xid.pci_address.as_ref());
+            let address = xid.pci_address.as_ref();
+            let gpu = inventory.gpus.iter().find(|gpu| gpu.pci_address.as_ref().ok() == address);
             xid.gpu = gpu.map(|gpu| gpu.id.clone());
         }
         xids
     }
 
-    fn locate(&mut self, inventory: &mut Inventory, online: &CpuSet) {
+    fn update_topology(&mut self, inventory: &mut Inventory, online: &CpuSet) {
         if self.online != *online {
             (inventory.topology, self.online) =
                 (topology::read(&self.root, online), online.clone());
-            self.near.clear();
+            self.gpu_locality.clear();
         }
         for gpu in &mut inventory.gpus {
             (gpu.numa_node, gpu.near_cpus) = match &gpu.pci_address {
-                Ok(address) => self
-                    .near
-                    .entry(address.clone())
-                    .or_insert_with(|| topology::near(&self.root, address))
-                    .clone(),
+                Ok(address) => {
+                    let read = || topology::locality(&self.root, address);
+                    self.gpu_locality.entry(address.clone()).or_insert_with(read).clone()
+                }
                 Err(reason) => (Err(*reason), Err(*reason)),
             };
         }

@@ -1,7 +1,7 @@
 //! A simulated node of eight GPUs, on which commands work and things go wrong.
 //!
-//! It makes raw readings, as the collector does, and passes launches and stress runs through the
-//! same guards, so everything downstream is the real thing.
+//! It makes raw readings, as the collector does, and passes launch runs and stress runs through the
+//! same guards, so all the code downstream is the real code.
 
 mod operations;
 mod script;
@@ -52,13 +52,13 @@ impl Demo {
         };
         let past = if host.is_some() { PAST_SAMPLES / 4 } else { PAST_SAMPLES };
         let first = now - (settings.interval * past).min(Duration::from_hours(1));
-        // Each of a fleet is at another point of the script.
-        let head_start =
+        // Each node of a fleet is at a different point of the script.
+        let offset =
             Duration::from_secs(host.unwrap_or("").bytes().map(u64::from).sum::<u64>() * 67 % 490);
         Self {
             unsent: vec![Record::Inventory(inventory.clone())],
             inventory,
-            simulator: Simulator::new(first, now - head_start),
+            simulator: Simulator::new(first, now - offset),
             next_sample: first,
             operations: Vec::new(),
             last_serial: 0,
@@ -69,7 +69,7 @@ impl Demo {
         if !self.unsent.is_empty() {
             return Timestamp(0);
         }
-        self.operations.iter().map(Operation::due).fold(self.next_sample, Ord::min)
+        self.operations.iter().map(|it| it.due).fold(self.next_sample, Ord::min)
     }
 
     /// Everything that has happened up to `now`.
@@ -80,24 +80,22 @@ impl Demo {
             if at > now {
                 return records;
             }
-            let mut happenings = Vec::new();
-            if let Some(index) = self.operations.iter().position(|operation| operation.due() == at)
-            {
-                let seen = self.observe(at);
-                happenings = self.operations[index].step(&seen);
+            let mut events = Vec::new();
+            if let Some(index) = self.operations.iter().position(|it| it.due == at) {
+                let observation = self.observe(at);
+                events = self.operations[index].step(&observation);
                 self.operations.retain(|operation| !operation.is_over());
             } else {
                 self.next_sample = at + self.inventory.interval;
             }
             records.push(Record::Sample(self.sample(at)));
-            records.extend(happenings.into_iter().map(|kind| Record::Event(Event { at, kind })));
+            records.extend(events.into_iter().map(|kind| Record::Event(Event { at, kind })));
         }
     }
 
     fn sample(&mut self, at: Timestamp) -> Sample {
-        let own_processes: Vec<_> =
-            self.operations.iter().filter_map(Operation::as_process).collect();
-        self.simulator.sample(at, &self.inventory, &own_processes)
+        let workers: Vec<_> = self.operations.iter().filter_map(Operation::as_process).collect();
+        self.simulator.sample(at, &self.inventory, &workers)
     }
 
     fn observe(&mut self, at: Timestamp) -> Observation {
@@ -110,28 +108,26 @@ impl Demo {
         let outcome = match action {
             Action::Signal { process, signal } => self.simulator.signal(process.pid, signal),
             Action::Move(moves) => self.simulator.apply(moves),
-            Action::Abort(id) => {
-                match self.operations.iter_mut().find(|operation| operation.id == id) {
-                    Some(operation) => operation.abort(now),
-                    None => Outcome::refused(format!("{id} is not running.")),
-                }
-            }
+            Action::Abort(id) => match self.operations.iter_mut().find(|it| it.id == id) {
+                Some(operation) => operation.abort(now),
+                None => Outcome::refused(format!("{id} is not running.")),
+            },
             work => match guard::review(work, confirmed, &self.observe(now), &self.inventory) {
                 Ok(approved) => self.start(approved, now),
                 Err(outcome) => outcome,
             },
         };
-        self.announce(EventKind::Outcome(id, outcome), now);
+        self.push_event(EventKind::Outcome(id, outcome), now);
     }
 
-    fn announce(&mut self, kind: EventKind, at: Timestamp) {
+    fn push_event(&mut self, kind: EventKind, at: Timestamp) {
         self.unsent.push(Record::Event(Event { at, kind }));
     }
 
     fn start(&mut self, work: Approved, now: Timestamp) -> Outcome {
         self.last_serial += 1;
         let id = OperationId { collector: COLLECTOR, serial: self.last_serial };
-        self.announce(work.announcement(id), now);
+        self.push_event(work.announcement(id), now);
         self.operations.push(Operation::new(id, work, &self.inventory, now));
         Outcome::Started(id)
     }

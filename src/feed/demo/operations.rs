@@ -1,4 +1,4 @@
-//! The demo's launches and stress runs.
+//! The demo's launch runs and stress runs.
 
 use std::time::Duration;
 
@@ -21,16 +21,16 @@ pub struct Operation {
     work: Approved,
     gpu: u32,
     began: Timestamp,
-    due: Timestamp,
+    pub due: Timestamp,
     is_aborted: bool,
     /// Trials ended, or contexts made.
     done: u32,
-    stage: Stage,
+    state: State,
 }
 
-enum Stage {
-    Between,
-    /// With its start, and how it will end if nobody aborts it.
+enum State {
+    Idle,
+    /// The trial's start, and how it will end if nobody aborts it.
     InTrial(Timestamp, Trial),
     Holding(StressResult),
     Over,
@@ -47,16 +47,12 @@ impl Operation {
             Approved::Stress(plan) => &plan.targets[0],
         };
         let gpu = target.gpu().and_then(|id| inventory.gpu(id)).map_or(0, |gpu| gpu.index);
-        let (due, stage) = (now + SETUP, Stage::Between);
-        Self { id, work, gpu, began: now, due, is_aborted: false, done: 0, stage }
-    }
-
-    pub fn due(&self) -> Timestamp {
-        self.due
+        let (due, state) = (now + SETUP, State::Idle);
+        Self { id, work, gpu, began: now, due, is_aborted: false, done: 0, state }
     }
 
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Over)
+        matches!(self.state, State::Over)
     }
 
     pub fn abort(&mut self, now: Timestamp) -> Outcome {
@@ -76,37 +72,33 @@ impl Operation {
         (contexts > 0).then(|| DemoProcess {
             contexts,
             allocated: Bytes(each.0 * u64::from(contexts)),
-            gpu_load: f64::from(matches!(self.stage, Stage::InTrial(..))),
+            gpu_load: f64::from(matches!(self.state, State::InTrial(..))),
             ours: true,
             ..DemoProcess::new(self.pid().0, "you", "gpudog worker", self.gpu)
         })
     }
 
-    /// Does what is due, and sets when the next thing will be.
-    pub fn step(&mut self, seen: &Observation) -> Vec<EventKind> {
-        let gpu = &seen.sample.gpus[self.gpu as usize];
+    /// Does the step that is due, and schedules the next.
+    pub fn step(&mut self, node: &Observation) -> Vec<EventKind> {
+        let gpu = &node.sample.gpus[self.gpu as usize];
         match self.work.clone() {
-            Approved::Launch(spec, _) => self.step_launch(&spec, gpu, seen),
+            Approved::Launch(spec, _) => self.step_launch(&spec, node),
             Approved::Stress(plan) => {
                 vec![EventKind::Stress(self.id, self.step_stress(&plan, gpu))]
             }
         }
     }
 
-    fn step_launch(
-        &mut self,
-        spec: &LaunchSpec,
-        gpu: &GpuSample,
-        seen: &Observation,
-    ) -> Vec<EventKind> {
+    fn step_launch(&mut self, spec: &LaunchSpec, node: &Observation) -> Vec<EventKind> {
+        let gpu = &node.sample.gpus[self.gpu as usize];
         let (now, id) = (self.due, self.id);
-        let news = |news| EventKind::Launch(id, news);
+        let event = |event| EventKind::Launch(id, event);
         let enough = match spec.repeat {
             Repeat::Times(times) => self.done >= times,
             Repeat::For(span) => self.done >= MAX_TRIALS || now.since(self.began) >= span + SETUP,
         };
-        let end = match (std::mem::replace(&mut self.stage, Stage::Over), &spec.kernel) {
-            (Stage::InTrial(start, mut trial), _) => {
+        let end = match (std::mem::replace(&mut self.state, State::Over), &spec.kernel) {
+            (State::InTrial(start, mut trial), _) => {
                 if self.is_aborted {
                     trial = stopped(spec, TrialStatus::Aborted, now.since(start));
                 }
@@ -114,7 +106,7 @@ impl Operation {
                 let longest = spec.slice.map_or(trial.elapsed, |slice| slice.min(trial.elapsed));
                 let launches = trial.elapsed.div_duration_f64(longest).ceil().max(1.0);
                 trial.slices = Some((launches as u32, longest));
-                (self.stage, self.due) = (Stage::Between, now + Duration::from_millis(20));
+                (self.state, self.due) = (State::Idle, now + Duration::from_millis(20));
                 self.done += 1;
                 let xid = trial.fault.as_ref().map(|fault| {
                     EventKind::Xid(Xid {
@@ -124,7 +116,7 @@ impl Operation {
                         ..Xid::default()
                     })
                 });
-                return xid.into_iter().chain([news(LaunchEvent::TrialEnded(trial))]).collect();
+                return xid.into_iter().chain([event(LaunchEvent::TrialEnded(trial))]).collect();
             }
             _ if self.is_aborted => LaunchEnd::Aborted,
             _ if enough => LaunchEnd::Finished,
@@ -133,35 +125,32 @@ impl Operation {
             ]),
             (_, &Kernel::BuiltIn { duration, .. }) => {
                 let watchdog =
-                    (gpu.display_active == Ok(true)).then_some(seen.inventory.display_watchdog);
-                let trial = foresee(spec, duration, watchdog, self.done);
+                    (gpu.display_active == Ok(true)).then_some(node.inventory.display_watchdog);
+                let trial = simulate_trial(spec, duration, watchdog, self.done);
                 self.due = now + trial.elapsed;
-                self.stage = Stage::InTrial(now, trial);
-                return vec![news(LaunchEvent::TrialStarted(self.pid()))];
+                self.state = State::InTrial(now, trial);
+                return vec![event(LaunchEvent::TrialStarted(self.pid()))];
             }
         };
-        vec![news(LaunchEvent::Ended(end))]
+        vec![event(LaunchEvent::Ended(end))]
     }
 
     fn step_stress(&mut self, plan: &Plan, gpu: &GpuSample) -> StressEvent {
         let spec = &plan.spec;
-        if let Stage::Holding(result) = std::mem::replace(&mut self.stage, Stage::Over) {
+        if let State::Holding(result) = std::mem::replace(&mut self.state, State::Over) {
             return StressEvent::Ended(Ok(result));
         }
         let each = CONTEXT_MEMORY + spec.memory_per_context;
         let cost = Usage { gpu_memory: Some(each), ..Usage::of_bare_context(plan.targets[0].api) };
-        let capacities: Vec<_> =
-            [Ok(simulator::open_files(self.done)), gpu.memory.map(GpuMemory::capacity)]
-                .into_iter()
-                .flatten()
-                .collect();
-        let reserved = capacities.iter().find(|room| spec.reserve.forbids(room, &cost));
-        let exhausted = capacities.iter().find(|room| room.fits(&cost) == Some(0));
+        let mut capacities = vec![simulator::open_files(self.done)];
+        capacities.extend(gpu.memory.map(GpuMemory::capacity));
+        let reserved = capacities.iter().find(|it| spec.reserve.forbids(it, &cost));
+        let exhausted = capacities.iter().find(|capacity| capacity.fits(&cost) == Some(0));
         let stopped_by = match (reserved, exhausted) {
             _ if self.is_aborted => StoppedBy::User,
             _ if self.done >= spec.max => StoppedBy::Max,
-            (Some(&room), _) => StoppedBy::Reserve(room),
-            (None, Some(&room)) => StoppedBy::Exhausted(room),
+            (Some(&capacity), _) => StoppedBy::Reserve(capacity),
+            (None, Some(&capacity)) => StoppedBy::Exhausted(capacity),
             (None, None) => return StressEvent::Step(self.make_context(&cost)),
         };
         let fault = match stopped_by.name() {
@@ -169,7 +158,7 @@ impl Operation {
             "gpu-memory" => Some(driver_fault("cuCtxCreate", 2, "CUDA_ERROR_OUT_OF_MEMORY")),
             _ => None,
         };
-        self.stage = Stage::Holding(StressResult {
+        self.state = State::Holding(StressResult {
             contexts: self.done,
             stopped_by,
             predicted: predict(plan, self.done, &cost, |_| capacities.clone())
@@ -186,17 +175,14 @@ impl Operation {
             },
         });
         self.due = self.due + if self.is_aborted { SETUP } else { spec.hold };
-        StressEvent::Phase(if self.is_aborted {
-            StressPhase::Releasing
-        } else {
-            StressPhase::Holding
-        })
+        let phase = if self.is_aborted { StressPhase::Releasing } else { StressPhase::Holding };
+        StressEvent::Phase(phase)
     }
 
     fn make_context(&mut self, cost: &Usage) -> StressStep {
         self.done += 1;
         let creation = Duration::from_millis(91 + 5 * u64::from(self.done));
-        (self.stage, self.due) = (Stage::Between, self.due + creation);
+        (self.state, self.due) = (State::Idle, self.due + creation);
         let usage = cost.zip(cost, |each, _| each * u64::from(self.done));
         StressStep {
             contexts: self.done,
@@ -215,7 +201,7 @@ fn stopped(spec: &LaunchSpec, status: TrialStatus, elapsed: Duration) -> Trial {
 }
 
 /// How a trial will end. Durations scatter a little, so one near a limit fails now and then.
-fn foresee(
+fn simulate_trial(
     spec: &LaunchSpec,
     duration: Duration,
     watchdog: Option<Duration>,

@@ -5,7 +5,7 @@ use crate::model::{Bytes, ClientKind, CpuSet, GpuId, GpuInfo, NumaNode, Pid, Top
 pub const CPUS: u32 = 32;
 pub const OPEN_FILE_LIMIT: u64 = 1024;
 pub const CONTEXT_MEMORY: Bytes = Bytes::mib(523);
-/// Its cooling is failing.
+/// The GPU whose cooling is failing.
 pub const HOT_GPU: u32 = 4;
 pub const DISPLAY_GPU: u32 = 5;
 const HANGING_GPU: u32 = 7;
@@ -39,7 +39,7 @@ pub fn topology() -> Topology {
 }
 
 /// A GPU's memory, and its power limit in watts.
-pub fn capacity(gpu: u32) -> (Bytes, u32) {
+pub fn gpu_limits(gpu: u32) -> (Bytes, u32) {
     if gpu == DISPLAY_GPU { (Bytes::gib(24), 450) } else { (Bytes::gib(80), 700) }
 }
 
@@ -58,12 +58,12 @@ pub struct DemoProcess {
     pub gpu: u32,
     pub kind: ClientKind,
     pub contexts: u32,
-    /// Beside what its contexts take.
+    /// GPU memory besides what its contexts take.
     pub allocated: Bytes,
     pub gpu_load: f64,
-    /// In cores.
+    /// CPU use, in cores.
     pub cpu_load: f64,
-    /// The first and last that its workers may use.
+    /// The first and last CPU that its worker threads may use.
     pub cpus: (u32, u32),
     /// Whether its /proc files are closed to us, as another user's are.
     pub private: bool,
@@ -88,7 +88,7 @@ impl DemoProcess {
         }
     }
 
-    fn working(self, allocated_gib: f64, gpu_load: f64, cpu_load: f64) -> Self {
+    fn with_load(self, allocated_gib: f64, gpu_load: f64, cpu_load: f64) -> Self {
         let allocated = Bytes::mib((allocated_gib * 1024.0) as u64);
         Self { allocated, gpu_load: gpu_load.clamp(0.0, 1.0), cpu_load, ..self }
     }
@@ -103,16 +103,13 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
     let ripple = |seed: f64| 0.6 * wave(7.0 + seed) + 0.4 * wave(3.1 + seed / 3.0);
     let saving_checkpoint = (seconds + 30.0).rem_euclid(70.0) < 6.0;
     let training = |seed| if saving_checkpoint { 0.08 } else { 0.94 + 0.05 * ripple(seed) };
-    // One more context every ten seconds, up to its open-file limit, where it starts again.
+    // The leak adds a context every ten seconds, and starts again at the open-file limit.
     let leaked = 8 + ((seconds + 410.0).rem_euclid(490.0) / 10.0) as u32;
     let requests = 0.45 + 0.35 * wave(53.0) + 0.2 * ripple(2.0);
+    let new = DemoProcess::new;
     let rank = |rank: u32, command| DemoProcess {
         cpus: (8 * rank, 8 * rank + 7),
-        ..DemoProcess::new(8120 + 40 * rank, "ml", command, rank).working(
-            61.3,
-            training(rank.into()),
-            1.8,
-        )
+        ..new(8120 + 40 * rank, "ml", command, rank).with_load(61.3, training(rank.into()), 1.8)
     };
 
     let mut processes = vec![
@@ -121,18 +118,14 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
         DemoProcess {
             contexts: leaked,
             cpus: (0, 0),
-            ..DemoProcess::new(7312, "chem", "sim --input water.in", 2).working(
+            ..new(7312, "chem", "sim --input water.in", 2).with_load(
                 0.4,
                 0.34 + 0.05 * ripple(5.0),
                 2.9,
             )
         },
-        DemoProcess::new(5204, "serve", "inference --port 8000", 3).working(
-            71.5,
-            requests,
-            0.3 + requests,
-        ),
-        DemoProcess::new(6641, "bio", "fold --batch proteins.fa", HOT_GPU).working(
+        new(5204, "serve", "inference --port 8000", 3).with_load(71.5, requests, 0.3 + requests),
+        new(6641, "bio", "fold --batch proteins.fa", HOT_GPU).with_load(
             33.0 + 9.0 * wave(140.0),
             1.0,
             1.0,
@@ -140,12 +133,12 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
         DemoProcess {
             kind: ClientKind::Graphics,
             contexts: 0,
-            ..DemoProcess::new(1480, "root", "Xorg :0", DISPLAY_GPU).working(0.3, 0.03, 0.02)
+            ..new(1480, "root", "Xorg :0", DISPLAY_GPU).with_load(0.3, 0.03, 0.02)
         },
         DemoProcess {
             contexts: 2,
             private: true,
-            ..DemoProcess::new(6090, "astro", "nbody --steps 9000", HANGING_GPU).working(
+            ..new(6090, "astro", "nbody --steps 9000", HANGING_GPU).with_load(
                 11.0,
                 0.7 + 0.1 * ripple(1.0),
                 1.0,
@@ -153,13 +146,13 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
         },
     ];
     if (seconds - 15.0).rem_euclid(100.0) < 45.0 {
-        let render = DemoProcess::new(9410, "viz", "render scene.usd", DISPLAY_GPU);
-        processes.push(render.working(9.0, 0.8 + 0.15 * ripple(4.0), 2.4));
+        let render = new(9410, "viz", "render scene.usd", DISPLAY_GPU);
+        processes.push(render.with_load(9.0, 0.8 + 0.15 * ripple(4.0), 2.4));
     }
     processes
 }
 
-/// The fastest first, so the one of another model comes last.
+/// CUDA puts the fastest GPUs first, so the one of a different model comes last.
 pub fn cuda_order() -> Vec<GpuId> {
     let mut gpus = gpus();
     gpus.sort_by_key(|gpu| gpu.index == DISPLAY_GPU);

@@ -15,31 +15,23 @@ use crate::model::{
 const HOST_MEMORY: Bytes = Bytes::gib(512);
 const WORKER_THREADS: u32 = 3;
 
+#[derive(Default)]
 pub struct Simulator {
     start: Timestamp,
     last_sample: Timestamp,
     ended: BTreeSet<Pid>,
     stopped: BTreeSet<Pid>,
     cpu_ms: BTreeMap<Pid, f64>,
-    /// Of each worker of a process.
+    /// The wait of each worker thread, by process.
     waited_ms: BTreeMap<Pid, f64>,
-    /// By thread.
+    /// The affinities that the user has set, by thread.
     moved: BTreeMap<Pid, CpuSet>,
     core_busy_ms: [f64; CPUS as usize],
 }
 
 impl Simulator {
     pub fn new(first_sample: Timestamp, start: Timestamp) -> Self {
-        Self {
-            start,
-            last_sample: first_sample,
-            ended: BTreeSet::new(),
-            stopped: BTreeSet::new(),
-            cpu_ms: BTreeMap::new(),
-            waited_ms: BTreeMap::new(),
-            moved: BTreeMap::new(),
-            core_busy_ms: [0.0; CPUS as usize],
-        }
+        Self { start, last_sample: first_sample, ..Self::default() }
     }
 
     pub fn signal(&mut self, pid: Pid, signal: Signal) -> Outcome {
@@ -59,40 +51,37 @@ impl Simulator {
 
     fn cpus_of(&self, process: &DemoProcess, thread: u32) -> CpuSet {
         let (first, last) = process.cpus;
-        // As with a runtime that pins its workers and leaves the main thread free.
-        let is_free = first == last && !(1..=WORKER_THREADS).contains(&thread);
-        let scripted = if is_free { 0..=CPUS - 1 } else { first..=last };
+        // This imitates a runtime that pins its worker threads and leaves the main thread unpinned.
+        let is_unpinned = first == last && !(1..=WORKER_THREADS).contains(&thread);
+        let scripted = if is_unpinned { 0..=CPUS - 1 } else { first..=last };
         self.moved.get(&Pid(process.pid.0 + thread)).cloned().unwrap_or_else(|| scripted.collect())
     }
 
     fn core_of(&self, process: &DemoProcess, thread: u32) -> u32 {
         let cpus = self.cpus_of(process, thread);
-        cpus.cpus()
-            .nth(((process.pid.0 / 7 + 5 * thread) % cpus.count().max(1)) as usize)
-            .unwrap_or(0)
+        let index = (process.pid.0 / 7 + 5 * thread) % cpus.count().max(1);
+        cpus.cpus().nth(index as usize).unwrap_or(0)
     }
 
     pub fn sample(
         &mut self,
         at: Timestamp,
         inventory: &Inventory,
-        own_processes: &[DemoProcess],
+        workers: &[DemoProcess],
     ) -> Sample {
         let seconds = (at.0 as f64 - self.start.0 as f64) / 1e3;
         let mut processes = script::processes(seconds);
-        processes.extend_from_slice(own_processes);
+        processes.extend_from_slice(workers);
         processes.retain(|process| !self.ended.contains(&process.pid));
         for process in processes.iter_mut().filter(|process| self.stopped.contains(&process.pid)) {
             (process.gpu_load, process.cpu_load) = (0.0, 0.0);
         }
-        self.spend_time(at, &processes);
+        self.add_cpu_time(at, &processes);
 
         let resident: Bytes = processes.iter().map(resident).sum();
-        let cpus = self.core_busy_ms.iter().zip(0..);
+        let times = |(&busy, cpu): (&f64, u32)| CpuTimes { cpu, busy: busy as u64, total: at.0 };
         let host = HostSample {
-            cpus: cpus
-                .map(|(&busy, cpu)| CpuTimes { cpu, busy: busy as u64, total: at.0 })
-                .collect(),
+            cpus: self.core_busy_ms.iter().zip(0..).map(times).collect(),
             memory: Ok(HostMemory { available: HOST_MEMORY - resident, total: HOST_MEMORY }),
         };
         Sample {
@@ -105,15 +94,15 @@ impl Simulator {
         }
     }
 
-    fn spend_time(&mut self, at: Timestamp, processes: &[DemoProcess]) {
-        let passed = at.since(self.last_sample).as_secs_f64() * 1e3;
+    fn add_cpu_time(&mut self, at: Timestamp, processes: &[DemoProcess]) {
+        let elapsed = at.since(self.last_sample).as_secs_f64() * 1e3;
         self.last_sample = self.last_sample.max(at);
         for process in processes {
             let cpus = (1..=WORKER_THREADS)
                 .fold(CpuSet::default(), |all, it| all.union(&self.cpus_of(process, it)));
-            let spent = process.cpu_load.min(cpus.count().into()) * passed;
+            let spent = process.cpu_load.min(cpus.count().into()) * elapsed;
             *self.waited_ms.entry(process.pid).or_default() +=
-                (process.cpu_load * passed - spent) / f64::from(WORKER_THREADS);
+                (process.cpu_load * elapsed - spent) / f64::from(WORKER_THREADS);
             *self.cpu_ms.entry(process.pid).or_default() += spent;
             for worker in 1..=WORKER_THREADS {
                 let core = self.core_of(process, worker);
@@ -218,15 +207,12 @@ fn gpu(info: &GpuInfo, processes: &[DemoProcess], at: Timestamp, seconds: f64) -
         return GpuSample { clients, ..stale };
     }
 
-    let (total, watts) = script::capacity(info.index);
+    let (total, watts) = script::gpu_limits(info.index);
     let used: Bytes = processes.iter().map(|process| process.gpu_memory()).sum();
     let load = processes.iter().map(|process| process.gpu_load).sum::<f64>().min(1.0);
     let temperature = 33.0 + load * if info.index == script::HOT_GPU { 56.0 } else { 36.0 };
     let is_throttled = temperature > 85.0;
     GpuSample {
-        id: info.id.clone(),
-        state: GpuState::Ok,
-        read_at: at,
         utilisation_percent: Ok((load * 100.0) as u32),
         memory: Ok(GpuMemory { used, free: total - used, total }),
         temperature_celsius: Ok(temperature as u32),
@@ -243,26 +229,26 @@ fn gpu(info: &GpuInfo, processes: &[DemoProcess], at: Timestamp, seconds: f64) -
         display_active: Ok(info.index == script::DISPLAY_GPU),
         clients,
         memory_traffic_percent: Ok((load * 60.0) as u32),
-        instances: Vec::new(),
         health: Some(Box::new(health(info, load))),
         traffic: Ok(Traffic {
             pcie_bytes_per_second: Ok([1e8, 2e9].map(|it| (it * load) as u64)),
             nvlink_bytes: Err(Absent::Unsupported),
         }),
+        ..GpuSample::absent(info.id.clone(), GpuState::Ok, at, Absent::Unsupported)
     }
 }
 
 fn health(info: &GpuInfo, load: f64) -> Health {
-    let in_a_server =
+    let server_only =
         if info.index == script::DISPLAY_GPU { Err(Absent::Unsupported) } else { Ok(()) };
-    let link = PcieRate { generation: 4 + u32::from(in_a_server.is_ok()), lanes: 16 };
+    let link = PcieRate { generation: 4 + u32::from(server_only.is_ok()), lanes: 16 };
     Health {
-        ecc: in_a_server.map(|()| EccErrors { corrected: 0, uncorrected: 0 }),
-        repairs: in_a_server.map(|()| Repairs { is_pending: false, has_failed: false }),
+        ecc: server_only.map(|()| EccErrors { corrected: 0, uncorrected: 0 }),
+        repairs: server_only.map(|()| Repairs { is_pending: false, has_failed: false }),
         pcie: Ok(PcieLink { current: link, best: link }),
         was_busy: load > 0.5,
-        nvlinks: in_a_server.map(|()| (18, 18)),
-        fan_percent: in_a_server
+        nvlinks: server_only.map(|()| (18, 18)),
+        fan_percent: server_only
             .map_or(Ok(vec![30 + (load * 45.0) as u32; 2]), |()| Err(Absent::Unsupported)),
         encoder_percent: Ok(0),
         decoder_percent: Ok(0),

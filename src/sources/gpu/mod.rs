@@ -20,7 +20,7 @@ impl Gpus {
         Self(vec![Vendor::open::<nvidia::Nvidia>()])
     }
 
-    /// It brings the inventory's driver and GPUs up to date too, and returns soon whatever hangs.
+    /// Also updates the inventory's driver and GPUs, and returns promptly even if a driver hangs.
     pub fn sample(
         &mut self,
         inventory: &mut Inventory,
@@ -33,18 +33,16 @@ impl Gpus {
 
         let mut gpus: Vec<_> = self.0.iter_mut().flat_map(|vendor| &mut vendor.gpus).collect();
         for gpu in &mut gpus {
-            gpu.ask(in_detail);
+            gpu.request(in_detail);
         }
         let samples = gpus.iter_mut().zip(0..).map(|(gpu, index)| gpu.latest(index)).collect();
         inventory.gpus = gpus.iter().map(|gpu| gpu.info.clone()).collect();
-        let xids = gpus.into_iter().flat_map(|gpu| {
-            gpu.xids.drain(..).map(|code| Xid {
-                gpu: Some(gpu.info.id.clone()),
-                code,
-                ..Xid::default()
-            })
-        });
-        (samples, xids.collect())
+        let mut xids = Vec::new();
+        for gpu in gpus {
+            let xid = |code| Xid { gpu: Some(gpu.info.id.clone()), code, ..Xid::default() };
+            xids.extend(gpu.xids.drain(..).map(xid));
+        }
+        (samples, xids)
     }
 
     pub fn cards(&self, root: &Root) -> Vec<Card> {

@@ -1,4 +1,4 @@
-//! When a GPU's thread last returned from the driver, which tells a slow GPU from one that hangs.
+//! Records when a GPU's thread last returned from the driver, to tell a slow GPU from a hung one.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use std::time::Duration;
 use crate::model::Timestamp;
 use crate::os::clock;
 
-thread_local!(static OWN: OnceCell<Progress> = const { OnceCell::new() });
+thread_local!(static CURRENT: OnceCell<Progress> = const { OnceCell::new() });
 
 #[derive(Clone, Default)]
 pub(super) struct Progress(Arc<AtomicU64>);
 
 impl Progress {
     pub fn bind_to_this_thread(self) {
-        OWN.with(|own| own.set(self).ok());
+        CURRENT.with(|current| current.set(self).ok());
     }
 
     /// None before the first call has returned.
@@ -25,6 +25,6 @@ impl Progress {
     }
 }
 
-pub fn note() {
-    OWN.with(|own| own.get().map(|it| it.0.store(clock::now().0, Ordering::Relaxed)));
+pub fn record() {
+    CURRENT.with(|current| current.get().map(|it| it.0.store(clock::now().0, Ordering::Relaxed)));
 }

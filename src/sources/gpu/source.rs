@@ -8,7 +8,7 @@ pub trait GpuSource: 'static {
     /// What the vendor's GPUs share.
     type Library: Send + Sync;
 
-    /// Gives the library, the driver's state and the number of GPUs. A failure is tried again.
+    /// Returns the library, the driver's state and the number of GPUs. A failure is retried.
     fn open() -> Result<(Self::Library, Driver, u32), Driver>;
 
     fn new(library: &'static Self::Library, index: u32) -> Self;
@@ -16,7 +16,7 @@ pub trait GpuSource: 'static {
     /// It is called before each sample until it gives a UUID.
     fn identify(&mut self) -> GpuInfo;
 
-    /// Call `progress::note` after each call to the driver, or a slow sample counts as a hang.
+    /// Call `progress::record` after each call to the driver, or a slow sample counts as a hang.
     fn sample(&mut self, id: &GpuId, due: Due) -> GpuSample;
 
     /// The errors that the driver has reported since the last call. The first call comes after the

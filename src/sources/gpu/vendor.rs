@@ -14,9 +14,9 @@ const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
 type Opened = Result<(Driver, Vec<GpuThread>), Driver>;
 
-enum Connection {
-    Opening { answer: Receiver<Opened>, since: Instant },
-    Failed { at: Instant },
+enum State {
+    Opening { result: Receiver<Opened>, since: Instant },
+    Failed(Instant),
     Open,
 }
 
@@ -25,8 +25,8 @@ pub struct Vendor {
     pub(super) gpus: Vec<GpuThread>,
     pub(super) cards: fn(&Root) -> Vec<Card>,
     pub(super) parse_log: fn(&str) -> Option<Xid>,
-    connection: Connection,
-    begin_opening: fn() -> Connection,
+    state: State,
+    begin_opening: fn() -> State,
 }
 
 impl Vendor {
@@ -36,32 +36,27 @@ impl Vendor {
             gpus: Vec::new(),
             cards: S::cards,
             parse_log: S::parse_log,
-            connection: begin_opening::<S>(),
+            state: begin_opening::<S>(),
             begin_opening: begin_opening::<S>,
         }
     }
 
     pub(super) fn connect(&mut self) {
-        if matches!(self.connection, Connection::Failed { at } if at.elapsed() >= RETRY_PERIOD) {
-            self.connection = (self.begin_opening)();
+        if matches!(self.state, State::Failed(at) if at.elapsed() >= RETRY_PERIOD) {
+            self.state = (self.begin_opening)();
         }
-        let Connection::Opening { answer, since } = &self.connection else { return };
-        match answer.recv_timeout(CALL_TIMEOUT.saturating_sub(since.elapsed())) {
-            Ok(Ok(opened)) => {
-                ((self.driver, self.gpus), self.connection) = (opened, Connection::Open);
-            }
-            Ok(Err(driver)) => {
-                (self.driver, self.connection) =
-                    (driver, Connection::Failed { at: Instant::now() });
-            }
+        let State::Opening { result, since } = &self.state else { return };
+        match result.recv_timeout(CALL_TIMEOUT.saturating_sub(since.elapsed())) {
+            Ok(Ok(opened)) => ((self.driver, self.gpus), self.state) = (opened, State::Open),
+            Ok(Err(driver)) => (self.driver, self.state) = (driver, State::Failed(Instant::now())),
             Err(_) if since.elapsed() >= OPENING_TIMEOUT => self.driver = Driver::Unresponsive,
             Err(_) => {}
         }
     }
 }
 
-fn begin_opening<S: GpuSource>() -> Connection {
-    let ((sender, answer), since) = (channel(), Instant::now());
+fn begin_opening<S: GpuSource>() -> State {
+    let ((sender, result), since) = (channel(), Instant::now());
     std::thread::spawn(move || {
         let opened = S::open().map(|(library, driver, count)| {
             // A hung thread may use it for as long as the process lives.
@@ -71,5 +66,5 @@ fn begin_opening<S: GpuSource>() -> Connection {
         });
         sender.send(opened).ok();
     });
-    Connection::Opening { answer, since }
+    State::Opening { result, since }
 }

@@ -1,4 +1,4 @@
-//! Xids in the kernel's log, which unlike NVML's events has the past, and names the process.
+//! Reads Xids from the kernel's log. Unlike NVML's events, it has past ones and names the process.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -11,9 +11,9 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::model::{Absent, Reading, Timestamp, Xid};
 use crate::os::{Root, files};
 
-/// A read gives one record, and fails if there is no room for it.
+/// A read gives one record, and fails if the buffer is too small for it.
 const MAX_RECORD: usize = 16 << 10;
-/// Of one look. The rest of a longer log waits for the next.
+/// The most records in one call to `read`. The rest of a longer log waits for the next call.
 const MAX_RECORDS: usize = 200_000;
 const MAX_XIDS: usize = 1024;
 
@@ -30,7 +30,7 @@ impl KernelLog {
         Ok(Self(BufReader::with_capacity(MAX_RECORD, file)))
     }
 
-    /// Those that have been logged since the last call, each with its time.
+    /// Returns the Xids logged since the last call, each with its time.
     pub fn read(
         &mut self,
         root: &Root,
@@ -57,7 +57,7 @@ impl KernelLog {
     }
 }
 
-/// "PRIORITY,NUMBER,MICROSECONDS,FLAGS;MESSAGE".
+/// A record has the form "PRIORITY,NUMBER,MICROSECONDS,FLAGS;MESSAGE".
 fn parse(record: &str, parse_xid: impl Fn(&str) -> Option<Xid>) -> Option<(Duration, Xid)> {
     let (header, message) = record.trim_end().split_once(';')?;
     let xid = parse_xid(message)?;
@@ -67,7 +67,7 @@ fn parse(record: &str, parse_xid: impl Fn(&str) -> Option<Xid>) -> Option<(Durat
     Some((Duration::from_micros(numbers.nth(1)?), xid))
 }
 
-/// On the log's own clock, which unlike /proc/uptime stands still while the node is suspended.
+/// The uptime on the log's clock, which unlike /proc/uptime stops while the node is suspended.
 fn uptime(root: &Root) -> Option<Duration> {
     if root.is_real() {
         return clock_gettime(ClockId::Monotonic).try_into().ok();

@@ -21,14 +21,13 @@ pub fn name(root: &Root) -> Text {
     files::read_text(root.path("proc/sys/kernel/hostname")).unwrap_or_default().trim().into()
 }
 
-pub fn in_host_namespace(root: &Root) -> bool {
+/// Processes can be hidden by a pid namespace, or by /proc being mounted with `hidepid`.
+pub fn why_processes_are_hidden(root: &Root) -> Option<Absent> {
     let link = std::fs::read_link(root.path("proc/self/ns/pid"));
-    link.is_ok_and(|namespace| namespace.as_os_str() == HOST_PID_NAMESPACE)
-}
-
-/// Whether /proc is mounted with `hidepid`, so that a missing process may be someone else's.
-pub fn hides_processes(root: &Root) -> bool {
-    files::read(root.path("proc/1/stat")).is_err()
+    if !link.is_ok_and(|namespace| namespace.as_os_str() == HOST_PID_NAMESPACE) {
+        return Some(Absent::OutsideNamespace);
+    }
+    files::read(root.path("proc/1/stat")).is_err().then_some(Absent::NoPermission)
 }
 
 pub fn cpus(root: &Root) -> Vec<CpuTimes> {
@@ -46,15 +45,11 @@ fn cpu_times(line: &str) -> Option<CpuTimes> {
 }
 
 pub fn memory() -> Reading<HostMemory> {
-    // Making one reads /proc/stat, which is dear where there are many CPUs.
+    // Creating a `System` reads /proc/stat, which is slow on a node with many CPUs.
     static SYSTEM: LazyLock<Option<Mutex<System>>> =
         LazyLock::new(|| System::new().ok().map(Mutex::new));
     let mut system = SYSTEM.as_ref().and_then(|it| it.lock().ok()).ok_or(Absent::Failed)?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    match system.total_memory() {
-        0 => Err(Absent::Failed),
-        total => {
-            Ok(HostMemory { available: Bytes(system.available_memory()), total: Bytes(total) })
-        }
-    }
+    let (available, total) = (Bytes(system.available_memory()), Bytes(system.total_memory()));
+    if total.0 == 0 { Err(Absent::Failed) } else { Ok(HostMemory { available, total }) }
 }

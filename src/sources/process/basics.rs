@@ -1,13 +1,13 @@
-//! What is read of a process at every sample. It blocks while that process is stuck in `exec`.
+//! The facts read about a process at every sample. Reading blocks while it is stuck in `exec`.
 
 use super::cgroup;
-use super::threads::ThreadCache;
+use super::threads::{Target, ThreadCache};
 use crate::model::{CpuQuota, CpuSet, Pid, ThreadSample};
 use crate::os::stat::{Stat, Status};
 use crate::os::{Root, scheduler};
 
-/// What the last glance found, and need not be read again if it is of the same process.
-pub(super) struct Earlier {
+/// Results of the previous read, which are reused if the pid still means the same process.
+pub(super) struct Cached {
     pub started: u64,
     pub uid: Option<u32>,
     pub thread_cache: ThreadCache,
@@ -31,32 +31,28 @@ pub(super) struct Basics {
     pub threads: Option<(ThreadCache, Threads)>,
 }
 
-/// `threads` says which of them to read, if any, with the online CPUs.
-pub(super) fn read_basics(
+/// `threads` says which threads to read, if any, and gives the online CPUs.
+pub(super) fn read(
     root: &Root,
     pid: Pid,
-    earlier: Option<Earlier>,
+    cached: Option<Cached>,
     threads: Option<(Depth, CpuSet)>,
 ) -> Option<Basics> {
     let folder = root.process(pid);
     let stat = Stat::read(&folder).ok()?;
-    let earlier = earlier.filter(|it| it.started == stat.started);
-    let status = match earlier.as_ref().and_then(|it| it.uid).filter(|_| root.is_real()) {
+    let cached = cached.filter(|it| it.started == stat.started);
+    let status = match cached.as_ref().and_then(|it| it.uid).filter(|_| root.is_real()) {
         Some(uid) => Status { uid, allowed_cpus: scheduler::affinity(pid).ok()? },
         None => Status::read(&folder).ok()?,
     };
     let threads = threads.map(|(depth, online)| {
-        let mut thread_cache = earlier.map(|it| it.thread_cache).unwrap_or_default();
-        let active = (depth == Depth::Active)
-            .then(|| thread_cache.read_active(root, pid, stat.thread_count, &online));
-        let threads = match active.flatten() {
+        let mut cache = cached.map(|it| it.thread_cache).unwrap_or_default();
+        let target = Target { root, pid, thread_count: stat.thread_count, online: &online };
+        let threads = match (depth == Depth::Active).then(|| cache.read_active(target)).flatten() {
             Some(active) => Threads::Active(active),
-            None => Threads::All(
-                thread_cache.read_all(root, pid, stat.thread_count, &online),
-                cgroup::cpu_quota(root, &folder),
-            ),
+            None => Threads::All(cache.read_all(target), cgroup::cpu_quota(root, &folder)),
         };
-        (thread_cache, threads)
+        (cache, threads)
     });
     Some(Basics { stat, status, threads })
 }

@@ -1,4 +1,4 @@
-//! What a process's control groups, of version 1 or 2, leave it.
+//! A process's limits, cpuset and job, from its cgroups of version 1 or 2.
 
 use std::path::{Path, PathBuf};
 
@@ -11,16 +11,21 @@ const UNLIMITED: u64 = 1 << 62;
 
 /// The tightest thread limit and the tightest memory limit, of those that are set.
 pub(super) fn capacities(root: &Root, process: &Path) -> Vec<Capacity> {
-    let tightest = |controller, room: fn(&Path) -> Option<Capacity>| {
-        let groups = lineage(root, process, controller);
-        groups.iter().filter_map(|group| room(group)).min_by_key(|room| room.left)
+    let tightest = |controller, read: fn(&Path) -> Option<Capacity>| {
+        ancestors(root, process, controller)
+            .iter()
+            .filter_map(|it| read(it))
+            .min_by_key(|it| it.left)
     };
-    [tightest("pids", thread_room), tightest("memory", memory_room)].into_iter().flatten().collect()
+    tightest("pids", thread_capacity)
+        .into_iter()
+        .chain(tightest("memory", memory_capacity))
+        .collect()
 }
 
 pub(super) fn job(root: &Root, process: &Path) -> Reading<Option<Job>> {
     let membership = match files::read_text(process.join("cgroup")) {
-        // A kernel without cgroups.
+        // This kernel has no cgroups.
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         other => other?,
     };
@@ -31,39 +36,29 @@ pub(super) fn job(root: &Root, process: &Path) -> Reading<Option<Job>> {
 /// The kubelet names the folder of a pod's logs `NAMESPACE_NAME_UID`.
 fn pod_name(root: &Root, uid: &str) -> Option<Text> {
     std::fs::read_dir(root.path("var/log/pods")).ok()?.flatten().find_map(|folder| {
-        Some(
-            folder
-                .file_name()
-                .to_str()?
-                .strip_suffix(uid)?
-                .strip_suffix('_')?
-                .replacen('_', "/", 1)
-                .into(),
-        )
+        let name = folder.file_name().into_string().ok()?;
+        Some(name.strip_suffix(uid)?.strip_suffix('_')?.replacen('_', "/", 1).into())
     })
 }
 
 pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
-    let groups = lineage(root, process, "cpuset");
-    let files = groups.iter().flat_map(|group| {
-        ["cpuset.cpus.effective", "cpuset.effective_cpus"].map(|it| group.join(it))
-    });
-    files
-        .flat_map(files::read_text)
-        .flat_map(|list| list.parse::<CpuSet>())
-        .find(|cpus| cpus.count() > 0)
+    let names = ["cpuset.cpus.effective", "cpuset.effective_cpus"];
+    let groups = ancestors(root, process, "cpuset");
+    let lists =
+        groups.iter().flat_map(|it| names.map(|name| it.join(name))).flat_map(files::read_text);
+    lists.flat_map(|list| list.parse::<CpuSet>()).find(|cpus| cpus.count() > 0)
 }
 
-/// Of those that are set, the one that has run out most often. It may be shared with others.
+/// The quota that has been throttled most often. Other processes may share it.
 pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
     let quota = |group: &PathBuf| {
-        let (time, period): (u64, u64) = match files::read_text(group.join("cpu.max")) {
-            Ok(both) => {
-                both.trim().split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()))?
-            }
-            Err(_) => {
-                (number(group, &["cpu.cfs_quota_us"])?, number(group, &["cpu.cfs_period_us"])?)
-            }
+        let (time, period): (u64, u64) = if let Ok(max) = files::read_text(group.join("cpu.max")) {
+            max.trim().split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()))?
+        } else {
+            (
+                read_number(group, &["cpu.cfs_quota_us"])?,
+                read_number(group, &["cpu.cfs_period_us"])?,
+            )
         };
         let stat = files::read_text(group.join("cpu.stat")).ok()?;
         Some(CpuQuota {
@@ -74,14 +69,12 @@ pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
         })
     };
     let share = |quota: &CpuQuota| quota.throttled_periods as f64 / quota.periods.max(1) as f64;
-    lineage(root, process, "cpu")
-        .iter()
-        .filter_map(quota)
-        .max_by(|a, b| share(a).total_cmp(&share(b)))
+    let groups = ancestors(root, process, "cpu");
+    groups.iter().filter_map(quota).max_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
 /// The folders of the process's group and of those above it, whose limits bind it too.
-fn lineage(root: &Root, process: &Path, controller: &str) -> Vec<PathBuf> {
+fn ancestors(root: &Root, process: &Path, controller: &str) -> Vec<PathBuf> {
     let membership = files::read_text(process.join("cgroup")).unwrap_or_default();
     let group_under = |wanted: &str| {
         membership.lines().find_map(|line| {
@@ -96,30 +89,26 @@ fn lineage(root: &Root, process: &Path, controller: &str) -> Vec<PathBuf> {
     Path::new(group.trim_start_matches('/')).ancestors().map(|group| mount.join(group)).collect()
 }
 
-/// The number in the first of these files that holds one. "max" is none.
-fn number(group: &Path, files: &[&str]) -> Option<u64> {
+/// The number in the first of these files that holds one. "max" does not count as one.
+fn read_number(group: &Path, files: &[&str]) -> Option<u64> {
     files.iter().find_map(|file| files::read_text(group.join(file)).ok()?.trim().parse().ok())
 }
 
-fn thread_room(group: &Path) -> Option<Capacity> {
-    let total = number(group, &["pids.max"])?;
-    let left = total.saturating_sub(number(group, &["pids.current"])?);
+fn thread_capacity(group: &Path) -> Option<Capacity> {
+    let total = read_number(group, &["pids.max"])?;
+    let left = total.saturating_sub(read_number(group, &["pids.current"])?);
     Some(Capacity { limit: Limit::CgroupThreads, left, total })
 }
 
-fn memory_room(group: &Path) -> Option<Capacity> {
+fn memory_capacity(group: &Path) -> Option<Capacity> {
     let total =
-        number(group, &["memory.max", "memory.limit_in_bytes"]).filter(|&n| n < UNLIMITED)?;
-    let charged = number(group, &["memory.current", "memory.usage_in_bytes"])?;
-    // Cached files are charged to the group, but give way to an allocation.
+        read_number(group, &["memory.max", "memory.limit_in_bytes"]).filter(|&n| n < UNLIMITED)?;
+    let charged = read_number(group, &["memory.current", "memory.usage_in_bytes"])?;
+    // The page cache is charged to the group, but is reclaimed for an allocation.
     let stat = files::read_text(group.join("memory.stat")).unwrap_or_default();
-    let cached: u64 = ["inactive_file ", "active_file "]
-        .iter()
-        .filter_map(|key| {
-            let value = value_of(&stat, &format!("total_{key}")).or(value_of(&stat, key));
-            value?.parse::<u64>().ok()
-        })
-        .sum();
+    let value = |key| value_of(&stat, &format!("total_{key}")).or(value_of(&stat, key));
+    let values = ["inactive_file ", "active_file "].into_iter().filter_map(value);
+    let cached: u64 = values.flat_map(str::parse::<u64>).sum();
     let left = total.saturating_sub(charged.saturating_sub(cached));
     Some(Capacity { limit: Limit::CgroupMemory, left, total })
 }

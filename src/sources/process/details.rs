@@ -1,4 +1,4 @@
-//! The dear facts about a process: its command, its context traces and its limits.
+//! Process facts that are expensive to read: its command, its context traces and its limits.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,18 +13,14 @@ use crate::os::{Root, files};
 const MAX_COMMAND: u64 = 1024;
 
 /// Blocks for as long as the process holds its memory map's lock, as one stuck in the driver does.
-/// The traces are the dearest part, so those that still hold can be passed in.
-pub(super) fn read_details(
-    root: &Root,
-    pid: Pid,
-    traces: Option<Traces>,
-) -> Reading<ProcessDetails> {
+/// The traces cost most to read, so the caller can pass in ones that are still current.
+pub(super) fn read(root: &Root, pid: Pid, traces: Option<Traces>) -> Reading<ProcessDetails> {
     let folder = root.process(pid);
     Ok(ProcessDetails {
         traces: match traces {
             Some(known) => known,
             None => Traces {
-                handler_threads: Tasks::of(root, pid)?.count_handlers(),
+                handler_threads: Tasks::list(root, pid)?.count_handlers(),
                 mappings: mappings(&folder).map_err(Absent::from),
             },
         },
@@ -36,9 +32,9 @@ pub(super) fn read_details(
     })
 }
 
-/// What can still be told of a process whose inspection has blocked.
+/// The details that can still be read after `read` has blocked on a process.
 pub(super) fn read_without_blocking(root: &Root, pid: Pid) -> Reading<ProcessDetails> {
-    let handler_threads = Tasks::of(root, pid)?.count_handlers();
+    let handler_threads = Tasks::list(root, pid)?.count_handlers();
     Ok(ProcessDetails {
         traces: Traces { handler_threads, mappings: Err(Absent::Stale) },
         command: Err(Absent::Stale),
@@ -54,10 +50,8 @@ fn mappings(process: &Path) -> io::Result<Mappings> {
     let mut devices = BTreeMap::new();
     for line in BufReader::new(File::open(process.join("maps"))?).split(b'\n') {
         let line = line?;
-        let Some((folder, file)) = str::from_utf8(&line).ok().and_then(|l| l.rsplit_once('/'))
-        else {
-            continue;
-        };
+        let path = str::from_utf8(&line).ok().and_then(|line| line.rsplit_once('/'));
+        let Some((folder, file)) = path else { continue };
         match file.trim_end_matches(" (deleted)").strip_prefix("nvidia") {
             Some("-uvm") if folder.ends_with("/dev") => found.unified_memory += 1,
             Some(minor) if folder.ends_with("/dev") => {
@@ -82,19 +76,15 @@ fn command(process: &Path) -> io::Result<Text> {
 /// The environment holds secrets, so nothing else of it leaves this function.
 fn environment(process: &Path) -> io::Result<CudaEnvironment> {
     let environment = files::read(process.join("environ"))?;
-    let value = |prefix: &[u8]| {
-        environment
-            .split(|&byte| byte == 0)
-            .find_map(|entry| entry.strip_prefix(prefix))
-            .map(Text::from_bytes)
-    };
+    let entries = || environment.split(|&byte| byte == 0);
+    let value = |key: &[u8]| entries().find_map(|it| it.strip_prefix(key)).map(Text::from_bytes);
     Ok(CudaEnvironment {
         visible_devices: value(b"CUDA_VISIBLE_DEVICES="),
         device_order: value(b"CUDA_DEVICE_ORDER="),
     })
 }
 
-/// Whether it has loaded PoCL's, Intel's or AMD's OpenCL for CPUs. This can block as `read_details` does.
+/// Whether it has loaded PoCL's, Intel's or AMD's OpenCL for CPUs. This can block as `read` does.
 pub(super) fn has_cpu_runtime(process: &Path) -> bool {
     let maps = files::read_text(process.join("maps")).unwrap_or_default();
     ["/libpocl.so", "/libintelocl.so", "/libamdocl12cl64.so"].iter().any(|file| maps.contains(file))

@@ -3,19 +3,16 @@
 use crate::model::{Job, JobKind};
 
 impl Job {
-    /// From the lines of a process's `cgroup` file, of either version.
+    /// Parses a process's `cgroup` file, of either version.
     pub fn parse(membership: &str) -> Option<Self> {
         let paths = membership.lines().filter_map(|line| line.splitn(3, ':').nth(2));
         let found = paths.flat_map(|path| {
             let parts: Vec<&str> = path.trim().split('/').collect();
-            // The innermost of each kind.
+            // The innermost job of each kind comes first.
             (0..parts.len()).rev().filter_map(move |depth| recognise(&parts[..depth], parts[depth]))
         });
-        found.min_by_key(|&(kind, _)| kind).map(|(kind, id)| Self {
-            kind,
-            id: id.into(),
-            name: None,
-        })
+        let (kind, id) = found.min_by_key(|&(kind, _)| kind)?;
+        Some(Self { kind, id: id.into(), name: None })
     }
 }
 
@@ -31,21 +28,16 @@ fn recognise(above: &[&str], part: &str) -> Option<(JobKind, String)> {
     let pod = pod
         .or(slice.rsplit_once("-pod").map(|(_, uid)| uid).filter(|_| slice.contains("kubepods")))
         .filter(is_id);
-    let is_slurms_own =
+    let is_slurm_scope =
         above.last().is_some_and(|it| it.ends_with("slurmstepd.scope")) && part != "system";
-    if let Some(job) =
-        part.strip_prefix("job_").filter(|_| is_under("slurm")).or(is_slurms_own.then_some(part))
-    {
+    let slurm = part.strip_prefix("job_").filter(|_| is_under("slurm"));
+    let container = stem.rsplit(['-', ':']).next().filter(is_id).filter(|id| id.len() == 64);
+    let lxc = part.strip_prefix("lxc.payload.").or((above == ["", "lxc"]).then_some(part));
+    if let Some(job) = slurm.or(is_slurm_scope.then_some(part)) {
         Some((JobKind::Slurm, job.to_owned()))
     } else if let Some(uid) = pod {
         Some((JobKind::Pod, uid.replace('_', "-")))
-    } else if let Some(id) =
-        stem.rsplit(['-', ':']).next().filter(is_id).filter(|id| id.len() == 64)
-    {
-        Some((JobKind::Container, id.to_owned()))
-    } else if let Some(name) =
-        part.strip_prefix("lxc.payload.").or((above == ["", "lxc"]).then_some(part))
-    {
+    } else if let Some(name) = container.or(lxc) {
         Some((JobKind::Container, name.to_owned()))
     } else {
         let is_unit = matches!(part.rsplit_once('.'), Some((_, "service" | "scope")));

@@ -1,4 +1,4 @@
-//! What a process holds on the host, and what each of its limits leaves it.
+//! A process's use of host resources, and its capacity under each limit.
 
 use std::io;
 use std::path::Path;
@@ -9,9 +9,9 @@ use crate::os::stat::{Stat, Status, value_of};
 use crate::os::{Root, files};
 use crate::sources::host;
 
-/// With more threads than this to spare even if every thread on the node were the user's, the
-/// limit is not worth a walk over all processes.
-const AMPLE_THREADS: u64 = 2048;
+/// If the limit exceeds the node's total threads by this much, the user's threads are not counted,
+/// because that takes a walk over all processes.
+const SPARE_THREADS: u64 = 2048;
 
 pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
     let folder = root.process(pid);
@@ -25,14 +25,12 @@ pub fn host_usage(root: &Root, pid: Pid) -> io::Result<Usage> {
     })
 }
 
-/// The open-file limit bounds their numbers, so one inherited from above it takes nothing.
+/// The open-file limit bounds descriptor numbers, so an inherited one above it does not count.
 fn count_descriptors(process: &Path, below: u64) -> io::Result<u64> {
     let folder = process.join("fd");
     match files::numbered(&folder) {
-        Ok(numbers) => {
-            Ok(numbers.iter().filter(|number| u64::from(number.0) < below).count() as u64)
-        }
-        // Since Linux 6.2 anyone may learn their number, as the size of the folder.
+        Ok(fds) => Ok(fds.iter().filter(|fd| u64::from(fd.0) < below).count() as u64),
+        // Since Linux 6.2 anyone can read the count, as the size of the folder.
         Err(denied) => Some(folder.metadata()?.len()).filter(|&count| count > 0).ok_or(denied),
     }
 }
@@ -42,30 +40,32 @@ pub fn host_capacities(root: &Root, pid: Pid) -> io::Result<Vec<Capacity>> {
     let stat = Stat::read(&folder)?;
     let limits = files::read_text(folder.join("limits"))?;
     let soft_limit = |name| value_of(&limits, name)?.split(' ').next()?.parse::<u64>().ok();
-    let room =
+    let capacity =
         |limit, total: u64, used| Capacity { limit, left: total.saturating_sub(used), total };
 
     let open_files = soft_limit("Max open files").map(|total| {
-        count_descriptors(&folder, total).map(|used| room(Limit::OpenFiles, total, used))
+        count_descriptors(&folder, total).map(|used| capacity(Limit::OpenFiles, total, used))
     });
     let capacities = [
         open_files.transpose()?,
         soft_limit("Max address space")
-            .map(|total| room(Limit::AddressSpace, total, stat.address_space.0)),
+            .map(|total| capacity(Limit::AddressSpace, total, stat.address_space.0)),
         soft_limit("Max processes").and_then(|total| {
-            Some(room(Limit::UserThreads, total, threads_of_owner(root, &folder, total)?))
+            Some(capacity(Limit::UserThreads, total, threads_of_owner(root, &folder, total)?))
         }),
-        host::memory().ok().map(|memory| room(Limit::NodeMemory, memory.total.0, memory.used().0)),
+        host::memory()
+            .ok()
+            .map(|memory| capacity(Limit::NodeMemory, memory.total.0, memory.used().0)),
     ];
     Ok(capacities.into_iter().flatten().chain(cgroup::capacities(root, &folder)).collect())
 }
 
-/// None where `limit` does not bind: for root, or far from it.
+/// Returns None where `limit` does not matter: for root, or when the node is far below it.
 fn threads_of_owner(root: &Root, process: &Path, limit: u64) -> Option<u64> {
     let owner = Status::read(process).ok()?.uid;
     let load = files::read_text(root.path("proc/loadavg")).ok()?;
     let on_node: u64 = load.split(['/', ' ']).nth(4)?.parse().ok()?;
-    if owner == 0 || limit > on_node + AMPLE_THREADS {
+    if owner == 0 || limit > on_node + SPARE_THREADS {
         return None;
     }
     let counts = files::numbered(root.path("proc")).ok()?.into_iter().filter_map(|pid| {

@@ -1,4 +1,4 @@
-//! Follows the processes of interest, and decides which of their dear facts are due.
+//! Tracks the processes of interest, and decides when to read their expensive facts.
 
 mod basics;
 mod cgroup;
@@ -20,47 +20,63 @@ use crate::model::{
     ProcessSample, Reading, Text, Timestamp,
 };
 use crate::os::{BlockingPool, Root};
-use basics::{Basics, Depth, Threads, read_basics};
+use basics::{Basics, Depth, Threads};
 use discovery::Discovery;
 use tracked::{Fingerprint, Tracked};
 
 const DETAILS_PERIOD: Duration = Duration::from_secs(10);
-/// Inspections a sample that are only due, and not called for by a change.
+/// The most periodic reads of details in one sample. Reads caused by a change are not counted.
 const DETAILS_BUDGET: usize = 5;
-/// A process with thousands of threads, or a crowded node, is slow and not stuck.
+/// This is long because a process with thousands of threads, or a crowded node, is slow to read.
 const BASICS_TIMEOUT: Duration = Duration::from_millis(600);
-/// So is one with a huge memory map, whose last inspection stands for this long.
+/// A huge memory map is slow to read too, so the previous details are kept for this long.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(3);
-/// For the threads of a process that is not on show.
+/// How often to read the threads of a process that is not on screen.
 const THREAD_PERIOD: Duration = Duration::from_secs(5);
-/// Threads a sample that are read only because their time has come.
+/// The most threads that periodic reads cover in one sample.
 const THREAD_BUDGET: u32 = 128;
-/// Where that is too few, a process that the scout has found gets its turn this many times as often.
-const SUSPECT_WEIGHT: u32 = 8;
-/// What a process that has not been read yet is taken to have.
-const USUAL_THREADS: u32 = 16;
+/// When that budget is short, a discovered process is read this many times as often as others.
+const DISCOVERED_WEIGHT: u32 = 8;
+/// The thread count of a process that has not been read yet.
+const ASSUMED_THREADS: u32 = 16;
 
-/// What to read beside the GPUs' own processes.
+/// What to read besides the processes that the GPUs list.
 #[derive(Clone, Debug, Default)]
 pub struct Interest {
-    /// Named by the user.
+    /// The processes that the user has named.
     pub named: Vec<Pid>,
-    /// The holders of this gpudog's contexts.
+    /// The processes that hold this gpudog's contexts.
     pub ours: Vec<Pid>,
-    /// Under `gpudog run`.
+    /// The processes under `gpudog run`.
     pub watched: Vec<Pid>,
     pub threads: Focus,
-    /// Whether all threads are to be read this once, as after some have been moved.
+    /// Whether this sample reads all threads, as it does after some have been moved.
     pub rereads_threads: bool,
+}
+
+impl Interest {
+    fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.named.iter().chain(&self.ours).chain(&self.watched).copied()
+    }
+}
+
+/// What the rest of a sample tells the process reader.
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    /// The pids that the GPUs list.
+    pub listed: &'a BTreeSet<Pid>,
+    pub gpus: &'a [GpuSample],
+    pub interest: &'a Interest,
+    pub online: &'a CpuSet,
+    pub now: Timestamp,
 }
 
 pub(super) struct Processes {
     root: Root,
-    in_host_namespace: bool,
-    some_hidden: bool,
-    online: CpuSet,
+    /// Why some of the node's processes can't be seen, if that is so.
+    pub hidden: Option<Absent>,
     /// A pid given by the user means the process that had it first.
-    first_holders: HashMap<Pid, ProcessId>,
+    named_ids: HashMap<Pid, ProcessId>,
     tracked: BTreeMap<ProcessId, Tracked>,
     basic_reads: BlockingPool<Pid, Option<Basics>>,
     detail_reads: BlockingPool<ProcessId, Reading<ProcessDetails>>,
@@ -73,11 +89,9 @@ pub(super) struct Processes {
 impl Processes {
     pub fn new(root: Root) -> Self {
         Self {
-            in_host_namespace: host::in_host_namespace(&root),
-            some_hidden: host::hides_processes(&root),
+            hidden: host::why_processes_are_hidden(&root),
             root,
-            online: CpuSet::default(),
-            first_holders: HashMap::new(),
+            named_ids: HashMap::new(),
             tracked: BTreeMap::new(),
             basic_reads: BlockingPool::default(),
             detail_reads: BlockingPool::default(),
@@ -87,48 +101,34 @@ impl Processes {
         }
     }
 
-    pub fn sees_all(&self) -> bool {
-        self.in_host_namespace && !self.some_hidden
-    }
-
-    pub fn sample(
-        &mut self,
-        listed: &BTreeSet<Pid>,
-        gpus: &[GpuSample],
-        interest: &Interest,
-        online: &CpuSet,
-        now: Timestamp,
-    ) -> Vec<ProcessSample> {
-        self.online.clone_from(online);
-        let followed = self.tracked.iter().filter(|(_, it)| !it.is_stuck);
-        let followed = followed.map(|(id, tracked)| (id.pid, &tracked.stat));
-        self.discovery.scan(&self.root, online, interest.threads == Focus::Node, followed, now);
-        let mut samples = self.track(listed, gpus, interest, now);
+    pub fn sample(&mut self, inputs: Inputs) -> Vec<ProcessSample> {
+        let Inputs { listed, interest, online, now, .. } = inputs;
+        let known = self.tracked.iter().filter(|(_, it)| !it.is_stuck);
+        let known = known.map(|(id, tracked)| (id.pid, &tracked.stat));
+        self.discovery.scan(&self.root, online, interest.threads == Focus::Node, known, now);
+        let mut samples = self.track(inputs);
         self.read_details(now);
+        let in_container = self.hidden == Some(Absent::OutsideNamespace);
         for (&id, tracked) in &mut self.tracked {
             // In a container the driver's pids may be the host's, and mean other processes here.
-            if listed.contains(&id.pid) && !self.in_host_namespace && !tracked.touches_driver() {
+            if listed.contains(&id.pid) && in_container && !tracked.uses_driver() {
                 samples.push(ProcessSample::unseen(id.pid, Absent::OutsideNamespace));
                 continue;
             }
-            let (threads, active_threads, quota) = match tracked.news.take() {
+            let (threads, active_threads, quota) = match tracked.new_threads.take() {
                 Some(Threads::All(all, quota)) => (Some(all), None, quota),
                 Some(Threads::Active(active)) => (None, Some(active), None),
                 None => (None, None, None),
             };
-            let is_wanted = [&interest.named, &interest.ours, &interest.watched]
-                .iter()
-                .any(|it| it.contains(&id.pid));
+            let is_wanted = listed.contains(&id.pid) || interest.pids().any(|pid| pid == id.pid);
             samples.push(ProcessSample {
                 id,
-                incidental: !is_wanted && !listed.contains(&id.pid),
+                incidental: !is_wanted,
                 quota,
                 ours: id.pid == Pid::own() || interest.ours.contains(&id.pid),
-                status: if tracked.is_stuck {
-                    Err(Absent::Stale)
-                } else {
-                    Ok(tracked.status(&self.users))
-                },
+                status: (!tracked.is_stuck)
+                    .then(|| tracked.status(&self.users))
+                    .ok_or(Absent::Stale),
                 details: tracked.details.clone(),
                 threads,
                 active_threads,
@@ -138,51 +138,34 @@ impl Processes {
         samples
     }
 
-    /// Reads each process's cheap facts, and returns those that only the driver can see.
-    fn track(
-        &mut self,
-        listed: &BTreeSet<Pid>,
-        gpus: &[GpuSample],
-        interest: &Interest,
-        now: Timestamp,
-    ) -> Vec<ProcessSample> {
-        let pids: BTreeSet<Pid> = listed
-            .iter()
-            .chain(&interest.named)
-            .chain(&interest.ours)
-            .chain(&interest.watched)
-            .copied()
-            .chain(self.discovery.pids())
-            .collect();
-        let mut basic_reads = self.read_all_basics(&pids, interest, now);
+    /// Reads each process's basics, and returns the processes that only the driver can see.
+    fn track(&mut self, inputs: Inputs) -> Vec<ProcessSample> {
+        let Inputs { listed, gpus, interest, now, .. } = inputs;
+        let pids =
+            listed.iter().copied().chain(interest.pids()).chain(self.discovery.pids()).collect();
+        let mut basic_reads = self.read_basics(&pids, inputs);
         let mut earlier = std::mem::take(&mut self.tracked);
         let mut unseen = Vec::new();
         for pid in pids {
-            if self.basic_reads.is_out(pid) {
+            if self.basic_reads.is_pending(pid) {
                 match earlier.extract_if(ids_of(pid), |_, _| true).next() {
                     Some((id, old)) => {
-                        drop(self.tracked.insert(id, Tracked { is_stuck: true, ..old }));
+                        self.tracked.insert(id, Tracked { is_stuck: true, ..old });
                     }
                     None => unseen.push(ProcessSample::unseen(pid, Absent::Stale)),
                 }
                 continue;
             }
             let Some(Basics { stat, status, threads }) = basic_reads.remove(&pid).flatten() else {
-                // Where all can be seen, it has simply ended.
-                if listed.contains(&pid) && !self.sees_all() {
-                    let reason = if self.in_host_namespace {
-                        Absent::NoPermission
-                    } else {
-                        Absent::OutsideNamespace
-                    };
-                    unseen.push(ProcessSample::unseen(pid, reason));
-                }
+                // If no process is hidden, this one has simply ended.
+                let reason = self.hidden.filter(|_| listed.contains(&pid));
+                unseen.extend(reason.map(|reason| ProcessSample::unseen(pid, reason)));
                 continue;
             };
             let id = ProcessId { pid, started: Some(stat.started) };
-            let is_newcomer =
-                interest.named.contains(&pid) && *self.first_holders.entry(pid).or_insert(id) != id;
-            if is_newcomer && !listed.contains(&pid) && !interest.ours.contains(&pid) {
+            let is_reused =
+                interest.named.contains(&pid) && *self.named_ids.entry(pid).or_insert(id) != id;
+            if is_reused && !listed.contains(&pid) && !interest.ours.contains(&pid) {
                 continue;
             }
             let fingerprint = Fingerprint {
@@ -192,44 +175,40 @@ impl Processes {
             };
             let mut tracked = match earlier.remove(&id) {
                 Some(old) if old.fingerprint == fingerprint => Tracked { stat, status, ..old },
-                Some(old) => Tracked { stat, status, fingerprint, owed: 2, ..old },
+                Some(old) => Tracked { stat, status, fingerprint, forced_reads: 2, ..old },
                 None => Tracked::new(stat, status, fingerprint),
             };
             tracked.is_stuck = false;
             if let Some((thread_cache, threads)) = threads {
-                tracked.take_back(thread_cache, threads, now);
+                tracked.store_threads(thread_cache, threads, now);
             }
             self.tracked.insert(id, tracked);
         }
         unseen
     }
 
-    fn read_all_basics(
+    fn read_basics(
         &mut self,
         pids: &BTreeSet<Pid>,
-        interest: &Interest,
-        now: Timestamp,
+        inputs: Inputs,
     ) -> HashMap<Pid, Option<Basics>> {
-        // Those that were stuck and have come back since are of no known moment.
-        self.basic_reads.gather();
-        let depths = self.threads_due(pids, interest, now);
+        // Late results of stuck reads are dropped, because their time is unknown.
+        self.basic_reads.wait();
+        let depths = self.threads_due(pids, inputs);
         for &pid in pids {
             let root = self.root.clone();
-            let threads = depths.get(&pid).map(|&depth| (depth, self.online.clone()));
-            let earlier = self
-                .tracked
-                .range_mut(ids_of(pid))
-                .next()
-                .map(|(_, it)| it.lend(threads.is_some()));
-            self.basic_reads.start(pid, move || read_basics(&root, pid, earlier, threads));
+            let threads = depths.get(&pid).map(|&depth| (depth, inputs.online.clone()));
+            let tracked = self.tracked.range_mut(ids_of(pid)).next();
+            let cached = tracked.map(|(_, it)| it.take_cached(threads.is_some()));
+            self.basic_reads.start(pid, move || basics::read(&root, pid, cached, threads));
         }
-        self.basic_reads.gather_patiently(BASICS_TIMEOUT).into_iter().collect()
+        self.basic_reads.wait_for(BASICS_TIMEOUT).into_iter().collect()
     }
 
     fn read_details(&mut self, now: Timestamp) {
         let mut due: Vec<_> = (self.tracked.iter())
             .filter(|&(&id, it)| {
-                now.since(it.details_read_at) >= DETAILS_PERIOD && !self.detail_reads.is_out(id)
+                now.since(it.details_read_at) >= DETAILS_PERIOD && !self.detail_reads.is_pending(id)
             })
             .map(|(&id, tracked)| (tracked.details_read_at, id))
             .collect();
@@ -237,10 +216,10 @@ impl Processes {
         due.truncate(DETAILS_BUDGET);
 
         for (&id, tracked) in &mut self.tracked {
-            let is_due = tracked.owed > 0 || due.iter().any(|&(_, due)| due == id);
-            if is_due && !self.detail_reads.is_out(id) {
+            let is_due = tracked.forced_reads > 0 || due.iter().any(|&(_, due)| due == id);
+            if is_due && !self.detail_reads.is_pending(id) {
                 let (root, traces) = (self.root.clone(), tracked.begin_reading_details(now));
-                self.detail_reads.start(id, move || details::read_details(&root, id.pid, traces));
+                self.detail_reads.start(id, move || details::read(&root, id.pid, traces));
             }
             let uid = tracked.status.uid;
             if !self.users.contains_key(&uid) {
@@ -248,34 +227,31 @@ impl Processes {
             }
         }
 
-        self.users.extend(self.user_lookups.gather());
-        for (id, details) in self.detail_reads.gather() {
+        self.users.extend(self.user_lookups.wait());
+        for (id, details) in self.detail_reads.wait() {
             if let Some(tracked) = self.tracked.get_mut(&id) {
                 tracked.details = details;
             }
         }
         for (&id, tracked) in &mut self.tracked {
             let is_late = now.since(tracked.details_read_at) >= DETAILS_TIMEOUT;
-            if self.detail_reads.is_out(id) && (is_late || tracked.details.is_err()) {
+            if self.detail_reads.is_pending(id) && (is_late || tracked.details.is_err()) {
                 tracked.details = details::read_without_blocking(&self.root, id.pid);
-                // Its answer will be old by the time it comes.
-                tracked.owed = 2;
+                // The blocked read's result will be old by the time it arrives.
+                tracked.forced_reads = 2;
             }
         }
     }
 
-    /// All of the longest unread while the budget lasts, and the active ones of the rest on show.
-    fn threads_due(
-        &self,
-        pids: &BTreeSet<Pid>,
-        interest: &Interest,
-        now: Timestamp,
-    ) -> BTreeMap<Pid, Depth> {
+    /// Picks all threads of the least recently read processes while the budget lasts, and the
+    /// active threads of the other processes on screen.
+    fn threads_due(&self, pids: &BTreeSet<Pid>, inputs: Inputs) -> BTreeMap<Pid, Depth> {
+        let Inputs { interest, now, .. } = inputs;
         let known = |&pid: &Pid| (pid, self.tracked.range(ids_of(pid)).next().map(|(_, it)| it));
         let mut by_age: Vec<_> = pids.iter().map(known).collect();
-        let suspects: BTreeSet<Pid> = self.discovery.pids().collect();
+        let discovered: BTreeSet<Pid> = self.discovery.pids().collect();
         by_age.sort_by_cached_key(|(pid, tracked)| {
-            let weight = if suspects.contains(pid) { SUSPECT_WEIGHT } else { 1 };
+            let weight = if discovered.contains(pid) { DISCOVERED_WEIGHT } else { 1 };
             Reverse(tracked.map_or(Duration::MAX, |it| now.since(it.threads_read_at) * weight))
         });
         let (mut spent, focus) = (0, interest.threads);
@@ -287,7 +263,7 @@ impl Processes {
             }
             let period = if is_shown { IDLE_THREAD_PERIOD } else { THREAD_PERIOD };
             let is_old = tracked.is_some_and(|it| now.since(it.threads_read_at) >= period);
-            let cost = tracked.map_or(USUAL_THREADS, |it| it.stat.thread_count);
+            let cost = tracked.map_or(ASSUMED_THREADS, |it| it.stat.thread_count);
             let is_affordable = spent == 0 || spent + cost <= THREAD_BUDGET;
             if (is_new || is_old) && (is_affordable || focus == Focus::Of(pid)) {
                 spent += cost;

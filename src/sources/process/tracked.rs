@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::basics::{Earlier, Threads};
+use super::basics::{Cached, Threads};
 use super::threads::ThreadCache;
 use crate::model::{
     Absent, Bytes, ProcessDetails, ProcessStatus, Reading, Text, Timestamp, Traces,
 };
 use crate::os::stat::{Stat, Status};
 
-/// For the traces of contexts, where nothing that comes with a new context has changed.
+/// How often context traces are reread while the fingerprint is unchanged.
 const TRACE_PERIOD: Duration = Duration::from_mins(2);
 
 /// Making or destroying a context changes this, and so does `exec`.
@@ -25,22 +25,23 @@ pub(super) struct Tracked {
     pub stat: Stat,
     pub status: Status,
     pub fingerprint: Fingerprint,
-    /// Inspections still owed to a change. The second sees a context that the first met half-made.
-    pub owed: u8,
+    /// Reads of details still due after a change. The second catches a context that was only half
+    /// created at the first.
+    pub forced_reads: u8,
     pub details: Reading<ProcessDetails>,
     pub details_read_at: Timestamp,
     pub traced_at: Timestamp,
     /// Set when its owner, and its sleeping threads' names, are to be read again.
     pub is_uid_due: bool,
     pub are_names_due: bool,
-    /// Set while the last glance at it has not come back.
+    /// Set while the last read of its basics has not returned.
     pub is_stuck: bool,
     pub thread_cache: ThreadCache,
-    /// What has been read of its threads for the next sample.
-    pub news: Option<Threads>,
-    /// When they were all read.
+    /// The threads read for the next sample.
+    pub new_threads: Option<Threads>,
+    /// When all its threads were last read.
     pub threads_read_at: Timestamp,
-    /// The first two give rates, so the second comes soon.
+    /// How often all its threads have been read. Rates need two reads, so the second comes soon.
     pub thread_reads: u8,
 }
 
@@ -50,7 +51,7 @@ impl Tracked {
             stat,
             status,
             fingerprint,
-            owed: 2,
+            forced_reads: 2,
             details: Err(Absent::Pending),
             details_read_at: Timestamp(0),
             traced_at: Timestamp(0),
@@ -58,39 +59,39 @@ impl Tracked {
             are_names_due: false,
             is_stuck: false,
             thread_cache: ThreadCache::default(),
-            news: None,
+            new_threads: None,
             threads_read_at: Timestamp(0),
             thread_reads: 0,
         }
     }
 
-    pub fn lend(&mut self, with_threads: bool) -> Earlier {
+    pub fn take_cached(&mut self, with_threads: bool) -> Cached {
         let uid = (!std::mem::take(&mut self.is_uid_due)).then_some(self.status.uid);
         let thread_cache = with_threads.then(|| std::mem::take(&mut self.thread_cache));
         let thread_cache = thread_cache.filter(|_| !std::mem::take(&mut self.are_names_due));
-        Earlier { started: self.stat.started, uid, thread_cache: thread_cache.unwrap_or_default() }
+        Cached { started: self.stat.started, uid, thread_cache: thread_cache.unwrap_or_default() }
     }
 
-    pub fn take_back(&mut self, thread_cache: ThreadCache, threads: Threads, now: Timestamp) {
+    pub fn store_threads(&mut self, thread_cache: ThreadCache, threads: Threads, now: Timestamp) {
         if matches!(threads, Threads::All(..)) {
             (self.threads_read_at, self.thread_reads) = (now, self.thread_reads.saturating_add(1));
         }
-        (self.thread_cache, self.news) = (thread_cache, Some(threads));
+        (self.thread_cache, self.new_threads) = (thread_cache, Some(threads));
     }
 
     /// Returns its traces, if they need not be read again.
     pub fn begin_reading_details(&mut self, now: Timestamp) -> Option<Traces> {
-        let still_hold = self.owed == 0 && now.since(self.traced_at) < TRACE_PERIOD;
-        (self.owed, self.details_read_at, self.is_uid_due) =
-            (self.owed.saturating_sub(1), now, true);
-        let traces = self.details.as_ref().ok().filter(|_| still_hold).map(|it| it.traces.clone());
+        let are_current = self.forced_reads == 0 && now.since(self.traced_at) < TRACE_PERIOD;
+        (self.forced_reads, self.details_read_at, self.is_uid_due) =
+            (self.forced_reads.saturating_sub(1), now, true);
+        let traces = self.details.as_ref().ok().filter(|_| are_current).map(|it| it.traces.clone());
         if traces.is_none() {
             (self.traced_at, self.are_names_due) = (now, true);
         }
         traces
     }
 
-    pub fn touches_driver(&self) -> bool {
+    pub fn uses_driver(&self) -> bool {
         self.details.as_ref().is_ok_and(|ProcessDetails { traces, .. }| {
             traces.handler_threads > 0
                 || traces.mappings.as_ref().is_ok_and(|mappings| !mappings.devices.is_empty())

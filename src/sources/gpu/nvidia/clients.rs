@@ -8,21 +8,22 @@ use std::time::{Duration, SystemTime};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlProcessInfo_v1_t, nvmlProcessInfo_v2_t, nvmlProcessUtilizationSample_t,
+    nvmlDevice_t, nvmlProcessInfo_v1_t as InfoV1, nvmlProcessInfo_v2_t as InfoV2,
+    nvmlProcessUtilizationSample_t as Sample,
 };
 
 use crate::model::{Absent, Bytes, Client, ClientKind, GpuMemory, Pid, Reading};
 
-const FIRST_CAPACITY: usize = 128;
+const FIRST_LENGTH: usize = 128;
 const MAX_ENTRIES: usize = 1 << 16;
 /// The driver samples each process about once a second.
 const UTILISATION_WINDOW: Duration = Duration::from_secs(2);
-/// Less than any context takes, so no hidden process fits in it.
-const BOOKKEEPING: Bytes = Bytes::mib(64);
+/// This is less than any context takes, so no hidden process fits in it.
+const DRIVER_OVERHEAD: Bytes = Bytes::mib(64);
 
 static IS_535: OnceLock<bool> = OnceLock::new();
 
-type ListCall<Entry> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut Entry) -> u32;
+type ListCall<T> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut T) -> u32;
 
 pub(super) fn list(
     device: &Device,
@@ -39,29 +40,25 @@ pub(super) fn list(
         for (pid, memory) in entries {
             let memory =
                 if memory == u64::MAX { Err(Absent::Unsupported) } else { Ok(Bytes(memory)) };
-            match clients.iter_mut().find(|client| client.pid == Pid(pid)) {
-                // Twice in one list is two MIG instances; in two lists it is the same memory.
+            let new = Client { pid: Pid(pid), kind, memory, utilisation_percent: gpu_utilisation };
+            match clients.iter_mut().find(|client| client.pid == new.pid) {
+                // A pid twice in one list is on two MIG instances. Two lists show the same memory.
                 Some(known) if known.kind == kind => {
                     known.memory = known.memory.and_then(|sum| Ok(sum + memory?));
                 }
                 Some(_) => {}
-                None => clients.push(Client {
-                    pid: Pid(pid),
-                    kind,
-                    memory,
-                    utilisation_percent: gpu_utilisation,
-                }),
+                None => clients.push(new),
             }
         }
     }
 
     // Splitting the GPU's figure costs more than all the other calls together, so it is done only
     // where there is something to split.
-    let is_alone = |client: &Client| matches!((client.memory, gpu_memory), (Ok(own), Ok(all)) if all.used - own < BOOKKEEPING);
+    let unowned = |client: &Client| Some(gpu_memory.ok()?.used - client.memory.ok()?);
     let nothing_to_split = match &clients[..] {
         [] => true,
-        [only] if is_alone(only) => true,
-        // MIG, which has no figure for the whole, has none for a process either.
+        [only] if unowned(only).is_some_and(|it| it < DRIVER_OVERHEAD) => true,
+        // With MIG there is no figure for the whole GPU, and none for a process either.
         _ => matches!(gpu_utilisation, Ok(0) | Err(Absent::Unsupported)),
     };
     if !nothing_to_split {
@@ -101,41 +98,25 @@ fn entries(device: &Device, kind: ClientKind) -> Reading<Vec<(u32, u64)>> {
         .get_or_init(|| device.nvml().sys_driver_version().is_ok_and(|it| it.starts_with("535.")));
     let [first, second] = if is_535 { [v2, v3] } else { [v3, v2] };
     if let Ok(call) = first.as_ref().or(second.as_ref()) {
-        let blank = nvmlProcessInfo_v2_t {
-            pid: 0,
-            usedGpuMemory: 0,
-            gpuInstanceId: 0,
-            computeInstanceId: 0,
-        };
+        let blank = InfoV2 { pid: 0, usedGpuMemory: 0, gpuInstanceId: 0, computeInstanceId: 0 };
         let entries = call_list(device, *call, blank)?;
         return Ok(entries.iter().map(|entry| (entry.pid, entry.usedGpuMemory)).collect());
     }
-    let blank = nvmlProcessInfo_v1_t { pid: 0, usedGpuMemory: 0 };
+    let blank = InfoV1 { pid: 0, usedGpuMemory: 0 };
     let entries = call_list(device, *nvml_sym(v1.as_ref())?, blank)?;
     Ok(entries.iter().map(|entry| (entry.pid, entry.usedGpuMemory)).collect())
 }
 
-fn call_list<Entry: Copy>(
-    device: &Device,
-    call: ListCall<Entry>,
-    blank: Entry,
-) -> Result<Vec<Entry>, NvmlError> {
+fn call_list<T: Copy>(device: &Device, call: ListCall<T>, blank: T) -> Reading<Vec<T>> {
     // SAFETY: the handle is live, and `fill` passes a buffer of at least `count` entries.
-    fill(blank, |count, entries| unsafe { call(device.handle(), count, entries) })
+    Ok(fill(blank, |count, entries| unsafe { call(device.handle(), count, entries) })?)
 }
 
-fn utilisation_samples(device: &Device) -> Reading<Vec<nvmlProcessUtilizationSample_t>> {
+fn utilisation_samples(device: &Device) -> Reading<Vec<Sample>> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetProcessUtilization.as_ref())?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let since = now.saturating_sub(UTILISATION_WINDOW).as_micros() as u64;
-    let blank = nvmlProcessUtilizationSample_t {
-        pid: 0,
-        timeStamp: 0,
-        smUtil: 0,
-        memUtil: 0,
-        encUtil: 0,
-        decUtil: 0,
-    };
+    let blank = Sample { pid: 0, timeStamp: 0, smUtil: 0, memUtil: 0, encUtil: 0, decUtil: 0 };
     // SAFETY: as in `call_list`.
     match fill(blank, |count, samples| unsafe { call(device.handle(), samples, count, since) }) {
         // No process has run in the window.
@@ -144,23 +125,20 @@ fn utilisation_samples(device: &Device) -> Reading<Vec<nvmlProcessUtilizationSam
     }
 }
 
-/// Calls with a larger buffer each time, for as long as the list outgrows it.
-fn fill<Entry: Copy>(
-    blank: Entry,
-    call: impl Fn(*mut u32, *mut Entry) -> u32,
-) -> Result<Vec<Entry>, NvmlError> {
-    let mut capacity = FIRST_CAPACITY;
+/// Retries the call with a larger buffer until the list fits.
+fn fill<T: Copy>(blank: T, call: impl Fn(*mut u32, *mut T) -> u32) -> Result<Vec<T>, NvmlError> {
+    let mut length = FIRST_LENGTH;
     loop {
         // Some builds of driver 535 write larger entries than their header declares.
-        let mut entries = vec![blank; 2 * capacity];
-        let mut count = capacity as u32;
+        let mut entries = vec![blank; 2 * length];
+        let mut count = length as u32;
         match nvml_try(call(&raw mut count, entries.as_mut_ptr())) {
-            Err(NvmlError::InsufficientSize(_)) if capacity < MAX_ENTRIES => {
-                capacity = (2 * capacity.max(count as usize)).min(MAX_ENTRIES);
+            Err(NvmlError::InsufficientSize(_)) if length < MAX_ENTRIES => {
+                length = (2 * length.max(count as usize)).min(MAX_ENTRIES);
             }
             Err(error) => return Err(error),
             Ok(()) => {
-                entries.truncate(capacity.min(count as usize));
+                entries.truncate(length.min(count as usize));
                 return Ok(entries);
             }
         }

@@ -31,6 +31,6 @@ impl From<NvmlError> for Driver {
 }
 
 pub(super) fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
-    progress::note();
+    progress::record();
     answer.map_err(Absent::from)
 }

@@ -1,11 +1,12 @@
-//! The NVML calls that are dear, or whose answers change slowly.
+//! The NVML calls that are expensive, or whose results change slowly.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, PcieUtilCounter};
 use nvml_wrapper::error::{nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::field_id::{
-    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as NVLINK_RX,
+    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX as NVLINK_TX,
 };
 use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, nvmlFieldValue_t};
 
@@ -54,19 +55,13 @@ fn ecc(device: &Device) -> Reading<EccErrors> {
 
 fn repairs(device: &Device) -> Reading<Repairs> {
     let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
-    let remapped =
-        nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref()).and_then(|call| {
-            // SAFETY: the handle is live, and the call writes four numbers.
-            nvml_try(unsafe {
-                call(
-                    device.handle(),
-                    &raw mut corrected,
-                    &raw mut uncorrected,
-                    &raw mut pending,
-                    &raw mut failed,
-                )
-            })
-        });
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref());
+    let remapped = call.and_then(|call| {
+        let [a, b, c, d] =
+            [&raw mut corrected, &raw mut uncorrected, &raw mut pending, &raw mut failed];
+        // SAFETY: the handle is live, and the call writes four numbers.
+        nvml_try(unsafe { call(device.handle(), a, b, c, d) })
+    });
     match reading(remapped) {
         Ok(()) => Ok(Repairs { is_pending: pending != 0, has_failed: failed != 0 }),
         Err(Absent::Unsupported) => {
@@ -84,33 +79,30 @@ fn nvlinks(device: &Device) -> Reading<(u32, u32)> {
 }
 
 fn fans(device: &Device) -> Reading<Vec<u32>> {
-    // A card with no fan takes the number of its first for a wrong argument.
+    // A card with no fan reports an invalid argument when asked about fan 0.
     if reading(device.num_fans()) == Ok(0) {
         return Err(Absent::Unsupported);
     }
     let first = reading(device.fan_speed(0))?;
-    Ok(std::iter::once(first)
-        .chain((1..MAX_FANS).map_while(|fan| reading(device.fan_speed(fan)).ok()))
-        .collect())
+    let others = (1..MAX_FANS).map_while(|fan| reading(device.fan_speed(fan)).ok());
+    Ok(std::iter::once(first).chain(others).collect())
 }
 
-/// It takes over 40 ms. NVML's quick byte counters for the bus wrap within a second under load.
+/// This takes over 40 ms. NVML's cheaper byte counters for the bus wrap within a second under load.
 pub(super) fn traffic(device: &Device) -> Traffic {
     let rate = |counter| reading(device.pcie_throughput(counter)).map(|kib| u64::from(kib) << 10);
     let pcie = || Ok([rate(PcieUtilCounter::Send)?, rate(PcieUtilCounter::Receive)?]);
     Traffic { pcie_bytes_per_second: pcie(), nvlink_bytes: nvlink_bytes(device) }
 }
 
-/// The wrapper's own call can ask only about the first link.
+/// `nvml_wrapper`'s own call can ask only about the first link.
 fn nvlink_bytes(device: &Device) -> Reading<[u64; 2]> {
     const ALL_LINKS: u32 = u32::MAX;
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
     // SAFETY: zeros are a valid field, the call is told how many there are, and both are 64-bit counters.
     unsafe {
-        let mut fields =
-            [NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX].map(
-                |id| nvmlFieldValue_t { fieldId: id, scopeId: ALL_LINKS, ..std::mem::zeroed() },
-            );
+        let field = |id| nvmlFieldValue_t { fieldId: id, scopeId: ALL_LINKS, ..std::mem::zeroed() };
+        let mut fields = [NVLINK_TX, NVLINK_RX].map(field);
         nvml_try(call(device.handle(), 2, fields.as_mut_ptr()))?;
         fields.iter().try_for_each(|field| nvml_try(field.nvmlReturn))?;
         Ok(fields.map(|field| field.value.ullVal.saturating_mul(1024)))

@@ -11,7 +11,7 @@ pub(super) fn is_enabled(device: &Device) -> bool {
     device.mig_mode().is_ok_and(|mode| mode.current == 1)
 }
 
-/// Handles are asked for anew each time, as instances come and go.
+/// Handles are fetched again each time, because instances come and go.
 pub(super) fn add_instances(device: &Device, sample: &mut GpuSample) {
     let mut found: Vec<Client> = Vec::new();
     let mut are_all_known = true;
@@ -32,7 +32,7 @@ pub(super) fn add_instances(device: &Device, sample: &mut GpuSample) {
         let uuid = instance.uuid().map(Text::from).map_err(Absent::from);
         sample.instances.push(MigInstance { index, uuid, profile, memory, pids });
     }
-    // The whole GPU's list takes privileges, and an instance's does not.
+    // Listing the whole GPU's processes needs privileges, and listing an instance's does not.
     if sample.clients.is_err() && are_all_known && !sample.instances.is_empty() {
         sample.clients = Ok(found);
     }

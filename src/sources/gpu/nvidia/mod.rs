@@ -20,8 +20,8 @@ use crate::sources::host::topology;
 
 const PCI_VENDOR: &str = "0x10de";
 /// A failing GPU can log Xids faster than they are worth reading.
-const MAX_XIDS_A_SAMPLE: usize = 64;
-/// That one query costs as much as all the others of a sample together.
+const MAX_XIDS_PER_SAMPLE: usize = 64;
+/// The display query costs as much as all the others of a sample together.
 const DISPLAY_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Nvidia {
@@ -78,7 +78,7 @@ impl GpuSource for Nvidia {
             self.events = queries::handle(self.nvml, self.index).ok().as_ref().map(subscribe);
         }
         let Some(Ok(events)) = &self.events else { return Vec::new() };
-        let pending = std::iter::from_fn(|| events.wait(0).ok()).take(MAX_XIDS_A_SAMPLE);
+        let pending = std::iter::from_fn(|| events.wait(0).ok()).take(MAX_XIDS_PER_SAMPLE);
         let codes = pending.filter_map(|event| match event.event_data? {
             XidError::Value(code) => Some(code),
             // This is NVML's own number for one that it does not know.

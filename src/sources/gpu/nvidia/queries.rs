@@ -28,7 +28,6 @@ pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
         .map(|pci| PciAddress([pci.domain, pci.bus, pci.device]).with_function());
     GpuInfo {
         id: device.uuid().map_or_else(|_| GpuId::unidentified(index), |uuid| GpuId::new(&uuid)),
-        index,
         name: name(device),
         pci_address,
         minor: reading(device.minor_number()),
@@ -36,19 +35,19 @@ pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
     }
 }
 
-/// `display_active` is asked for unless it is given.
+/// `display_active` is queried unless it is given.
 pub(super) fn sample(
     device: Reading<&Device>,
     id: &GpuId,
     display_active: Option<bool>,
 ) -> GpuSample {
-    let without = |reason| {
+    let absent = |reason| {
         let state = if reason == Absent::Lost { GpuState::Lost } else { GpuState::Ok };
         GpuSample::absent(id.clone(), state, clock::now(), reason)
     };
     let device = match device {
         Ok(device) => device,
-        Err(reason) => return without(reason),
+        Err(reason) => return absent(reason),
     };
     let memory = memory(device);
     let rates = reading(device.utilization_rates()).map(|rates| (rates.gpu, rates.memory));
@@ -56,11 +55,9 @@ pub(super) fn sample(
     let temperature_celsius = reading(device.temperature(TemperatureSensor::Gpu));
     let reasons = [memory.err(), utilisation_percent.err(), temperature_celsius.err()];
     if reasons.contains(&Some(Absent::Lost)) || reasons == [Some(Absent::Failed); 3] {
-        return without(Absent::Lost);
+        return absent(Absent::Lost);
     }
     GpuSample {
-        id: id.clone(),
-        state: GpuState::Ok,
         utilisation_percent,
         memory,
         temperature_celsius,
@@ -74,18 +71,15 @@ pub(super) fn sample(
             nvml_enum::ComputeMode::Prohibited => ComputeMode::Prohibited,
             _ => ComputeMode::Exclusive,
         }),
-        // Not "display mode", which is on for an H100 that has no output at all.
+        // "Display mode" would be wrong here: it is on for an H100 that has no output at all.
         display_active: display_active.map_or_else(|| reading(device.is_display_active()), Ok),
         clients: clients::list(device, utilisation_percent, memory),
         memory_traffic_percent: rates.map(|(_, memory)| memory),
-        instances: Vec::new(),
-        health: None,
-        traffic: Err(Absent::Pending),
-        read_at: clock::now(),
+        ..GpuSample::absent(id.clone(), GpuState::Ok, clock::now(), Absent::Unsupported)
     }
 }
 
-/// The wrapper's own call refuses a name that is not UTF-8.
+/// `nvml_wrapper`'s own call rejects a name that is not UTF-8.
 pub(super) fn name(device: &Device) -> Reading<Text> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetName.as_ref())?;
     let mut name = [0u8; NVML_DEVICE_NAME_V2_BUFFER_SIZE as usize];
