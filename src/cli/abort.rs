@@ -24,27 +24,27 @@ struct Body {
     aborted: String,
 }
 
-/// It returns once the launch has ended, so that a script can go on to use the device.
+/// Returns once the kernel has ended, so that a script can go on to use the device.
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     let id = options.kernel_id;
     common.config.interval = Duration::from_millis(50);
     let mut session = common.open(Focus::None)?;
-    session.settle(|history| history.span.is_some()).await?;
-    operation::command(&mut session, Action::Abort(id), true).await?;
-    let asked = session.now();
-    // The first sample may have come before the other gpudog's answer.
+    session.wait_for(|history| history.span.is_some()).await?;
+    operation::execute(&mut session, Action::Abort(id), true).await?;
+    let asked_at = session.now();
+    // The first sample may have come before the peer's answer.
     let known_at = session.history.sampled_at();
     while session.history.sampled_at() == known_at
         || session.history.live_kernels().any(|kernel| kernel.id == id)
     {
         ensure!(
-            session.now().since(asked) < TIMEOUT,
+            session.now().since(asked_at) < TIMEOUT,
             "kernel {id} was told to stop, and has not. Its GPU may need a reset."
         );
         session.next().await?;
     }
     session.close().await;
-    output::result(&if common.json {
+    output::print_result(&if common.json {
         json::document(&session.snapshot(), Body { aborted: id.to_string() })
     } else {
         format!("Aborted {id}.\n")

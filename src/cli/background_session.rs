@@ -11,51 +11,50 @@ use crate::model::Settings;
 use crate::session::Session;
 
 pub struct BackgroundSession {
-    questions: UnboundedSender<()>,
-    answers: mpsc::Receiver<anyhow::Result<History>>,
+    requests: UnboundedSender<()>,
+    replies: mpsc::Receiver<anyhow::Result<History>>,
 }
 
 impl BackgroundSession {
     /// Returns once the driver has answered, with the history so far.
     pub fn start(settings: Settings) -> anyhow::Result<(Self, History)> {
-        let ((questions, mut asked), (answer, answers)) = (unbounded_channel(), mpsc::channel());
-        let failure = answer.clone();
-        let attend = async move {
+        let ((requests, mut incoming), (reply, replies)) = (unbounded_channel(), mpsc::channel());
+        let failure = reply.clone();
+        let serve = async move {
             let mut session =
                 Session::new(Origin::ThisNode, settings, Analysis::default(), true).started()?;
-            session.settle(|history| history.is_settled).await?;
+            session.wait_for(|history| history.is_settled).await?;
             loop {
-                answer.send(Ok(session.history.clone())).ok();
+                reply.send(Ok(session.history.clone())).ok();
                 loop {
                     tokio::select! {
-                        news = session.next() => drop(news?),
-                        question = asked.recv() => if let Some(()) = question { break } else {
+                        event = session.next() => drop(event?),
+                        request = incoming.recv() => if let Some(()) = request { break } else {
                             session.close().await;
                             return Ok(());
                         },
                     }
                 }
-                let asked_at = session.now();
-                while session.history.sampled_at() < Some(asked_at) {
+                let requested_at = session.now();
+                while session.history.sampled_at() < Some(requested_at) {
                     session.next().await?;
                 }
             }
         };
-        std::thread::Builder::new().spawn(move || {
-            super::block_on(attend).map_err(|error| failure.send(Err(error)).ok())
-        })?;
-        let background_session = Self { questions, answers };
-        let history = background_session.answer()?;
-        Ok((background_session, history))
+        std::thread::Builder::new()
+            .spawn(move || super::block_on(serve).map_err(|error| failure.send(Err(error)).ok()))?;
+        let background = Self { requests, replies };
+        let history = background.reply()?;
+        Ok((background, history))
     }
 
     /// The history, up to a sample that was taken after this call.
-    pub fn ask(&self) -> anyhow::Result<History> {
-        self.questions.send(()).ok();
-        self.answer()
+    pub fn history_now(&self) -> anyhow::Result<History> {
+        self.requests.send(()).ok();
+        self.reply()
     }
 
-    fn answer(&self) -> anyhow::Result<History> {
-        self.answers.recv().context("gpudog's collector has ended")?
+    fn reply(&self) -> anyhow::Result<History> {
+        self.replies.recv().context("gpudog's collector has ended")?
     }
 }

@@ -14,9 +14,9 @@ use super::{Common, Exit};
 use crate::model::{Bytes, Focus};
 use crate::recording::Recent;
 
-/// For what `w` saves, on one node and on each of a fleet.
-const RECENT_ROOM: Bytes = Bytes::mib(4);
-const RECENT_ROOM_IN_FLEET: Bytes = Bytes::mib(1);
+/// Memory for the records that `w` saves, for a single node and for each node of a fleet.
+const RECENT_SIZE: Bytes = Bytes::mib(4);
+const FLEET_RECENT_SIZE: Bytes = Bytes::mib(1);
 
 #[derive(Args)]
 pub struct Options {
@@ -32,7 +32,8 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
-    let (new_state, origins) = (options.display.states(common)?, options.nodes.origins(common)?);
+    let (new_state, origins) =
+        (options.display.state_factory(common)?, options.nodes.origins(common)?);
     let is_fleet = origins.len() > 1;
     ensure!(
         !(is_fleet && options.record.is_some()),
@@ -43,8 +44,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         let mut session = common.session(origin, Focus::None)?;
         session.recorder =
             options.record.as_ref().map(|it| options.recording.recorder(it)).transpose()?;
-        session.recent =
-            Some(Recent::new(if is_fleet { RECENT_ROOM_IN_FLEET } else { RECENT_ROOM }));
+        session.recent = Some(Recent::new(if is_fleet { FLEET_RECENT_SIZE } else { RECENT_SIZE }));
         session.resume()?;
         dashboards.push(NodeApp::new(session, new_state(), options.recording.with_arguments));
     }

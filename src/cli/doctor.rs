@@ -14,19 +14,19 @@ use crate::model::{
     Action, BuiltIn, ComputeMode, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector,
     TrialStatus, parse_duration,
 };
-use crate::recording::Marker;
+use crate::recording::MarkFinder;
 use crate::report::doctor::{self, Onset};
 use crate::report::json;
 use crate::session::{READ_ONLY, Session};
 use crate::words::joined;
 
-/// So that a GPU that hangs is known to within a moment of its limit.
+/// A short interval detects a hung GPU soon after its time limit.
 const QUICK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ONSETS: usize = 10_000;
-const AT_ONCE: usize = 8;
+const BATCH_SIZE: usize = 8;
 const KERNEL_TIME: Duration = Duration::from_millis(100);
 const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
-/// With the making of contexts, which the timeout leaves out.
+/// This includes creating contexts, which the kernel's timeout leaves out.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
@@ -59,14 +59,14 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     thresholds.expect_gpus = options.expect_gpus.unwrap_or(thresholds.expect_gpus);
     thresholds.xid_window = options.since.unwrap_or(thresholds.xid_window);
 
-    let (mut analysis, mut marker, mut onsets) =
-        (common.config.analysis(), Marker::default(), Vec::new());
-    let note_onsets = |analysis: &Analysis, at| {
-        let room = MAX_ONSETS - onsets.len();
-        onsets.extend(marker.new_findings(analysis, at).into_iter().take(room).map(|it| (at, it)));
+    let (mut analysis, mut finder, mut onsets) =
+        (common.config.analysis(), MarkFinder::default(), Vec::new());
+    let add_onsets = |analysis: &Analysis, at| {
+        let left = MAX_ONSETS - onsets.len();
+        onsets.extend(finder.new_findings(analysis, at).into_iter().take(left).map(|it| (at, it)));
         Ok(())
     };
-    if let Some(end) = options.from_recording.read(common, &mut analysis, note_onsets)? {
+    if let Some(end) = options.from_recording.read(common, &mut analysis, add_onsets)? {
         if onsets.len() == MAX_ONSETS {
             output::say(format_args!("Only the first {MAX_ONSETS} findings to begin are listed."));
         }
@@ -74,9 +74,9 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     }
 
     let mut session = common.open(Focus::All)?;
-    session.settle(History::is_examined).await?;
+    session.wait_for(History::is_examined).await?;
     if let Some(due) = options.span.map(|span| session.now() + span) {
-        // A collector that has gone silent must not hold a health check for ever.
+        // A silent collector must not block a health check for ever.
         let deadline = Instant::now()
             + due.since(session.now())
             + 2 * common.config.interval
@@ -104,17 +104,13 @@ fn report(
         None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
     };
     let has_failed = snapshot.findings.iter().any(fails);
-    let passed = snapshot
-        .operations
-        .launches
-        .iter()
+    let launches = snapshot.operations.launches.iter();
+    let passed = launches
         .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
     let verified: Vec<String> = passed.map(|launch| launch.target.label.to_string()).collect();
-    output::result(&if common.json {
-        json::document(&snapshot, json::findings::doctor(&snapshot, has_failed, &verified, onsets))
-    } else {
-        output::for_locale(&doctor::text(&snapshot, has_failed, &verified, onsets))
-    })?;
+    let body = || json::findings::doctor(&snapshot, has_failed, &verified, onsets);
+    let text = || doctor::text(&snapshot, has_failed, &verified, onsets);
+    output::print_result(&common.render(&snapshot, body, text))?;
     Ok(if has_failed { Exit::ProblemFound } else { Exit::Done })
 }
 
@@ -133,7 +129,7 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
         }
     }
     devices.extend(session.history.gpus.is_empty().then_some(None));
-    for batch in devices.chunks(AT_ONCE) {
+    for batch in devices.chunks(BATCH_SIZE) {
         for device in batch {
             let action = Action::Launch(LaunchSpec {
                 kernel: Kernel::BuiltIn { which: BuiltIn::Compute, duration: KERNEL_TIME },
@@ -144,10 +140,10 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
                 repeat: Repeat::Times(1),
                 slice: None,
             });
-            let mut outcome = operation::outcome(session, action.clone(), common.yes).await?;
-            if matches!(&outcome, Outcome::NeedsConsent(concerns) if operation::consents(concerns).unwrap_or(false))
+            let mut outcome = operation::submit(session, action.clone(), common.yes).await?;
+            if matches!(&outcome, Outcome::NeedsConsent(concerns) if operation::ask_consent(concerns).unwrap_or(false))
             {
-                outcome = operation::outcome(session, action, true).await?;
+                outcome = operation::submit(session, action, true).await?;
             }
             attempt.skipped.extend(match outcome {
                 Outcome::NeedsConsent(concerns) => {
@@ -157,11 +153,8 @@ async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<A
                 _ => None,
             });
         }
-        session
-            .read_until(Instant::now() + CHECK_TIMEOUT, |history| {
-                history.operations.running().next().is_none()
-            })
-            .await?;
+        let is_idle = |history: &History| history.operations.running().next().is_none();
+        session.read_until(Instant::now() + CHECK_TIMEOUT, is_idle).await?;
     }
     Ok(attempt)
 }

@@ -1,4 +1,4 @@
-//! The loop that puts a node, a replay or a fleet on the terminal, and the options of its looks.
+//! The event loop that shows a node, a replay or a fleet, and its display options.
 
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -11,18 +11,19 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
 use super::Common;
-use super::stop_signals::Stop;
+use super::stop_signals::StopSignals;
 use super::terminal::{self, Screen};
 use crate::config::themes;
 use crate::present::glyphs;
 use crate::ui::grid::Grid;
 use crate::ui::{Effect, Input, Preferences, State};
 
-/// A burst of records makes one frame.
+/// The least time between frames, so that a burst of records makes one frame.
 pub const MIN_FRAME: Duration = Duration::from_millis(15);
-pub const WHILE_KERNELS_RUN: Duration = Duration::from_millis(100);
-/// For ages and notices. Longer than the usual interval, so that it adds no frame to that.
-pub const WHILE_STILL: Duration = Duration::from_millis(1500);
+/// The time between frames while kernels run.
+pub const BUSY_FRAME: Duration = Duration::from_millis(100);
+/// Idle frames refresh ages and notices. This exceeds the usual interval, so it adds no frames.
+pub const IDLE_FRAME: Duration = Duration::from_millis(1500);
 
 #[derive(Args)]
 pub struct DisplayOptions {
@@ -35,8 +36,11 @@ pub struct DisplayOptions {
 }
 
 impl DisplayOptions {
-    /// Returns what makes a state for each screen.
-    pub(super) fn states(&self, common: &Common) -> anyhow::Result<impl Fn() -> State + use<>> {
+    /// Returns a function that makes the initial state of each screen.
+    pub(super) fn state_factory(
+        &self,
+        common: &Common,
+    ) -> anyhow::Result<impl Fn() -> State + use<>> {
         let (config, themes) = (&common.config, themes::all());
         let name = themes::resolve(self.theme.as_ref().unwrap_or(&config.theme));
         let index = themes
@@ -60,19 +64,18 @@ impl DisplayOptions {
 }
 
 pub trait App {
-    /// Returns how long this frame may stand if nothing happens.
+    /// Returns how long until the next frame, if nothing happens.
     fn draw(&mut self, grid: &mut Grid) -> Duration;
 
-    /// Takes in the next news, and returns how long after the last frame it should be seen.
-    /// Safe to cancel.
+    /// Waits for new data, and returns how long after the last frame to draw it. It is cancel safe.
     async fn receive(&mut self) -> Duration;
 
-    /// It breaks with the effects that only the loop can carry out.
+    /// Breaks with an effect that only the event loop can carry out.
     fn handle(&mut self, input: Input) -> ControlFlow<Effect>;
 }
 
 pub async fn run(app: &mut impl App) -> anyhow::Result<()> {
-    let mut stop = Stop::catch()?;
+    let mut stop = StopSignals::catch()?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut quit = signal(SignalKind::quit())?;
     let mut suspend = signal(SignalKind::from_raw(libc::SIGTSTP))?;
@@ -81,15 +84,15 @@ pub async fn run(app: &mut impl App) -> anyhow::Result<()> {
     let (mut drawn_at, mut next_frame) = (Instant::now(), Instant::now());
     loop {
         if Instant::now() >= next_frame {
-            let mut life = WHILE_STILL;
-            // A terminal that can't be written to has gone, and nobody is left to tell.
-            let Ok(()) = screen.draw(|grid| life = app.draw(grid)) else { return Ok(()) };
-            (drawn_at, next_frame) = (Instant::now(), Instant::now() + life);
+            let mut max_age = IDLE_FRAME;
+            // A failed write means that the terminal has gone, so the error can't be shown.
+            let Ok(()) = screen.draw(|grid| max_age = app.draw(grid)) else { return Ok(()) };
+            (drawn_at, next_frame) = (Instant::now(), Instant::now() + max_age);
         }
-        let go_on = ControlFlow::Continue(());
+        let proceed = ControlFlow::Continue(());
         let (flow, soonest) = tokio::select! {
             biased;
-            () = stop.asked() => return Ok(()),
+            () = stop.recv() => return Ok(()),
             _ = hang_up.recv() => return Ok(()),
             _ = quit.recv() => return Ok(()),
             _ = suspend.recv() => (ControlFlow::Break(Effect::Suspend), drawn_at),
@@ -97,17 +100,17 @@ pub async fn run(app: &mut impl App) -> anyhow::Result<()> {
                 Some(Event::Resize(..)) => (ControlFlow::Break(Effect::Redraw), drawn_at),
                 Some(Event::Key(key)) => (app.handle(Input::Key(key)), drawn_at),
                 Some(Event::Mouse(mouse)) => (app.handle(Input::Mouse(mouse)), drawn_at),
-                Some(_) => (go_on, drawn_at),
+                Some(_) => (proceed, drawn_at),
                 None => return Ok(()),
             },
-            delay = app.receive() => (go_on, drawn_at + delay),
-            () = sleep_until(next_frame) => (go_on, next_frame),
+            delay = app.receive() => (proceed, drawn_at + delay),
+            () = sleep_until(next_frame) => (proceed, next_frame),
         };
         next_frame = next_frame.min(soonest);
         match flow {
             ControlFlow::Break(Effect::Quit) => return Ok(()),
             ControlFlow::Break(Effect::Suspend) => screen.suspend()?,
-            ControlFlow::Break(Effect::Redraw) => screen.start_afresh(),
+            ControlFlow::Break(Effect::Redraw) => screen.invalidate(),
             _ => {}
         }
     }

@@ -16,7 +16,7 @@ use crate::model::{Focus, Text};
 use crate::present::fleet::{self, Node};
 use crate::report::{json, table};
 
-/// With no terminal: time to log in, and for a hung driver to be known as one.
+/// How long `print` waits: enough to log in, and to detect a hung driver.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
@@ -37,13 +37,13 @@ pub struct HostOptions {
 }
 
 impl HostOptions {
-    pub fn are_named(&self) -> bool {
+    pub fn has_hosts(&self) -> bool {
         !(self.host.is_empty() && self.hosts.is_empty())
     }
 
     /// This node, unless others are named.
     pub(super) fn origins(&self, common: &Common) -> anyhow::Result<Vec<Origin>> {
-        if !self.are_named() {
+        if !self.has_hosts() {
             return Ok(vec![common.origin()]);
         }
         ensure!(common.pids.is_empty(), "--pid is for this node, so leave it out with --host");
@@ -66,30 +66,30 @@ impl HostOptions {
     }
 }
 
-/// With no terminal: one look at each node.
+/// Prints one snapshot of each node, for when there is no terminal.
 pub async fn print(nodes: &HostOptions, common: &Common) -> anyhow::Result<Exit> {
     let deadline = Instant::now() + TIMEOUT;
-    let mut display = Vec::new();
+    let mut tasks = Vec::new();
     for origin in nodes.origins(common)? {
         let mut session = common.session(origin, Focus::None)?.started()?;
-        display.push(tokio::task::spawn(async move {
+        tasks.push(tokio::task::spawn(async move {
             let read = session.read_until(deadline, History::is_complete).await;
-            let silence =
+            let no_sample =
                 session.history.span.is_none().then(|| Text::from("it gave no sample in 15 s."));
-            session.failure = read.err().map(|error| format!("{error:#}.").into()).or(silence);
+            session.failure = read.err().map(|error| format!("{error:#}.").into()).or(no_sample);
             session.close().await;
             session
         }));
     }
     let mut sessions = Vec::new();
-    for look in display {
-        sessions.push(look.await?);
+    for task in tasks {
+        sessions.push(task.await?);
     }
     let nodes: Vec<Node> = fleet::worst_first(sessions.iter());
-    output::result(&if common.json {
+    output::print_result(&if common.json {
         json::fleet::document(&nodes, &sessions, common.demo)
     } else {
         output::for_locale(&table::fleet(&nodes))
     })?;
-    Ok(if sessions.iter().any(|it| it.failure.is_some()) { Exit::Impossible } else { Exit::Done })
+    Ok(if sessions.iter().any(|it| it.failure.is_some()) { Exit::Error } else { Exit::Done })
 }

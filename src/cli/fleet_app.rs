@@ -16,33 +16,33 @@ use crate::present::fleet;
 use crate::ui::grid::Grid;
 use crate::ui::{self, Drawn, Effect, Input, Mode, State};
 
-/// Nodes that are not on show are heard in rounds, which costs less than waking for each.
-const ROUND: Duration = Duration::from_millis(250);
-/// Of one node's records, so that a flood from it can't shut out the others.
-const MAX_A_ROUND: usize = 100;
-/// However many nodes have news in between.
+/// Nodes that are not on screen are polled together, which costs less than waking for each.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// This limit is for each node, so that a flood from one can't starve the others.
+const MAX_RECORDS_PER_POLL: usize = 100;
+/// The time between frames, however many records arrive.
 const FRAME: Duration = Duration::from_secs(1);
 
 pub struct FleetApp<'a> {
-    members: &'a mut [NodeApp],
-    /// The one whose dashboard is open.
-    visited: Option<usize>,
-    next_round: Instant,
+    nodes: &'a mut [NodeApp],
+    /// The node whose dashboard is open.
+    open: Option<usize>,
+    next_poll: Instant,
     state: State,
     drawn: Drawn,
-    /// The fleet's own view is of no node.
+    /// An empty analysis for the fleet view, which has no node of its own.
     blank: Analysis,
 }
 
 impl<'a> FleetApp<'a> {
-    pub fn new(members: &'a mut [NodeApp], state: State) -> Self {
-        for member in &mut *members {
-            member.state.mode = Mode::Member;
+    pub fn new(nodes: &'a mut [NodeApp], state: State) -> Self {
+        for node in &mut *nodes {
+            node.state.mode = Mode::Member;
         }
         Self {
-            members,
-            visited: None,
-            next_round: Instant::now(),
+            nodes,
+            open: None,
+            next_poll: Instant::now(),
             state,
             drawn: Drawn::default(),
             blank: Analysis::default(),
@@ -52,43 +52,42 @@ impl<'a> FleetApp<'a> {
 
 impl App for FleetApp<'_> {
     fn draw(&mut self, grid: &mut Grid) -> Duration {
-        if let Some(index) = self.visited {
-            return self.members[index].draw(grid);
+        if let Some(index) = self.open {
+            return self.nodes[index].draw(grid);
         }
-        self.state.mode =
-            Mode::Fleet(fleet::worst_first(self.members.iter().map(|it| &it.session)));
+        self.state.mode = Mode::Fleet(fleet::worst_first(self.nodes.iter().map(|it| &it.session)));
         self.drawn = ui::draw(grid, &self.state, &self.blank.at(clock::now()));
         FRAME
     }
 
     async fn receive(&mut self) -> Duration {
-        if let Some(index) = self.visited
-            && let Ok(delay) = timeout_at(self.next_round, self.members[index].receive()).await
-            && Instant::now() < self.next_round
+        if let Some(index) = self.open
+            && let Ok(delay) = timeout_at(self.next_poll, self.nodes[index].receive()).await
+            && Instant::now() < self.next_poll
         {
             return delay;
         }
-        sleep_until(self.next_round).await;
-        self.next_round = Instant::now() + ROUND;
-        // Nothing here waits, so tokio need not make it take turns.
+        sleep_until(self.next_poll).await;
+        self.next_poll = Instant::now() + POLL_INTERVAL;
+        // Nothing here blocks, so tokio's cooperative budget is not needed.
         let mut context = Context::from_waker(Waker::noop());
-        for member in &mut *self.members {
-            let has_news = || pin!(unconstrained(member.receive())).poll(&mut context).is_ready();
-            std::iter::repeat_with(has_news)
-                .take(MAX_A_ROUND)
-                .take_while(|&more| more)
-                .for_each(drop);
+        for node in &mut *self.nodes {
+            for _ in 0..MAX_RECORDS_PER_POLL {
+                if pin!(unconstrained(node.receive())).poll(&mut context).is_pending() {
+                    break;
+                }
+            }
         }
-        if self.visited.is_some() { ROUND } else { FRAME }
+        if self.open.is_some() { POLL_INTERVAL } else { FRAME }
     }
 
     fn handle(&mut self, input: Input) -> ControlFlow<Effect> {
-        if let Some(index) = self.visited {
-            let member = &mut self.members[index];
-            member.handle(input)?;
-            if std::mem::take(&mut member.is_left) {
-                self.visited = None;
-                self.state.set_theme(member.state.theme_index);
+        if let Some(index) = self.open {
+            let node = &mut self.nodes[index];
+            node.handle(input)?;
+            if std::mem::take(&mut node.wants_fleet) {
+                self.open = None;
+                self.state.set_theme(node.state.theme_index);
             }
             return ControlFlow::Continue(());
         }
@@ -96,8 +95,8 @@ impl App for FleetApp<'_> {
         for effect in ui::update(&mut self.state, input, &snapshot, &self.drawn) {
             match effect {
                 Effect::Visit(index) => {
-                    self.visited = Some(index);
-                    self.members[index].state.set_theme(self.state.theme_index);
+                    self.open = Some(index);
+                    self.nodes[index].state.set_theme(self.state.theme_index);
                 }
                 Effect::Redraw | Effect::Suspend | Effect::Quit => {
                     return ControlFlow::Break(effect);

@@ -16,24 +16,24 @@ use crate::ui::grid::{Cell, Glyph, Grid, Ink};
 
 pub struct FrameDiff {
     grid: Grid,
-    /// What the terminal shows. None for all but plain characters, since terminals disagree about
-    /// the width of others. Those are sent in every frame.
+    /// What the terminal shows. Only plain characters are cached, because terminals disagree about
+    /// the width of the others, which are sent in every frame.
     shown: Vec<Option<Cell>>,
-    pen: Pen,
+    cursor: Cursor,
 }
 
-/// The terminal's own state.
+/// The terminal's current style and cursor position.
 #[derive(Default)]
-struct Pen {
+struct Cursor {
     ink: Ink,
     at: Option<Position>,
 }
 
 impl FrameDiff {
-    /// For a terminal that has just been reset and cleared.
+    /// The terminal must have just been reset and cleared.
     pub fn new(columns: u16, rows: u16) -> Self {
         let grid = Grid::new(columns, rows);
-        Self { shown: vec![Some(Cell::BLANK); grid.cells.len()], grid, pen: Pen::default() }
+        Self { shown: vec![Some(Cell::BLANK); grid.cells.len()], grid, cursor: Cursor::default() }
     }
 
     pub fn paint(
@@ -41,27 +41,27 @@ impl FrameDiff {
         output: &mut impl Write,
         draw: impl FnOnce(&mut Grid),
     ) -> io::Result<()> {
-        // Now, and not after the last frame, so that the drawing finds it in the CPU's cache.
+        // Clearing now, not after the last frame, leaves the grid in the CPU's cache for drawing.
         self.grid.clear();
         draw(&mut self.grid);
         // Another program may have written meanwhile, as `wall` does.
-        self.pen.at = None;
+        self.cursor.at = None;
         let width = usize::from(self.grid.area.width);
         let mut cells = self.grid.cells.iter().zip(&mut self.shown).enumerate();
         while let Some((index, (&cell, shown))) =
             cells.find(|(_, (it, shown))| Some(**it) != **shown)
         {
             let at = Position { x: (index % width) as u16, y: (index / width) as u16 };
-            self.pen.prepare(output, at, cell.ink)?;
+            self.cursor.prepare(output, at, cell.ink)?;
             match cell.glyph {
                 Glyph::Plain(character) => {
                     output.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?;
-                    (*shown, self.pen.at) = (Some(cell), Some(Position { x: at.x + 1, ..at }));
+                    (*shown, self.cursor.at) = (Some(cell), Some(Position { x: at.x + 1, ..at }));
                 }
-                Glyph::Other(place) => {
-                    let symbol = &self.grid.others[usize::from(place)];
+                Glyph::Other(slot) => {
+                    let symbol = &self.grid.others[usize::from(slot)];
                     output.write_all(symbol.as_bytes())?;
-                    (*shown, self.pen.at) = (None, None);
+                    (*shown, self.cursor.at) = (None, None);
                     for (_, (_, covered)) in
                         cells.by_ref().take(usize::from(symbol.cell_width()) - 1)
                     {
@@ -74,7 +74,7 @@ impl FrameDiff {
     }
 }
 
-impl Pen {
+impl Cursor {
     fn prepare(&mut self, output: &mut impl Write, at: Position, ink: Ink) -> io::Result<()> {
         match self.at {
             Some(now) if now == at => {}

@@ -11,7 +11,7 @@ use crate::model::{Text, Timestamp};
 use crate::recording::{Recording, TimeSpec};
 use crate::words::age;
 
-/// Those of a busy node take some seconds.
+/// This many chapters from a busy node take some seconds to read.
 const MANY_CHAPTERS: usize = 30;
 
 #[derive(Args, Default)]
@@ -25,13 +25,13 @@ pub struct FromRecording {
 }
 
 impl FromRecording {
-    /// Tells `analysis` the recording, and calls `visit` after each sample. Returns the time that it
-    /// has reached, or None if no recording was named.
+    /// Feeds the recording to `analysis`, and calls `on_sample` after each sample. Returns the end
+    /// time, or None if no recording was named.
     pub fn read(
         &self,
         common: &Common,
         analysis: &mut Analysis,
-        mut visit: impl FnMut(&Analysis, Timestamp) -> anyhow::Result<()>,
+        mut on_sample: impl FnMut(&Analysis, Timestamp) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<Timestamp>> {
         let Some(path) = &self.from else { return Ok(None) };
         ensure!(!common.demo, "--from reads a recording, so leave out --demo");
@@ -53,11 +53,11 @@ impl FromRecording {
                     reached = reached.max(step.at);
                     step.apply_to(analysis);
                     if is_sample {
-                        visit(analysis, reached)?;
+                        on_sample(analysis, reached)?;
                     }
                 }
-                Err(fault) => {
-                    damage = damage.or_else(|| Some(recording.describe_damage(&fault, reached)));
+                Err(error) => {
+                    damage = damage.or_else(|| Some(recording.describe_damage(&error, reached)));
                 }
             }
         }

@@ -78,7 +78,7 @@ struct FileOptions {
 
 impl Options {
     fn into_spec(self) -> anyhow::Result<LaunchSpec> {
-        const USUAL_TIMEOUT: Duration = Duration::from_secs(2);
+        const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
         let (name, file) = (self.kernel, self.file);
         let kernel = if let Some(which) = BuiltIn::named(&name) {
             ensure!(
@@ -106,12 +106,13 @@ impl Options {
                 expectations: file.expectations,
             })
         };
-        let implied = self.duration.map_or(USUAL_TIMEOUT, |span| USUAL_TIMEOUT.max(2 * span));
+        let default_timeout =
+            self.duration.map_or(DEFAULT_TIMEOUT, |span| DEFAULT_TIMEOUT.max(2 * span));
         Ok(LaunchSpec {
             kernel,
             device: self.device,
             api: self.api,
-            timeout: self.timeout.unwrap_or(implied),
+            timeout: self.timeout.unwrap_or(default_timeout),
             stop_at_timeout: true,
             repeat: self.span.map_or(Repeat::Times(self.trials), Repeat::For),
             slice: self.slice,
@@ -128,7 +129,7 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     if let Some(launch) = session.history.operations.launch(id) {
         output::say(format_args!("Kernel {id}: {} on {}", launch.kernel.name, launch.target));
     }
-    operation::follow(&mut session, id, progress).await?;
+    operation::wait(&mut session, id, progress).await?;
     session.close().await;
 
     let snapshot = session.snapshot();
@@ -138,14 +139,12 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
             bail!("{reason}");
         }
         output::say(format_args!("gpudog: {reason}\n{}", joined(log, "\n")));
-        return Ok(Exit::Impossible);
+        return Ok(Exit::Error);
     }
-    output::result(&if common.json {
-        json::document(&snapshot, json::launch::body(launch, &snapshot))
-    } else {
-        let facts = present::launch::facts(launch, &snapshot, output::TEXT_WIDTH);
-        output::for_locale(&facts.to_text(snapshot.inventory.demo))
-    })?;
+    let facts = || present::launch::facts(launch, &snapshot, output::TEXT_WIDTH);
+    let text = || facts().to_text(snapshot.inventory.demo);
+    let body = || json::launch::body(launch, &snapshot);
+    output::print_result(&common.render(&snapshot, body, text))?;
     Ok(match launch.status() {
         TrialStatus::Completed => Exit::Done,
         TrialStatus::Failed | TrialStatus::Unknown => Exit::ProblemFound,
@@ -159,13 +158,11 @@ fn progress(snapshot: &Snapshot, id: OperationId) -> Option<(f64, String)> {
     let launch = snapshot.operations.launch(id)?;
     let (done, timeout) = (launch.trials.len(), launch.spec.timeout);
     if launch.spec.repeat == Repeat::Times(1) {
-        return Some(launch.kernel.elapsed(snapshot.now).map_or(
-            (0.0, "preparing".into()),
-            |elapsed| {
-                let message = format!("{} of {}", measured(elapsed), nominal(timeout));
-                (elapsed.div_duration_f64(timeout), message)
-            },
-        ));
+        let Some(elapsed) = launch.kernel.elapsed(snapshot.now) else {
+            return Some((0.0, "preparing".into()));
+        };
+        let message = format!("{} of {}", measured(elapsed), nominal(timeout));
+        return Some((elapsed.div_duration_f64(timeout), message));
     }
     let strip = present::trials::strip(&launch.trials[done.saturating_sub(RECENT)..], RECENT);
     let (share, position) = launch.progress(snapshot.now);

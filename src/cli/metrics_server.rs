@@ -1,4 +1,4 @@
-//! The HTTP side of `gpudog serve`. It knows nothing of GPUs: it asks for a page, and sends it.
+//! The HTTP server of `gpudog serve`. It asks the main loop for each page.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,10 +15,10 @@ use tokio::task::JoinHandle;
 use crate::report::prometheus;
 
 const MAX_CLIENTS: usize = 128;
-const MAX_VISIT: Duration = Duration::from_secs(10);
-const MAX_REQUEST: usize = 16 << 10;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// Where the page is to go.
+/// A request for the page, which is sent back through this channel.
 pub type Scrape = oneshot::Sender<String>;
 
 pub fn start(listener: TcpListener) -> mpsc::Receiver<Scrape> {
@@ -28,15 +28,17 @@ pub fn start(listener: TcpListener) -> mpsc::Receiver<Scrape> {
         loop {
             let accepted = listener.accept().await;
             clients.retain(|client| !client.is_finished());
-            // The oldest makes way, so that idle clients can't keep a scraper out.
+            // The oldest client is dropped, so that idle clients can't keep a scraper out.
             if (clients.len() >= MAX_CLIENTS || accepted.is_err())
                 && let Some(oldest) = clients.pop_front()
             {
                 oldest.abort();
             }
             match accepted {
-                Ok((stream, _)) => clients.push_back(tokio::spawn(visit(stream, scrapes.clone()))),
-                // It is out of descriptors, and would otherwise spin.
+                Ok((stream, _)) => {
+                    clients.push_back(tokio::spawn(serve_client(stream, scrapes.clone())));
+                }
+                // The process is out of file descriptors, and this loop would otherwise spin.
                 Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
             }
             tokio::task::yield_now().await;
@@ -45,13 +47,13 @@ pub fn start(listener: TcpListener) -> mpsc::Receiver<Scrape> {
     receiver
 }
 
-async fn visit(stream: TcpStream, scrapes: mpsc::Sender<Scrape>) {
+async fn serve_client(stream: TcpStream, scrapes: mpsc::Sender<Scrape>) {
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
-        .max_buf_size(MAX_REQUEST)
+        .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service_fn(|it| respond(it, &scrapes)));
-    tokio::time::timeout(MAX_VISIT, connection).await.ok();
+    tokio::time::timeout(CLIENT_TIMEOUT, connection).await.ok();
 }
 
 async fn respond<T>(

@@ -1,4 +1,4 @@
-//! The command line: one subcommand a file.
+//! The command line, with one file for each subcommand.
 
 mod abort;
 mod background_session;
@@ -38,14 +38,16 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use serde::Serialize;
 
-use crate::analysis::RuleName;
+use crate::analysis::{RuleName, Snapshot};
 use crate::collector;
 use crate::config::{Config, parse_interval};
 use crate::feed::Origin;
 use crate::model::{Focus, Pid, Settings, Text, parse_duration};
 use crate::os::stat::{process_of, start_time};
 use crate::os::{Root, child};
+use crate::report::json;
 use crate::runner::worker;
 use crate::session::Session;
 
@@ -61,14 +63,15 @@ Exit status:
 enum Exit {
     Done,
     ProblemFound,
-    Impossible,
+    Error,
     TimedOut,
     Aborted,
-    /// These are `run`'s, as with coreutils' `timeout`.
+    /// This and the next two are for `run`, and match coreutils' `timeout`.
     RunFailed,
-    UnusableProgram,
-    NoProgram,
-    Like(u8),
+    ProgramNotRunnable,
+    ProgramNotFound,
+    /// The watched program's own status.
+    Program(u8),
 }
 
 impl From<Exit> for ExitCode {
@@ -76,13 +79,13 @@ impl From<Exit> for ExitCode {
         Self::from(match exit {
             Exit::Done => 0,
             Exit::ProblemFound => 1,
-            Exit::Impossible => 2,
+            Exit::Error => 2,
             Exit::TimedOut => 124,
             Exit::RunFailed => 125,
-            Exit::UnusableProgram => 126,
-            Exit::NoProgram => 127,
+            Exit::ProgramNotRunnable => 126,
+            Exit::ProgramNotFound => 127,
             Exit::Aborted => 130,
-            Exit::Like(programs) => programs,
+            Exit::Program(status) => status,
         })
     }
 }
@@ -176,11 +179,11 @@ struct Common {
 }
 
 impl Common {
-    /// The file's settings, under those of the command line.
+    /// Loads the configuration file, and lets the command line override it.
     fn read_config(&mut self) -> anyhow::Result<()> {
         let mut config = Config::load(self.config_file.as_deref())?;
-        if let Some(mistake) = &config.theme_mistake {
-            output::say(format_args!("gpudog: {}", Text::from(mistake.as_str())));
+        if let Some(error) = &config.theme_error {
+            output::say(format_args!("gpudog: {}", Text::from(error.as_str())));
         }
         config.silence.extend(&self.silence);
         config.interval = self.interval.unwrap_or(config.interval);
@@ -201,17 +204,27 @@ impl Common {
         Ok(Session::new(origin, self.settings(threads)?, self.config.analysis(), self.read_only))
     }
 
+    /// A command's result: the JSON document with `--json`, and otherwise the text.
+    fn render<T: Serialize>(
+        &self,
+        snapshot: &Snapshot,
+        body: impl FnOnce() -> T,
+        text: impl FnOnce() -> String,
+    ) -> String {
+        if self.json { json::document(snapshot, body()) } else { output::for_locale(&text()) }
+    }
+
     fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
         let pids: Vec<Pid> = self.pids.iter().copied().map(Pid).collect();
+        let root = Root::configured();
         for &pid in pids.iter().filter(|_| !self.demo) {
             ensure!(
-                start_time(&Root::configured(), pid).is_ok(),
+                start_time(&root, pid).is_ok(),
                 "there is no process {pid}, or it is hidden from this user. Check the pid."
             );
-            if let Some(owner) = process_of(&Root::configured(), pid).filter(|&owner| owner != pid)
-            {
+            if let Some(process) = process_of(&root, pid).filter(|&process| process != pid) {
                 bail!(
-                    "{pid} is a thread of process {owner}. Name that; pin and unpin take --thread {pid}."
+                    "{pid} is a thread of process {process}. Name that; pin and unpin take --thread {pid}."
                 );
             }
         }
@@ -221,13 +234,12 @@ impl Common {
 }
 
 pub fn main() -> ExitCode {
-    // gpudog's own children have no options, and no place in the help or the completions.
+    // gpudog's own child processes bypass clap, which keeps them out of the help and completions.
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
         Some(collector::ROLE) => child::exit_now(collector::serve().is_err().into()),
         Some(worker::ROLE) => {
-            return finish(worker::serve().map(|()| Exit::Done).map_err(Into::into), || {
-                Exit::Impossible
-            });
+            let result = worker::serve().map(|()| Exit::Done).map_err(Into::into);
+            return finish(result, || Exit::Error);
         }
         _ => {}
     }
@@ -235,7 +247,7 @@ pub fn main() -> ExitCode {
     let lenient = || Cli::command().ignore_errors(true).try_get_matches();
     let failure = || match lenient().as_ref().map(ArgMatches::subcommand_name) {
         Ok(Some("run")) => Exit::RunFailed,
-        _ => Exit::Impossible,
+        _ => Exit::Error,
     };
     let cli = match parse() {
         Ok(cli) => cli,
@@ -250,22 +262,22 @@ pub fn main() -> ExitCode {
 fn parse() -> Result<Cli, clap::Error> {
     let mut command = Cli::command();
     let matches = command.try_get_matches_from_mut(std::env::args_os())?;
-    // The dashboard's own options would be ignored, even by a command that has some of those names.
-    let is_typed = |option: &&clap::Arg| {
+    // Dashboard options before a subcommand would be ignored, even if it has one of the same name.
+    let is_given = |option: &&clap::Arg| {
         matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
     };
-    let stray = command
+    let misplaced = command
         .get_arguments()
         .filter(|it| !it.is_global_set())
-        .find(is_typed)
+        .find(is_given)
         .and_then(clap::Arg::get_long);
-    if let Some((option, name)) = stray.zip(matches.subcommand_name()) {
-        let remedy = if option.starts_with("host") {
+    if let Some((option, name)) = misplaced.zip(matches.subcommand_name()) {
+        let advice = if option.starts_with("host") {
             format!("Run `ssh HOST gpudog {name}`")
         } else {
             format!("If {name} takes it too, write it after {name}")
         };
-        let message = format!("here --{option} is an option of the dashboard. {remedy}.");
+        let message = format!("here --{option} is an option of the dashboard. {advice}.");
         return Err(command.error(clap::error::ErrorKind::ArgumentConflict, message));
     }
     Cli::from_arg_matches(&matches)
@@ -285,7 +297,7 @@ fn finish(result: anyhow::Result<Exit>, failure: impl Fn() -> Exit) -> ExitCode 
 }
 
 fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit> {
-    // These are what helps with a configuration that can't be read.
+    // These commands must work even when the configuration can't be read.
     if !matches!(command, Some(Command::Config(_) | Command::Completions { .. } | Command::Man(_)))
     {
         common.read_config()?;
@@ -320,7 +332,7 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
                 "--record is for the dashboard, which needs a terminal. Use `gpudog record FILE`."
             )
         }
-        None if dashboard.nodes.are_named() => block_on(fleet::print(&dashboard.nodes, &common)),
+        None if dashboard.nodes.has_hosts() => block_on(fleet::print(&dashboard.nodes, &common)),
         None => block_on(snapshot::run(&snapshot::Options::default(), &common)),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::event_loop::{App, MIN_FRAME, WHILE_KERNELS_RUN, WHILE_STILL};
+use super::event_loop::{App, BUSY_FRAME, IDLE_FRAME, MIN_FRAME};
 use crate::analysis::{Analysis, Snapshot, Tone};
 use crate::model::{Action, CommandId, EventKind, Focus, Timestamp};
 use crate::recording::Recorder;
@@ -24,11 +24,11 @@ pub struct NodeApp {
     saving: Option<oneshot::Receiver<anyhow::Result<String>>>,
     /// How the recording ended, if it ended early.
     recorded: anyhow::Result<()>,
-    /// Set when the user asks to go back to the fleet.
-    pub is_left: bool,
+    /// Whether the user has asked to go back to the fleet view.
+    pub wants_fleet: bool,
 }
 
-fn on_show<'a>(session: &'a Session, frozen: Option<&'a (Analysis, Timestamp)>) -> Snapshot<'a> {
+fn displayed<'a>(session: &'a Session, frozen: Option<&'a (Analysis, Timestamp)>) -> Snapshot<'a> {
     match (frozen, &session.preview) {
         (Some((analysis, at)), _) => analysis.at(*at),
         (None, Some(preview)) => preview.at(preview.history.sampled_at().unwrap_or_default()),
@@ -38,35 +38,35 @@ fn on_show<'a>(session: &'a Session, frozen: Option<&'a (Analysis, Timestamp)>) 
 
 impl App for NodeApp {
     fn draw(&mut self, grid: &mut Grid) -> Duration {
-        let snapshot = on_show(&self.session, self.frozen.as_ref());
+        let snapshot = displayed(&self.session, self.frozen.as_ref());
         self.state.follow(&snapshot.inventory);
         self.state.holds_driver = self.session.holds_driver();
         self.state.is_recording = self.session.recorder.is_some();
         self.state.feed_trouble = crate::present::fleet::feed_trouble(&self.session);
         self.drawn = ui::draw(grid, &self.state, &snapshot);
-        let is_moving = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
+        let is_busy = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
         self.session.set_focus(self.drawn.threads);
-        if is_moving { WHILE_KERNELS_RUN } else { WHILE_STILL }
+        if is_busy { BUSY_FRAME } else { IDLE_FRAME }
     }
 
     async fn receive(&mut self) -> Duration {
         let input = tokio::select! {
-            news = self.session.follow() => self.input_for(news),
+            event = self.session.next_or_restart() => self.input_for(event),
             Some(saved) = async { self.saving.as_mut()?.await.ok() } => {
                 self.saving = None;
                 Some(match saved {
-                    Ok(account) => Input::Notice(Tone::Good, account.into()),
+                    Ok(message) => Input::Notice(Tone::Good, message.into()),
                     Err(error) => Input::Notice(Tone::Bad, format!("Not saved: {error:#}").into()),
                 })
             }
         };
-        // Only a key interrupts.
+        // Only a key can break out of the event loop, so the result is not needed.
         let _ = input.map(|input| self.handle(input));
-        self.follow_pause();
+        self.sync_pause();
         if let Some(recorder) = self.session.recorder.take_if(|it| it.has_failed()) {
             self.recorded = recorder.finish();
             if let Err(error) = &self.recorded {
-                self.session.say(EventKind::Notice(format!("{error:#}").into()));
+                self.session.emit(EventKind::Notice(format!("{error:#}").into()));
             }
         }
         MIN_FRAME
@@ -75,8 +75,8 @@ impl App for NodeApp {
     fn handle(&mut self, input: Input) -> ControlFlow<Effect> {
         let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present(&self.state));
         let effects =
-            ui::update(&mut self.state, input, &on_show(&self.session, frozen), &self.drawn);
-        self.follow_pause();
+            ui::update(&mut self.state, input, &displayed(&self.session, frozen), &self.drawn);
+        self.sync_pause();
         for effect in effects {
             match effect {
                 Effect::Submit { action, confirmed } => {
@@ -85,7 +85,7 @@ impl App for NodeApp {
                 Effect::FindDevices => self.session.find_devices(),
                 Effect::Save => self.save(),
                 Effect::Leave => {
-                    self.is_left = true;
+                    self.wants_fleet = true;
                     self.session.set_focus(Focus::None);
                 }
                 Effect::Redraw | Effect::Suspend | Effect::Quit => {
@@ -109,7 +109,7 @@ impl NodeApp {
             keeps_arguments,
             saving: None,
             recorded: Ok(()),
-            is_left: false,
+            wants_fleet: false,
         }
     }
 
@@ -121,24 +121,24 @@ impl NodeApp {
         recorded
     }
 
-    fn input_for(&mut self, news: Option<EventKind>) -> Option<Input> {
-        match news? {
+    fn input_for(&mut self, event: Option<EventKind>) -> Option<Input> {
+        match event? {
             EventKind::Outcome(id, outcome) => {
                 let index = self.unanswered.iter().position(|&(waiting, _)| waiting == id)?;
                 Some(Input::Answer(self.unanswered.swap_remove(index).1, outcome))
             }
-            // The top of the screen tells of that.
+            // The top of the screen already shows the collector's failure.
             EventKind::Notice(text) if self.session.failure.as_ref() == Some(&text) => None,
             EventKind::Notice(text) => Some(Input::Notice(Tone::Warning, text)),
             _ => None,
         }
     }
 
-    fn follow_pause(&mut self) {
+    fn sync_pause(&mut self) {
         let session = &mut self.session;
         if self.state.paused {
             self.frozen.get_or_insert_with(|| (Analysis::clone(session), session.now()));
-            // A recording would get a gap that nobody asked for.
+            // Releasing the driver would leave a gap in a recording.
             if session.recorder.is_none() {
                 session.release_if_idle();
             }

@@ -1,4 +1,4 @@
-//! What the commands that act have in common: asking first, and following a job to its end.
+//! Shared by the commands that act: asking for consent, and waiting for an operation to end.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -6,29 +6,29 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::stop_signals::Stop;
+use super::stop_signals::StopSignals;
 use super::{Common, output};
 use crate::analysis::Snapshot;
 use crate::model::{Action, EventKind, LaunchEvent, OperationId, Outcome, StressEvent, Text};
 use crate::session::Session;
 use crate::words::joined;
 
-const REDRAW: Duration = Duration::from_millis(100);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const BAR_STEPS: u64 = 1000;
 
-/// A refusal is the error.
-pub async fn command(
+/// Like `submit`, but a refusal is an error.
+pub async fn execute(
     session: &mut Session,
     action: Action,
     confirmed: bool,
 ) -> anyhow::Result<Outcome> {
-    match outcome(session, action, confirmed).await? {
+    match submit(session, action, confirmed).await? {
         Outcome::Refused(reason) => bail!("{reason}"),
         other => Ok(other),
     }
 }
 
-pub async fn outcome(
+pub async fn submit(
     session: &mut Session,
     action: Action,
     confirmed: bool,
@@ -43,24 +43,24 @@ pub async fn outcome(
     }
 }
 
-/// None if the user said no.
+/// Returns None if the user declines.
 pub async fn start(
     session: &mut Session,
     action: Action,
     common: &Common,
 ) -> anyhow::Result<Option<OperationId>> {
-    session.settle(|history| history.is_settled).await?;
+    session.wait_for(|history| history.is_settled).await?;
     let mut confirmed = common.yes;
     loop {
-        match command(session, action.clone(), confirmed).await? {
+        match execute(session, action.clone(), confirmed).await? {
             Outcome::Started(id) => return Ok(Some(id)),
-            Outcome::NeedsConsent(concerns) if consents(&concerns)? => confirmed = true,
+            Outcome::NeedsConsent(concerns) if ask_consent(&concerns)? => confirmed = true,
             _ => return Ok(None),
         }
     }
 }
 
-pub fn consents(concerns: &[Text]) -> anyhow::Result<bool> {
+pub fn ask_consent(concerns: &[Text]) -> anyhow::Result<bool> {
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     ensure!(can_ask, "{} Pass --yes to go ahead all the same.", joined(concerns, " "));
     write!(io::stderr(), "{}\nGo ahead? [y/N] ", joined(concerns, "\n"))?;
@@ -69,24 +69,24 @@ pub fn consents(concerns: &[Text]) -> anyhow::Result<bool> {
     Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }
 
-/// How far a job is, from 0 to 1, and a line about it.
+/// Gives an operation's progress from 0 to 1, and a status line.
 pub type Progress = fn(&Snapshot, OperationId) -> Option<(f64, String)>;
 
-/// Shows progress until the job ends. A signal aborts it, and a second one stops waiting for that.
+/// Shows progress until the operation ends. A signal aborts it, and a second one stops the wait.
 /// Returns whether there was a signal.
-pub async fn follow(
+pub async fn wait(
     session: &mut Session,
     id: OperationId,
     progress: Progress,
 ) -> anyhow::Result<bool> {
     let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")?.progress_chars("=> ");
     let bar = ProgressBar::new(BAR_STEPS).with_style(style);
-    let mut stop = Stop::catch()?;
-    let mut redraw = tokio::time::interval(REDRAW);
+    let mut stop = StopSignals::catch()?;
+    let mut redraw = tokio::time::interval(REDRAW_INTERVAL);
     let mut is_aborting = false;
     let ended = loop {
         tokio::select! {
-            happening = session.next() => match happening {
+            event = session.next() => match event {
                 Ok(Some(
                     EventKind::Launch(_, LaunchEvent::Ended(_))
                     | EventKind::Stress(_, StressEvent::Ended(_))
@@ -95,7 +95,7 @@ pub async fn follow(
                 Ok(_) => {}
                 Err(error) => break Err(error),
             },
-            () = stop.asked() => {
+            () = stop.recv() => {
                 if std::mem::replace(&mut is_aborting, true) {
                     break Err(anyhow!(Interrupted));
                 }
@@ -113,7 +113,7 @@ pub async fn follow(
     ended
 }
 
-/// The user would not wait for the result of an abort.
+/// A second signal came before the abort had finished.
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted;

@@ -7,10 +7,10 @@ use anyhow::Context;
 
 use crate::present::{Facts, glyphs};
 
-/// What a fact's text has of an 80-column terminal.
+/// The width left for a fact's text in an 80-column terminal.
 pub const TEXT_WIDTH: usize = 80 - Facts::LABEL_WIDTH;
 
-/// The reader has gone, as `head` does. That ends a command quietly.
+/// The reader closed the pipe, as `head` does. The command then ends quietly.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
 pub struct ClosedPipe;
@@ -23,8 +23,8 @@ pub fn print(document: &str) -> anyhow::Result<()> {
     }
 }
 
-/// For a command whose exit status tells its result, whether or not anyone reads the text.
-pub fn result(document: &str) -> anyhow::Result<()> {
+/// Ignores a closed pipe, so that the exit status still reports the command's result.
+pub fn print_result(document: &str) -> anyhow::Result<()> {
     print(document).or_else(|error| error.downcast::<ClosedPipe>().map(drop))
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{anyhow, bail};
 use clap::{ArgGroup, Args};
 
-use super::stop_signals::Stop;
+use super::stop_signals::StopSignals;
 use super::{Common, Exit, operation, output};
 use crate::actions::affinity::Unpinner;
 use crate::analysis::History;
@@ -15,7 +15,7 @@ use crate::report::{self, json};
 use crate::session::Session;
 use crate::words::counted;
 
-const FURTHER: &str =
+const ALL_CPUS_HINT: &str =
     "--all-cpus goes that far, which may take CPUs that are meant for other jobs.";
 
 #[derive(Args)]
@@ -77,25 +77,25 @@ pub async fn pin(options: Pin, common: &mut Common) -> anyhow::Result<Exit> {
         None if options.near_gpu => Goal::NearGpu,
         None => Goal::Spread { all_cpus: options.all_cpus },
     };
-    Ok(place(&options.processes, &goal, &options.shared, common).await?.1)
+    Ok(move_threads(&options.processes, &goal, &options.shared, common).await?.1)
 }
 
 pub async fn unpin(options: &Unpin, common: &mut Common) -> anyhow::Result<Exit> {
     let goal = Goal::Free { all_cpus: options.all_cpus };
-    let (session, exit) = place(&options.processes, &goal, &options.shared, common).await?;
+    let (session, exit) = move_threads(&options.processes, &goal, &options.shared, common).await?;
     if !options.keep || !matches!(exit, Exit::Done) {
         return Ok(exit);
     }
-    // As of now, so that a main thread that gets pinned later is freed too.
+    // The CPU sets are taken now, so that a main thread that gets pinned later is freed too.
     let (history, online) = (&session.history, &session.history.host.online);
-    let kept = options.processes.iter().filter_map(|&pid| history.process(Pid(pid)));
-    let kept = kept.map(|it| {
+    let targets = options.processes.iter().filter_map(|&pid| history.process(Pid(pid)));
+    let targets = targets.map(|it| {
         (it.sample.id, if options.all_cpus { it.usable_cpus(online) } else { it.given(online) })
     });
-    keep(kept.collect(), &session, common).await
+    keep_unpinned(targets.collect(), &session, common).await
 }
 
-async fn place(
+async fn move_threads(
     pids: &[u32],
     goal: &Goal,
     shared: &Shared,
@@ -103,17 +103,17 @@ async fn place(
 ) -> anyhow::Result<(Session, Exit)> {
     common.pids.extend(pids);
     let mut session = common.open(Focus::All)?;
-    session.settle(History::has_rates).await?;
+    session.wait_for(History::has_rates).await?;
     let mut subject =
         Subject { pids: pids.iter().copied().map(Pid).collect(), thread: shared.thread.map(Pid) };
     subject.pids.sort_unstable();
     subject.pids.dedup();
     let mut plan = placement::plan(&session.history, &subject, goal).map_err(|why| anyhow!(why))?;
-    plan.notes.extend(plan.could_go_further.then(|| FURTHER.to_owned()));
+    plan.notes.extend(plan.could_go_further.then(|| ALL_CPUS_HINT.to_owned()));
     let moved = if shared.dry_run {
         plan.moves.into_iter().map(|step| Moved { step, refusal: None }).collect()
     } else {
-        match operation::command(&mut session, Action::Move(plan.moves), true).await? {
+        match operation::execute(&mut session, Action::Move(plan.moves), true).await? {
             Outcome::Moved(moved) => moved,
             other => bail!("the collector answered {other:?}"),
         }
@@ -126,45 +126,38 @@ async fn place(
         all if refused > 0 => format!("Changed {} of {}.", all - refused, counted(all, "thread")),
         all => format!("Changed {}.", counted(all, "thread")),
     };
-    output::result(&if common.json {
-        json::document(
-            &session.snapshot(),
-            json::placement::moves(&moved, &plan.notes, shared.dry_run),
-        )
+    output::print_result(&if common.json {
+        let body = json::placement::moves(&moved, &plan.notes, shared.dry_run);
+        json::document(&session.snapshot(), body)
     } else {
         let table = (!moved.is_empty()).then(|| report::placement::moves(&moved, true));
-        let lines = common
-            .demo
-            .then(|| DEMO_MARK.to_owned())
-            .into_iter()
-            .chain(table)
-            .chain([summary])
-            .chain(plan.notes);
+        let demo = common.demo.then(|| DEMO_MARK.to_owned());
+        let lines = demo.into_iter().chain(table).chain([summary]).chain(plan.notes);
         output::for_locale(&lines.map(|line| line + "\n").collect::<String>())
     })?;
-    Ok((session, if refused > 0 { Exit::Impossible } else { Exit::Done }))
+    Ok((session, if refused > 0 { Exit::Error } else { Exit::Done }))
 }
 
-async fn keep(
-    mut kept: Vec<(ProcessId, CpuSet)>,
+async fn keep_unpinned(
+    mut targets: Vec<(ProcessId, CpuSet)>,
     session: &Session,
     common: &Common,
 ) -> anyhow::Result<Exit> {
-    let mut stop = Stop::catch()?;
+    let mut stop = StopSignals::catch()?;
     output::say("Keeping them free until they end. Ctrl-C stops that.");
-    let mut keeper = Unpinner::default();
-    while !kept.is_empty() {
-        let moved = keeper.sweep(kept.iter().map(|(process, cpus)| (*process, cpus)));
+    let mut unpinner = Unpinner::default();
+    while !targets.is_empty() {
+        let moved = unpinner.sweep(targets.iter().map(|(process, cpus)| (*process, cpus)));
         if !moved.is_empty() {
-            output::result(&if common.json {
+            output::print_result(&if common.json {
                 json::document(&session.snapshot(), json::placement::moves(&moved, &[], false))
             } else {
                 report::placement::moves(&moved, false) + "\n"
             })?;
         }
         tokio::select! {
-            () = stop.asked() => break,
-            () = tokio::time::sleep(Unpinner::PERIOD) => kept.retain(|&(process, _)| process_tree::is_alive(process)),
+            () = stop.recv() => break,
+            () = tokio::time::sleep(Unpinner::PERIOD) => targets.retain(|&(process, _)| process_tree::is_alive(process)),
         }
     }
     Ok(Exit::Done)

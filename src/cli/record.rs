@@ -7,13 +7,13 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use super::service::{SIGNALS, Service};
+use super::service::{SIGNALS_HELP, Service};
 use super::{Common, Exit, output};
 use crate::model::{Bytes, Focus, parse_duration};
 use crate::recording::{Policy, Recorder, Rotation, Writer};
 
 #[derive(Args)]
-#[command(after_help = SIGNALS)]
+#[command(after_help = SIGNALS_HELP)]
 pub struct Options {
     /// The file to make, such as night.jsonl.zst
     file: PathBuf,
@@ -31,7 +31,7 @@ pub struct RecordingOptions {
     #[arg(long)]
     pub with_arguments: bool,
     /// At this size, the file becomes FILE.1 and a new one begins
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_cap)]
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_max_size)]
     max_size: Bytes,
     /// How many such earlier files stay
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
@@ -41,13 +41,14 @@ pub struct RecordingOptions {
     force: bool,
 }
 
-fn parse_cap(text: &str) -> Result<Bytes, String> {
+fn parse_max_size(text: &str) -> Result<Bytes, String> {
     Some(text.parse()?).filter(|&cap| cap >= Bytes(64 << 10)).ok_or("choose 64KiB or more".into())
 }
 
 impl RecordingOptions {
     pub fn recorder(&self, file: &Path) -> anyhow::Result<Recorder> {
-        // With a handler, `ulimit -f` is an error to report and not the end of the process.
+        // With a handler, exceeding `ulimit -f` is an error to report and does not kill the
+        // process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let policy = Policy {
             keeps_arguments: self.with_arguments,
@@ -70,7 +71,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     let end = options.span.map(|span| Instant::now() + span);
     while !session.recorder.as_ref().is_some_and(Recorder::has_failed) {
         tokio::select! {
-            flow = service.attend(&mut session) => if flow.is_break() { break },
+            flow = service.handle_next(&mut session) => if flow.is_break() { break },
             () = sleep_until(end.unwrap_or_else(Instant::now)), if end.is_some() => break,
         }
     }

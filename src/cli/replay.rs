@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::Args;
 
-use super::event_loop::{self, App, DisplayOptions, WHILE_KERNELS_RUN, WHILE_STILL};
+use super::event_loop::{self, App, BUSY_FRAME, DisplayOptions, IDLE_FRAME};
 use super::{Common, Exit, output};
 use crate::model::Text;
 use crate::recording::{Player, PlayerCommand, Recording, TimeSpec};
@@ -36,7 +36,7 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ensure!(!common.demo, "replay reads a recording, so leave out --demo");
     let recording = Recording::open(&options.file)?;
     let from = options.at.map_or(Ok(recording.span.0), |at| at.within(recording.span))?;
-    let mut state = options.display.states(common)?();
+    let mut state = options.display.state_factory(common)?();
     state.paused = options.at.is_some();
     let player = Player::start(recording, common.config.analysis(), from)?;
     let mut replay =
@@ -50,19 +50,15 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
 
 impl ReplayApp {
     fn update(&mut self, input: Input) -> Vec<Effect> {
-        ui::update(
-            &mut self.state,
-            input,
-            &self.player.analysis.at(self.player.position),
-            &self.drawn,
-        )
+        let snapshot = self.player.analysis.at(self.player.position);
+        ui::update(&mut self.state, input, &snapshot, &self.drawn)
     }
 
     fn catch_up(&mut self) {
-        let passed = std::mem::replace(&mut self.played_at, Instant::now()).elapsed();
+        let elapsed = std::mem::replace(&mut self.played_at, Instant::now()).elapsed();
         if !self.state.paused {
-            // After Ctrl-Z it goes on from where it was.
-            self.player.play(passed.min(2 * WHILE_STILL));
+            // The limit makes playback resume where it was after Ctrl-Z.
+            self.player.play(elapsed.min(2 * IDLE_FRAME));
             self.state.paused = self.player.is_at_end();
         }
     }
@@ -71,7 +67,7 @@ impl ReplayApp {
 impl App for ReplayApp {
     fn draw(&mut self, grid: &mut Grid) -> Duration {
         self.catch_up();
-        self.player.complete_analysis();
+        self.player.fill_in_history();
         let playback = self.player.playback();
         let is_indexing = playback.indexed.is_some();
         self.state.mode = Mode::Replay(Box::new(playback));
@@ -79,14 +75,14 @@ impl App for ReplayApp {
         let snapshot = self.player.analysis.at(self.player.position);
         self.drawn = ui::draw(grid, &self.state, &snapshot);
         match next_step {
-            Some(_) if snapshot.live_kernels().next().is_some() => WHILE_KERNELS_RUN,
-            Some(wait) => wait.clamp(WHILE_KERNELS_RUN / 2, Duration::from_secs(1)),
-            None if is_indexing || !self.state.paused => WHILE_KERNELS_RUN * 2,
-            None => WHILE_STILL,
+            Some(_) if snapshot.live_kernels().next().is_some() => BUSY_FRAME,
+            Some(wait) => wait.clamp(BUSY_FRAME / 2, Duration::from_secs(1)),
+            None if is_indexing || !self.state.paused => BUSY_FRAME * 2,
+            None => IDLE_FRAME,
         }
     }
 
-    /// Only time passes.
+    /// A replay receives nothing: `draw` advances it by the clock.
     async fn receive(&mut self) -> Duration {
         std::future::pending().await
     }

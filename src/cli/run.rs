@@ -24,7 +24,6 @@ use crate::os::clock;
 use crate::report::run::Run;
 use crate::report::{self, json};
 use crate::runner::device_lookup::allowed_gpu;
-use crate::sources::host_name;
 use crate::watch::{self, Attempt, OnTimeout, Policy, Supervisor, TimeoutRule, Timeouts};
 
 const AFTER_HELP: &str = "\
@@ -41,7 +40,7 @@ Exit status:
   Otherwise the program's own. With --trials, 1 if a trial failed.";
 
 const MAX_RETRIES: i64 = 1000;
-/// How old a trial's temperature may be.
+/// The sampling interval for trials, which bounds the age of a trial's temperature.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -104,8 +103,8 @@ impl Options {
         })
     }
 
-    /// Looks at the node only if an option needs that, and goes on looking only for trials.
-    fn consult_node(
+    /// Reads the node only if an option needs it, and keeps the session only for trials.
+    fn inspect_node(
         &self,
         common: &Common,
         command: &mut Command,
@@ -115,12 +114,12 @@ impl Options {
         }
         let mut settings = common.settings(Focus::None)?;
         settings.interval = settings.interval.min(TRIAL_INTERVAL);
-        let (background_session, history) = BackgroundSession::start(settings)?;
+        let (background, history) = BackgroundSession::start(settings)?;
         if let Some(device) = &self.device {
             let gpu = allowed_gpu(&history.inventory, device).map_err(|why| anyhow!(why))?;
             command.env("CUDA_VISIBLE_DEVICES", gpu.to_string());
         }
-        Ok(self.trials.map(|_| background_session))
+        Ok(self.trials.map(|_| background))
     }
 }
 
@@ -128,7 +127,8 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ensure!(!common.demo, "`run` starts a real program, so it has no demo. Leave out --demo.");
     ensure!(!common.read_only, "{}", crate::session::READ_ONLY);
     let policy = options.policy()?;
-    // Now, so that a wrong path costs no run. What it holds stays until there is a report.
+    // The report is opened first, so that a wrong path wastes no run. Its old contents stay until
+    // there is a new report.
     let report = options.report.as_ref().map(|path| {
         let file = File::options().append(true).create(true).open(path);
         file.with_context(|| format!("cannot write the report to {}", path.display()))
@@ -137,21 +137,21 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     let program = Text::from_bytes(options.command[0].as_encoded_bytes());
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
-    let (mut supervisor, background_session) =
-        Supervisor::new(policy, command, say, |command| options.consult_node(common, command))?;
+    let (mut supervisor, background) =
+        Supervisor::new(policy, command, say, |command| options.inspect_node(common, command))?;
 
-    let mut series = Series { background_session, history: History::default(), trials: Vec::new() };
+    let mut series = Series { background, history: History::default(), trials: Vec::new() };
     let (began, mut attempts) = (clock::now(), Vec::new());
     loop {
         match supervisor.run() {
             Ok(attempt) => attempts.push(attempt),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 say(&format!("{program} was not found. Check its name, and PATH."));
-                return Ok(Exit::NoProgram);
+                return Ok(Exit::ProgramNotFound);
             }
             Err(error) => {
                 say(&format!("cannot run {program}: {error}"));
-                return Ok(Exit::UnusableProgram);
+                return Ok(Exit::ProgramNotRunnable);
             }
         }
         let (last, done) = (&attempts[attempts.len() - 1], attempts.len() as u32);
@@ -180,59 +180,59 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             (Trials::new(trials, Subject::Program, &gpus, (began, None), history), status, history)
         }),
     };
-    let reported = publish(&run, report, options, common);
+    let reported = write_summary(&run, report, options, common);
     drop((supervisor, series));
 
     let exit = match (options.trials, last.status) {
         (Some(_), _) if status == TrialStatus::Failed => Exit::ProblemFound,
         (Some(_), _) if attempts.iter().any(|attempt| attempt.has_killed) => Exit::TimedOut,
-        (_, Some(status)) if !last.has_killed => Exit::Like(watch::end_like(status)),
+        (_, Some(status)) if !last.has_killed => Exit::Program(watch::end_like(status)),
         _ => Exit::TimedOut,
     };
     // The program's failure matters more than the report's.
     match reported {
-        Err(error) if matches!(exit, Exit::Like(0)) => Err(error),
+        Err(error) if matches!(exit, Exit::Program(0)) => Err(error),
         _ => Ok(exit),
     }
 }
 
-/// As with `--report /dev/stdout`, where the program's own output must stay.
+/// With `--report /dev/stdout`, truncating the file would lose the program's own output.
 fn is_standard_stream(file: &File) -> bool {
     let identity = |descriptor| fstat(descriptor).map(|it| (it.st_dev, it.st_ino));
     [stdio::stdout(), stdio::stderr()].into_iter().any(|it| identity(it) == identity(file.as_fd()))
 }
 
 struct Series {
-    background_session: Option<BackgroundSession>,
+    background: Option<BackgroundSession>,
     history: History,
     trials: Vec<Trial>,
 }
 
 impl Series {
     fn add(&mut self, attempt: &Attempt) {
-        match self.background_session.as_ref().map(BackgroundSession::ask) {
+        match self.background.as_ref().map(BackgroundSession::history_now) {
             Some(Ok(history)) => self.history = history,
             Some(Err(error)) => {
                 say(&format!("{error:#}. Later trials have no temperatures or Xids."));
-                (self.background_session, self.history.gpus) = (None, Vec::new());
+                (self.background, self.history.gpus) = (None, Vec::new());
             }
             None => {}
         }
         let gpus = attempt.gpus.iter().filter_map(|id| Some(&self.history.gpu(id)?.sample));
-        let likeliest =
+        let most_at_risk =
             gpus.max_by_key(|gpu| (gpu.display_active.ok(), gpu.temperature_celsius.ok()));
-        self.trials.push(Trial { conditions: Conditions::of(likeliest), ..attempt.as_trial() });
+        self.trials.push(Trial { conditions: Conditions::of(most_at_risk), ..attempt.as_trial() });
     }
 }
 
-/// Standard output is the program's, so all of this goes elsewhere.
-fn publish(
+/// Standard output belongs to the program, so the summary goes to standard error.
+fn write_summary(
     run: &Run,
     report: Option<(bool, File)>,
     options: &Options,
     common: &Common,
 ) -> anyhow::Result<()> {
-    let document = || json::stamped(&host_name(), clock::now(), false, json::run::body(run));
+    let document = || json::local_document(false, json::run::body(run));
     if !options.quiet {
         let text = || {
             let facts = report::run::summary(run, output::TEXT_WIDTH).to_text(false);
@@ -242,7 +242,7 @@ fn publish(
     }
     let Some((is_shared, mut file)) = report else { return Ok(()) };
     if !is_shared {
-        // A pipe or a terminal has nothing to empty.
+        // Truncating fails on a pipe or a terminal, which is harmless.
         file.set_len(0).ok();
     }
     let written = file.write_all(document().as_bytes()).context("cannot write the report");

@@ -6,14 +6,14 @@ use anyhow::Context;
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::service::{SIGNALS, Service};
+use super::service::{SIGNALS_HELP, Service};
 use super::{Common, Exit, metrics_server, output};
 use crate::model::Focus;
 use crate::report::prometheus;
 use crate::session::Session;
 
 #[derive(Args)]
-#[command(after_help = SIGNALS)]
+#[command(after_help = SIGNALS_HELP)]
 pub struct Options {
     /// Where to listen; 0.0.0.0:9410 opens it to the network, with no password
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9410", value_parser = parse_address)]
@@ -35,7 +35,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     let mut scrapes = metrics_server::start(listener);
     loop {
         tokio::select! {
-            flow = service.attend(&mut session) => if flow.is_break() { break },
+            flow = service.handle_next(&mut session) => if flow.is_break() { break },
             Some(scrape) = scrapes.recv() => drop(scrape.send(page(&session))),
         }
     }

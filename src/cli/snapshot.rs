@@ -72,16 +72,16 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         })
     };
     let mut analysis = common.config.analysis();
-    let each =
+    let on_sample =
         |analysis: &Analysis, at| if options.watch { print(analysis.at(at)) } else { Ok(()) };
-    if let Some(end) = options.from_recording.read(common, &mut analysis, each)? {
+    if let Some(end) = options.from_recording.read(common, &mut analysis, on_sample)? {
         if !options.watch {
             print(analysis.at(end))?;
         }
         return Ok(Exit::Done);
     }
     let mut session = common.open(Focus::All)?;
-    session.settle(History::is_complete).await?;
+    session.wait_for(History::is_complete).await?;
     loop {
         print(session.snapshot())?;
         if !options.watch {

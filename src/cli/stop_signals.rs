@@ -4,16 +4,16 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// From its making on, SIGINT and SIGTERM no longer end the process.
-pub struct Stop([Signal; 2]);
+/// Once this is created, SIGINT and SIGTERM no longer end the process.
+pub struct StopSignals([Signal; 2]);
 
-impl Stop {
+impl StopSignals {
     pub fn catch() -> io::Result<Self> {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
     }
 
-    /// Safe to cancel.
-    pub async fn asked(&mut self) {
+    /// This is cancel safe.
+    pub async fn recv(&mut self) {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => {}

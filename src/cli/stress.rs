@@ -58,26 +58,22 @@ pub struct Options {
 
 impl From<Options> for StressSpec {
     fn from(options: Options) -> Self {
-        let Options { devices, api, max, processes, churn, visible, experiments, kill, .. } =
-            options;
         let reserve = match options.reserve {
             _ if options.exhaust => Reserve::Nothing,
             amount => amount.map_or(Reserve::Tenth, Reserve::Amount),
         };
-        let (memory_per_context, hold) =
-            (options.memory.unwrap_or_default(), options.hold.unwrap_or_default());
         Self {
-            devices,
-            api,
-            max,
-            processes,
-            memory_per_context,
-            hold,
-            churn,
-            visible,
+            devices: options.devices,
+            api: options.api,
+            max: options.max,
+            processes: options.processes,
+            memory_per_context: options.memory.unwrap_or_default(),
+            hold: options.hold.unwrap_or_default(),
+            churn: options.churn,
+            visible: options.visible,
             reserve,
-            experiments,
-            kill,
+            experiments: options.experiments,
+            kill: options.kill,
         }
     }
 }
@@ -86,19 +82,17 @@ pub async fn run(options: Options, common: &Common) -> anyhow::Result<Exit> {
     let mut session = common.open(Focus::None)?;
     let started = operation::start(&mut session, Action::Stress(options.into()), common).await?;
     let Some(id) = started else { return Ok(Exit::Aborted) };
-    let was_interrupted = operation::follow(&mut session, id, progress).await?;
+    let was_interrupted = operation::wait(&mut session, id, progress).await?;
     session.close().await;
 
     let snapshot = session.snapshot();
     let stress = snapshot.operations.stress(id).context("the run was never announced")?;
     let end = stress.end.as_ref().context("the run never ended")?;
     let result = end.as_ref().map_err(|reason| anyhow!("{reason}"))?;
-    output::result(&if common.json {
-        json::document(&snapshot, json::stress::body(stress, result))
-    } else {
-        let facts = present::stress::facts(stress, output::TEXT_WIDTH);
-        output::for_locale(&facts.to_text(snapshot.inventory.demo))
-    })?;
+    let text =
+        || present::stress::facts(stress, output::TEXT_WIDTH).to_text(snapshot.inventory.demo);
+    let body = || json::stress::body(stress, result);
+    output::print_result(&common.render(&snapshot, body, text))?;
     Ok(if result.stopped_by.is_ceiling() || result.leaks.found() {
         Exit::ProblemFound
     } else if was_interrupted || result.stopped_by == StoppedBy::User {

@@ -1,4 +1,4 @@
-//! Taking the terminal over, reading from it, and giving it back whatever happens.
+//! Sets up the terminal, reads its input, and restores it on every kind of exit.
 
 use std::io::{self, BufWriter, Stdout};
 
@@ -12,15 +12,15 @@ use tokio::sync::mpsc::{Receiver, channel};
 use super::frame_diff::FrameDiff;
 use crate::ui::grid::Grid;
 
-/// Clicks and the wheel only. crossterm's own mode also reports every movement, and each of those
-/// would cost a frame and traffic over ssh.
+/// This enables clicks and the wheel only. crossterm's own mode also reports every movement, and
+/// each would cost a frame and traffic over ssh.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
 /// Dropping it restores the terminal.
 pub struct Screen {
     output: BufWriter<Stdout>,
-    /// None until the terminal has been cleared for it.
+    /// This is None until the terminal has been cleared.
     frame_diff: Option<FrameDiff>,
 }
 
@@ -32,11 +32,12 @@ fn restore() {
 
 impl Screen {
     pub fn enter() -> io::Result<Self> {
-        // Before the message is printed, or it would vanish with the alternate screen.
-        let report = std::panic::take_hook();
+        // The terminal is restored first, or the panic message would vanish with the alternate
+        // screen.
+        let previous_hook = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             restore();
-            report(panic);
+            previous_hook(panic);
         }));
         // NO_COLOR chooses the default theme, and does not overrule one that is named.
         style::force_color_output(true);
@@ -48,12 +49,12 @@ impl Screen {
 
     fn take_over(&mut self) -> io::Result<()> {
         terminal::enable_raw_mode()?;
-        self.start_afresh();
+        self.invalidate();
         execute!(self.output, EnterAlternateScreen, cursor::Hide, Print(MOUSE_ON))
     }
 
     /// The next frame is sent whole, at the size that the terminal then has.
-    pub fn start_afresh(&mut self) {
+    pub fn invalidate(&mut self) {
         self.frame_diff = None;
     }
 
@@ -62,7 +63,7 @@ impl Screen {
             frame_diff
         } else {
             let (columns, rows) = terminal::size()?;
-            // At once, or after a panic it would wipe the message.
+            // The clear is flushed at once, or it could later wipe a panic message.
             execute!(self.output, SetAttribute(Attribute::Reset), Clear(ClearType::All))?;
             self.frame_diff.insert(FrameDiff::new(columns, rows))
         };
@@ -72,7 +73,7 @@ impl Screen {
     /// Returns when the shell resumes it.
     pub fn suspend(&mut self) -> io::Result<()> {
         restore();
-        // Not SIGTSTP, which is caught.
+        // gpudog catches SIGTSTP, so it stops itself with SIGSTOP.
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP)?;
         self.take_over()
     }
@@ -84,7 +85,7 @@ impl Drop for Screen {
     }
 }
 
-/// Keys, clicks and changes of size. None says that the terminal has gone.
+/// Sends keys, clicks and resizes. None means that the terminal has gone.
 pub fn listen() -> Receiver<Option<Event>> {
     let (events, receiver) = channel(256);
     let hang_up = events.clone();

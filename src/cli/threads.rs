@@ -17,16 +17,13 @@ pub struct Options {
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
     common.pids.extend(&options.only);
     let mut session = common.open(Focus::Node)?;
-    session.settle(History::has_rates).await?;
+    session.wait_for(History::has_rates).await?;
     session.close().await;
     let snapshot = session.snapshot();
     let is_wanted =
         |thread: &&Thread| options.only.is_empty() || common.pids.contains(&thread.pid.0);
     let threads: Vec<&Thread> = snapshot.threads().filter(is_wanted).collect();
-    output::print(&if common.json {
-        json::document(&snapshot, json::placement::threads(&snapshot, &threads))
-    } else {
-        output::for_locale(&placement::threads(&snapshot, &threads))
-    })?;
+    let body = || json::placement::threads(&snapshot, &threads);
+    output::print(&common.render(&snapshot, body, || placement::threads(&snapshot, &threads)))?;
     Ok(Exit::Done)
 }

@@ -9,11 +9,11 @@ use super::text_file;
 use crate::feed::HostName;
 use crate::words::clipped;
 
-/// Each takes a process and three descriptors, of which a user usually has 1,024.
+/// Each host takes a process and three file descriptors, of which a user usually has 1,024.
 pub const MAX_HOSTS: usize = 200;
 const MAX_NAME: usize = 300;
 
-/// In the order given, each once.
+/// Host names in the order given, without duplicates.
 #[derive(Default)]
 pub struct Hosts {
     pub names: Vec<HostName>,
@@ -25,7 +25,7 @@ fn too_many() -> String {
 }
 
 impl Hosts {
-    /// Patterns, with commas or spaces between them.
+    /// Adds patterns that are separated by commas or spaces.
     pub fn add(&mut self, list: &str) -> Result<(), String> {
         let mut is_in_range = false;
         let separates = |character: char| {
@@ -34,7 +34,7 @@ impl Hosts {
         };
         for pattern in list.split(separates).filter(|it| !it.is_empty()) {
             for name in expand(pattern)? {
-                // A user's name has a case, and a host's has none.
+                // User names are case-sensitive, and host names are not.
                 let (user, host) = name.rsplit_once('@').unwrap_or(("", &name));
                 if self.seen.insert(format!("{user}@{}", host.to_ascii_lowercase())) {
                     self.names.push(HostName::new(name)?);
@@ -65,16 +65,16 @@ fn expand(pattern: &str) -> Result<Vec<String>, String> {
         return Err(format!("{:?} is over {MAX_NAME} bytes long", clipped(pattern, 40)));
     }
     let Some((before, rest)) = pattern.split_once('[') else { return Ok(vec![pattern.to_owned()]) };
-    let mistake = || format!("{pattern:?} has a bad range; write it like node[01-12,20]");
-    let (ranges, after) = rest.split_once(']').ok_or_else(mistake)?;
-    let (endings, mut names) = (expand(after)?, Vec::new());
+    let bad_range = || format!("{pattern:?} has a bad range; write it like node[01-12,20]");
+    let (ranges, after) = rest.split_once(']').ok_or_else(bad_range)?;
+    let (suffixes, mut names) = (expand(after)?, Vec::new());
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let width = first.trim().len();
         let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
-        let (first, last) = first.zip(last).filter(|(a, b)| a <= b).ok_or_else(mistake)?;
+        let (first, last) = first.zip(last).filter(|(a, b)| a <= b).ok_or_else(bad_range)?;
         for number in first..=last {
-            names.extend(endings.iter().map(|ending| format!("{before}{number:0width$}{ending}")));
+            names.extend(suffixes.iter().map(|suffix| format!("{before}{number:0width$}{suffix}")));
             if names.len() > MAX_HOSTS {
                 return Err(too_many());
             }

@@ -22,9 +22,9 @@ pub struct Config {
     #[serde(deserialize_with = "typed_time")]
     pub display_watchdog: Duration,
     pub theme: String,
-    /// Set if there is no such theme. That must not stop a health check, or a job under `run`.
+    /// The error for an unknown theme, which must not stop a health check or a watched program.
     #[serde(skip)]
-    pub theme_mistake: Option<String>,
+    pub theme_error: Option<String>,
     pub ascii: bool,
     pub silence: Vec<RuleName>,
     pub columns: Columns,
@@ -38,7 +38,7 @@ impl Default for Config {
             interval: Duration::from_secs(1),
             display_watchdog: Duration::from_secs(7),
             theme: themes::AUTO.to_owned(),
-            theme_mistake: None,
+            theme_error: None,
             ascii: false,
             silence: Vec::new(),
             columns: Columns::default(),
@@ -49,18 +49,18 @@ impl Default for Config {
 }
 
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
-    as_interval(parse_duration(text)?)
+    check_interval(parse_duration(text)?)
 }
 
 fn interval<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::Error> {
-    as_interval(typed_time(source)?).map_err(de::Error::custom)
+    check_interval(typed_time(source)?).map_err(de::Error::custom)
 }
 
-fn as_interval(time: Duration) -> Result<Duration, String> {
+fn check_interval(time: Duration) -> Result<Duration, String> {
     if time <= MAX_INTERVAL { Ok(time) } else { Err("choose from 1ms to 1h".into()) }
 }
 
-/// Read only to learn the line of a mistake.
+/// This is parsed only to get the line number of an unknown theme.
 #[derive(Deserialize)]
 struct ThemeLine {
     #[serde(rename = "theme", deserialize_with = "theme")]
@@ -71,7 +71,7 @@ fn theme<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
     themes::parse_name(&String::deserialize(source)?).map_err(de::Error::custom)
 }
 
-/// A configuration file that changes nothing.
+/// The text of a configuration file with every default.
 pub fn defaults() -> String {
     format!(
         include_str!("defaults.toml.in"),
@@ -81,23 +81,23 @@ pub fn defaults() -> String {
 }
 
 impl Config {
-    /// Of a node of which nothing is known yet.
+    /// An empty analysis with these thresholds and silenced rules.
     pub fn analysis(&self) -> Analysis {
         Analysis::new(self.thresholds.clone(), self.silence.clone())
     }
 
-    /// From the file that is named, or else from the usual one if there is that.
+    /// Loads the named file, or else the default one if it exists.
     pub fn load(named: Option<&Path>) -> anyhow::Result<Self> {
-        let usual = || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
+        let default_path = || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
         // After `su` or `setpriv`, the home may still be another user's.
-        let is_in_reach = |path: &PathBuf| path.metadata().is_ok();
-        let path = named.map(Path::to_owned).or_else(|| usual().filter(is_in_reach));
+        let is_accessible = |path: &PathBuf| path.metadata().is_ok();
+        let path = named.map(Path::to_owned).or_else(|| default_path().filter(is_accessible));
         let Some(path) = path else { return Ok(Self::default()) };
         let mut config: Self = text_file::read_toml(&path)?;
         match themes::parse_name(&config.theme) {
             Ok(name) => config.theme = name,
             Err(_) => {
-                config.theme_mistake =
+                config.theme_error =
                     text_file::read_toml::<ThemeLine>(&path).err().map(|it| it.to_string());
             }
         }

@@ -1,4 +1,4 @@
-//! Small files that users type: the configuration, themes and lists of hosts.
+//! Reads the small files that users write: the configuration, themes and lists of hosts.
 
 use std::fs::File;
 use std::io::Read;
@@ -25,7 +25,7 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     toml::from_str(&text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = 1 + before.filter(|&it| it == b'\n').count();
-        // Quoted with escapes, which shows a space that is not one.
+        // The line is quoted with escapes, which reveals characters that only look like spaces.
         let quoted = clipped(text.lines().nth(line - 1).unwrap_or_default().trim_matches(' '), 60);
         let message = error.message().trim().replace('\n', "; ");
         anyhow!("{}, line {line}: {message}. That line is {quoted:?}", path.display())

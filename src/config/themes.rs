@@ -1,4 +1,4 @@
-//! The themes that there are: gpudog's own, and those in the user's folder.
+//! Finds themes: the built-in ones, and those in the user's folder.
 
 use std::path::PathBuf;
 
@@ -8,18 +8,18 @@ use crate::os::files::user_folder;
 use crate::ui::{Choice, Draft, THEMES, Theme};
 use crate::words::joined;
 
-/// The best that the terminal can show.
+/// The name that selects the best theme that the terminal can show.
 pub const AUTO: &str = "auto";
 const MAX_FILES: usize = 100;
 
-/// Each name, with its file.
-fn users() -> Vec<(String, PathBuf)> {
+/// The name and path of each theme in the user's folder.
+fn user_themes() -> Vec<(String, PathBuf)> {
     let folder = user_folder("XDG_CONFIG_HOME", ".config").map(|it| it.join("themes"));
     let paths =
         folder.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path());
     let named = paths.filter_map(|path| {
         let name = path.file_name()?.to_str()?.to_lowercase();
-        // Hidden files are editors' and other systems' own.
+        // Hidden files belong to editors and other systems.
         let name =
             name.strip_suffix(".toml").filter(|name| !name.starts_with('.') && path.is_file())?;
         Some((Text::from(name).to_string(), path))
@@ -31,20 +31,22 @@ fn users() -> Vec<(String, PathBuf)> {
 }
 
 pub fn parse_name(text: &str) -> Result<String, String> {
-    let own = std::iter::once(AUTO).chain(THEMES.map(|(name, _)| name)).map(str::to_owned);
-    let names = own.chain(std::iter::once_with(users).flatten().map(|(name, _)| name));
-    let wanted = text.trim().to_lowercase();
-    if names.clone().any(|name| name == wanted) {
-        return Ok(wanted);
+    let built_in = std::iter::once(AUTO).chain(THEMES.map(|(name, _)| name)).map(str::to_owned);
+    let (wanted, mut names) = (text.trim().to_lowercase(), Vec::new());
+    for name in built_in.chain(std::iter::once_with(user_themes).flatten().map(|(name, _)| name)) {
+        if name == wanted {
+            return Ok(name);
+        }
+        names.push(name);
     }
     Err(format!("{text:?} is no theme; choose from {}", joined(names, ", ")))
 }
 
-/// A user's file changes gpudog's theme of its name, or else `dark`.
+/// A user's theme overrides the built-in one of the same name, or else is based on `dark`.
 pub fn all() -> Vec<Choice> {
     let mut choices = Choice::embedded();
     let dark = choices[0].theme.clone().unwrap_or_default();
-    for (name, path) in users() {
+    for (name, path) in user_themes() {
         let known = choices.iter().position(|choice| choice.name == name);
         let base: Theme = known.and_then(|index| choices[index].theme.clone().ok()).unwrap_or(dark);
         let theme = text_file::read_toml::<Draft>(&path).map(|draft| draft.over(&base));
@@ -57,17 +59,17 @@ pub fn all() -> Vec<Choice> {
     choices
 }
 
-/// The name that `auto` stands for here.
+/// Replaces `auto` with the theme that suits this terminal.
 pub fn resolve(name: &str) -> &str {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let terminal = variable("TERM");
-    let is_rich =
+    let has_256_colours =
         ["256", "direct", "kitty", "alacritty", "foot"].iter().any(|it| terminal.contains(it));
     if name != AUTO {
         name
     } else if !variable("NO_COLOR").is_empty() {
         "mono"
-    } else if is_rich || !variable("COLORTERM").is_empty() {
+    } else if has_256_colours || !variable("COLORTERM").is_empty() {
         "dark"
     } else {
         "ansi"

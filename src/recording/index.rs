@@ -1,85 +1,84 @@
-//! One pass over a whole recording, in the background. It leaves what makes seeking quick and exact.
+//! Indexes a whole recording in the background, to make seeking quick and exact.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Mark, Marker, Recording};
+use super::{Mark, MarkFinder, Recording};
 use crate::analysis::{Analysis, Tone};
 use crate::model::Timestamp;
 
 const MAX_CHECKPOINTS: usize = 64;
-/// Past this many, only trouble is marked; past twice as many, nothing.
+/// Past this many marks, only warnings and worse are kept. Past twice as many, none are.
 const MANY_MARKS: usize = 100_000;
 pub const TICKS: usize = 400;
 
 pub struct Index {
     /// Chapters from one checkpoint to the next.
     pub stride: usize,
-    found: Mutex<Found>,
+    results: Mutex<Results>,
 }
 
-pub struct Found {
-    /// Each is the story before a chapter.
+pub struct Results {
+    /// The analysis as it was before every `stride`th chapter.
     pub checkpoints: Vec<Analysis>,
     pub marks: Vec<Mark>,
     /// The worst mark in each equal part of the recording.
     pub ticks: [Option<Tone>; TICKS],
-    /// How far it has come. None once it is done.
+    /// The time that indexing has reached, or None once it is done.
     pub reached: Option<Timestamp>,
-    /// An account of the first line that made no sense.
-    pub fault: Option<String>,
+    /// A description of the first line that could not be read.
+    pub error: Option<String>,
 }
 
 impl Index {
     pub fn new(recording: &Recording, blank: Analysis) -> Self {
-        let found = Found {
+        let results = Results {
             checkpoints: vec![blank],
             marks: Vec::new(),
             ticks: [None; TICKS],
             reached: Some(recording.span.0),
-            fault: None,
+            error: None,
         };
-        Self {
-            stride: recording.chapter_count().div_ceil(MAX_CHECKPOINTS),
-            found: Mutex::new(found),
-        }
+        let stride = recording.chapter_count().div_ceil(MAX_CHECKPOINTS);
+        Self { stride, results: Mutex::new(results) }
     }
 
-    pub fn found(&self) -> MutexGuard<'_, Found> {
-        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn results(&self) -> MutexGuard<'_, Results> {
+        self.results.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn run(&self, recording: &Recording) {
-        let (mut analysis, mut marker) = (self.found().checkpoints[0].clone(), Marker::default());
+        let (mut analysis, mut finder) =
+            (self.results().checkpoints[0].clone(), MarkFinder::default());
         let (first, last) = recording.span;
         let mut reached = first;
         for chapter in 0..recording.chapter_count() {
             if chapter > 0 && chapter % self.stride == 0 {
-                self.found().checkpoints.push(analysis.clone());
+                self.results().checkpoints.push(analysis.clone());
             }
             for step in recording.chapter(chapter) {
                 let step = match step {
                     Ok(step) => step,
-                    Err(fault) => {
-                        self.found()
-                            .fault
-                            .get_or_insert_with(|| recording.describe_damage(&fault, reached));
+                    Err(error) => {
+                        let describe = || recording.describe_damage(&error, reached);
+                        self.results().error.get_or_insert_with(describe);
                         break;
                     }
                 };
                 reached = reached.max(step.at);
                 step.apply_to(&mut analysis);
-                let mark = marker.look(&analysis, reached);
-                let found = &mut *self.found();
-                found.reached = Some(reached);
-                let room = |mark: &Mark| MANY_MARKS * (1 + usize::from(mark.tone >= Tone::Warning));
-                if let Some(mark) = mark.filter(|mark| found.marks.len() < room(mark)) {
+                let mark = finder.next_mark(&analysis, reached);
+                let results = &mut *self.results();
+                results.reached = Some(reached);
+                let limit =
+                    |mark: &Mark| MANY_MARKS * (1 + usize::from(mark.tone >= Tone::Warning));
+                if let Some(mark) = mark.filter(|mark| results.marks.len() < limit(mark)) {
                     let share = mark.at.since(first).div_duration_f64(last.since(first));
-                    let tick = &mut found.ticks[((share * TICKS as f64) as usize).min(TICKS - 1)];
+                    let tick = &mut results.ticks[((share * TICKS as f64) as usize).min(TICKS - 1)];
                     *tick = Some(mark.tone).max(*tick);
-                    found.marks.push(mark);
+                    results.marks.push(mark);
                 }
             }
         }
-        self.found().reached = None;
+        self.results().reached = None;
     }
 }

@@ -10,15 +10,15 @@ pub struct Mark {
     pub text: Text,
 }
 
-/// Remembers what was there at the last look.
+/// Remembers the findings and the log's length from the last call, to tell what is new.
 #[derive(Default)]
-pub struct Marker {
+pub struct MarkFinder {
     findings: Vec<Finding>,
     entries: u64,
 }
 
-impl Marker {
-    /// Those that have begun, or got worse. The worst is first.
+impl MarkFinder {
+    /// The findings that have begun or got worse, with the worst first.
     pub fn new_findings(&mut self, analysis: &Analysis, now: Timestamp) -> Vec<Finding> {
         let earlier = std::mem::replace(&mut self.findings, analysis.at(now).findings);
         let is_known =
@@ -26,8 +26,8 @@ impl Marker {
         self.findings.iter().filter(|it| !is_known(it)).cloned().collect()
     }
 
-    /// The worst of what is new.
-    pub fn look(&mut self, analysis: &Analysis, at: Timestamp) -> Option<Mark> {
+    /// A mark for the worst new finding or log entry.
+    pub fn next_mark(&mut self, analysis: &Analysis, at: Timestamp) -> Option<Mark> {
         let log = &analysis.history.log;
         let seen = std::mem::replace(&mut self.entries, log.count);
         let entries = log.entries.iter().rev().filter(|entry| entry.number >= seen);

@@ -1,7 +1,7 @@
 //! A feed in a file. docs/recordings.md specifies the format.
 //!
-//! A recording is a row of chapters. Each is one zstd frame that needs no other, so that a replay
-//! can begin at any of them.
+//! A recording is a sequence of chapters. Each is one independent zstd frame, so a replay can begin
+//! at any of them.
 
 mod index;
 mod marks;
@@ -14,7 +14,7 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
-pub use marks::{Mark, Marker};
+pub use marks::{Mark, MarkFinder};
 pub use player::{Playback, Player, PlayerCommand};
 pub use reader::{Recording, Step};
 pub use recent::Recent;
@@ -22,7 +22,7 @@ pub use recorder::Recorder;
 pub use time_spec::TimeSpec;
 pub use writer::{Policy, Rotation, Writer};
 
-/// A megabyte, which is also what a reader has to allow a frame.
+/// The zstd window is 1 MiB, which a reader must also allow for each frame.
 const WINDOW_LOG: u32 = 20;
 
 /// The first line of each chapter.

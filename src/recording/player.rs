@@ -1,4 +1,4 @@
-//! A place in a recording, with the story up to there, and the ways to move it.
+//! Plays and seeks in a recording, and keeps the analysis up to the current position.
 
 use std::io;
 use std::iter::Peekable;
@@ -11,10 +11,10 @@ use crate::analysis::{Analysis, Tone};
 use crate::model::Timestamp;
 
 pub const SPEEDS: std::ops::RangeInclusive<f64> = 0.125..=1024.0;
-/// Where the survey has not been yet, this many chapters before a place stand in for all its past.
-const RUN_UP: usize = 2;
-/// Fast play falls behind its speed sooner than leave a key waiting.
-const MAX_STINT: Duration = Duration::from_millis(40);
+/// A seek beyond the index rebuilds the history from only this many earlier chapters.
+const WARM_UP_CHAPTERS: usize = 2;
+/// `play` works for at most this long, so that fast playback falls behind and keys never wait.
+const MAX_PLAY_TIME: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PlayerCommand {
@@ -25,7 +25,7 @@ pub enum PlayerCommand {
     Jump(i8),
     /// Doubles the speed this many times.
     Speed(i8),
-    /// To this many thousandths of the way.
+    /// Seeks to this many thousandths of the recording's length.
     Place(u16),
 }
 
@@ -36,7 +36,7 @@ pub struct Playback {
     pub speed: f64,
     pub ticks: [Option<Tone>; TICKS],
     pub indexed: Option<Timestamp>,
-    /// Set while what happened before this time is missing from the story.
+    /// The start of the history, while earlier records are missing from it.
     pub known_from: Option<Timestamp>,
     pub damage: Option<String>,
 }
@@ -48,13 +48,13 @@ pub struct Player {
     pub position: Timestamp,
     pub speed: f64,
     chapter: usize,
-    /// The story before that chapter, for steps back.
+    /// The analysis as it was before that chapter, for stepping back.
     before_chapter: Analysis,
     steps: Peekable<Box<dyn Iterator<Item = Step>>>,
     is_partial: bool,
 }
 
-/// The survey reports faults.
+/// Read errors are ignored here, because the index reports them.
 fn steps(recording: &Recording, chapter: usize) -> Peekable<Box<dyn Iterator<Item = Step>>> {
     (Box::new(recording.chapter(chapter).map_while(Result::ok)) as Box<dyn Iterator<Item = _>>)
         .peekable()
@@ -86,23 +86,18 @@ impl Player {
     }
 
     pub fn playback(&self) -> Playback {
-        let found = self.index.found();
+        let (results, span) = (self.index.results(), self.analysis.history.span);
         Playback {
             span: self.recording.span,
             speed: self.speed,
-            ticks: found.ticks,
-            indexed: found.reached,
-            known_from: self
-                .analysis
-                .history
-                .span
-                .map(|(first, _)| first)
-                .filter(|_| self.is_partial),
-            damage: self.recording.damage.clone().or_else(|| found.fault.clone()),
+            ticks: results.ticks,
+            indexed: results.reached,
+            known_from: span.map(|(first, _)| first).filter(|_| self.is_partial),
+            damage: self.recording.damage.clone().or_else(|| results.error.clone()),
         }
     }
 
-    fn upcoming(&mut self) -> Option<&Step> {
+    fn peek(&mut self) -> Option<&Step> {
         while self.steps.peek().is_none() && self.chapter + 1 < self.recording.chapter_count() {
             self.enter(self.chapter + 1, self.analysis.clone());
         }
@@ -114,10 +109,10 @@ impl Player {
         (self.analysis, self.before_chapter) = (before.clone(), before);
     }
 
-    /// Takes in what happened up to `target`, or as much as it can by the deadline.
+    /// Applies the steps up to `target`, or as many as it can by the deadline.
     fn advance(&mut self, target: Timestamp, deadline: Option<Instant>) {
         self.position = target;
-        while self.upcoming().is_some_and(|step| step.at <= target) {
+        while self.peek().is_some_and(|step| step.at <= target) {
             let Some(step) = self.steps.next() else { return };
             let at = step.at;
             step.apply_to(&mut self.analysis);
@@ -128,15 +123,15 @@ impl Player {
         }
     }
 
-    pub fn play(&mut self, passed: Duration) {
-        let target = (self.position + passed.mul_f64(self.speed)).min(self.recording.span.1);
-        self.advance(target, Some(Instant::now() + MAX_STINT));
+    pub fn play(&mut self, elapsed: Duration) {
+        let target = (self.position + elapsed.mul_f64(self.speed)).min(self.recording.span.1);
+        self.advance(target, Some(Instant::now() + MAX_PLAY_TIME));
     }
 
-    /// On our clock, at the present speed.
+    /// The result is wall-clock time at the current speed.
     pub fn time_to_next_step(&mut self) -> Option<Duration> {
         let (position, speed) = (self.position, self.speed);
-        let gap = self.upcoming()?.at.since(position).min(Duration::from_hours(1));
+        let gap = self.peek()?.at.since(position).min(Duration::from_hours(1));
         Some(gap.div_f64(speed))
     }
 
@@ -144,16 +139,13 @@ impl Player {
         let (first, last) = self.recording.span;
         let target = target.clamp(first, last);
         let (chapter, stride) = (self.recording.chapter_at(target), self.index.stride);
-        let exact = self.index.found().checkpoints.get(chapter / stride).cloned();
-        let start = if exact.is_some() {
-            chapter - chapter % stride
-        } else {
-            chapter.saturating_sub(RUN_UP)
-        };
-        let would_gain = self.is_partial && exact.is_some();
-        if would_gain || !(start..=chapter).contains(&self.chapter) {
-            self.is_partial = exact.is_none() && start > 0;
-            let before = exact.unwrap_or_else(|| self.index.found().checkpoints[0].clone());
+        let checkpoint = self.index.results().checkpoints.get(chapter / stride).cloned();
+        let warm_up = if checkpoint.is_some() { chapter % stride } else { WARM_UP_CHAPTERS };
+        let start = chapter.saturating_sub(warm_up);
+        let can_complete = self.is_partial && checkpoint.is_some();
+        if can_complete || !(start..=chapter).contains(&self.chapter) {
+            self.is_partial = checkpoint.is_none() && start > 0;
+            let before = checkpoint.unwrap_or_else(|| self.index.results().checkpoints[0].clone());
             self.enter(start, before);
         } else if target < self.position {
             self.enter(self.chapter, self.before_chapter.clone());
@@ -161,29 +153,30 @@ impl Player {
         self.advance(target, None);
     }
 
-    /// Swaps a partial story for the whole one, once the survey has come far enough.
-    pub fn complete_analysis(&mut self) {
+    /// Replaces a partial history with the whole one, once the index has come far enough.
+    pub fn fill_in_history(&mut self) {
         let checkpoint = self.recording.chapter_at(self.position) / self.index.stride;
-        if self.is_partial && checkpoint < self.index.found().checkpoints.len() {
+        if self.is_partial && checkpoint < self.index.results().checkpoints.len() {
             self.seek(self.position);
         }
     }
 
-    /// Returns what there is to tell of where it has gone.
+    /// Returns a mark that describes the result of a jump.
     pub fn execute(&mut self, command: PlayerCommand) -> Option<Mark> {
         let (first, last) = self.recording.span;
-        let moved =
-            |from: Timestamp, way: i8, by: Duration| if way < 0 { from - by } else { from + by };
+        let offset = |from: Timestamp, direction: i8, by: Duration| {
+            if direction < 0 { from - by } else { from + by }
+        };
         match command {
-            PlayerCommand::Step(way) => self.step(way),
-            PlayerCommand::Nudge(way) => {
-                self.seek(moved(self.position, way, Duration::from_secs(10)));
+            PlayerCommand::Step(direction) => self.step(direction),
+            PlayerCommand::Nudge(direction) => {
+                self.seek(offset(self.position, direction, Duration::from_secs(10)));
             }
-            PlayerCommand::Leap(way) => {
+            PlayerCommand::Leap(direction) => {
                 let by = (last.since(first) / 20).max(Duration::from_mins(1));
-                self.seek(moved(self.position, way, by));
+                self.seek(offset(self.position, direction, by));
             }
-            PlayerCommand::Jump(way) => return Some(self.jump(way)),
+            PlayerCommand::Jump(direction) => return Some(self.jump(direction)),
             PlayerCommand::Speed(times) => {
                 self.speed =
                     (self.speed * 2f64.powi(times.into())).clamp(*SPEEDS.start(), *SPEEDS.end());
@@ -193,15 +186,15 @@ impl Player {
         None
     }
 
-    fn step(&mut self, way: i8) {
-        if way < 0 {
+    fn step(&mut self, direction: i8) {
+        if direction < 0 {
             let sampled = self.analysis.history.sampled_at().unwrap_or(self.position);
             self.seek(sampled - Duration::from_millis(1));
             self.seek(self.analysis.history.sampled_at().unwrap_or(self.position));
             return;
         }
         let last = self.recording.span.1;
-        while let Some((at, is_sample)) = self.upcoming().map(|it| (it.at, it.is_sample())) {
+        while let Some((at, is_sample)) = self.peek().map(|it| (it.at, it.is_sample())) {
             self.advance(at.max(self.position).min(last), None);
             if is_sample || at > last {
                 return;
@@ -209,17 +202,18 @@ impl Player {
         }
     }
 
-    fn jump(&mut self, way: i8) -> Mark {
+    fn jump(&mut self, direction: i8) -> Mark {
         let (mark, reached) = {
-            let found = self.index.found();
-            let mark = if way < 0 {
-                found.marks.iter().rfind(|mark| mark.at < self.position)
+            let results = self.index.results();
+            let mark = if direction < 0 {
+                results.marks.iter().rfind(|mark| mark.at < self.position)
             } else {
-                found.marks.iter().find(|mark| mark.at > self.position)
+                results.marks.iter().find(|mark| mark.at > self.position)
             };
-            // One that it has yet to reach may be nearer.
-            let reached = found.reached.filter(|&reached| way > 0 || reached < self.position);
-            (mark.filter(|_| way > 0 || reached.is_none()).cloned(), reached)
+            // A mark that the index has not reached yet may be nearer.
+            let reached =
+                results.reached.filter(|&reached| direction > 0 || reached < self.position);
+            (mark.filter(|_| direction > 0 || reached.is_none()).cloned(), reached)
         };
         if let Some(mark) = mark {
             self.seek(mark.at);
@@ -229,7 +223,7 @@ impl Player {
             Some(at) => {
                 format!("The search has reached {} UTC. Try again in a moment.", at.time_of_day())
             }
-            None if way < 0 => "No finding or event comes before this.".to_owned(),
+            None if direction < 0 => "No finding or event comes before this.".to_owned(),
             None => "No finding or event comes after this.".to_owned(),
         };
         Mark { at: self.position, tone: Tone::Plain, text: text.into() }

@@ -15,18 +15,18 @@ use crate::model::{Event, EventKind, Record, Timestamp};
 use crate::wire::{VERSION, delta, lines};
 use crate::words::counted;
 
-const FRAME_MARK: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-const MAX_FAULTS: usize = 100;
-const NO_RECORDING: &str = "it is not a gpudog recording. `gpudog record FILE` makes one";
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const MAX_ERRORS: usize = 100;
+const NOT_A_RECORDING: &str = "it is not a gpudog recording. `gpudog record FILE` makes one";
 
 pub struct Recording {
     pub path: PathBuf,
-    /// Kept open, because a recorder may rotate it meanwhile.
+    /// The file stays open, because a recorder may rotate it meanwhile.
     file: File,
     chapters: Vec<Chapter>,
     /// The times of its first sample and its last record.
     pub span: (Timestamp, Timestamp),
-    /// What is wrong with it, in words.
+    /// A description of any damage.
     pub damage: Option<String>,
 }
 
@@ -81,7 +81,7 @@ impl<R: BufRead> Steps<R> {
         while let Some(line) = lines::read_raw(&mut self.lines)? {
             let Some(record) = self.records.decode(&line)? else { continue };
             let at = match &record {
-                // An Xid from the kernel's log is dated before it was learnt of.
+                // An Xid from the kernel's log is dated earlier than the time when gpudog read it.
                 Record::Inventory(_) | Record::Event(Event { kind: EventKind::Xid(_), .. }) => None,
                 // Before the first sample, the recorder may not have known the node's clock.
                 Record::Event(event) => Some(event.at).filter(|_| self.has_sampled),
@@ -108,7 +108,7 @@ impl<R: BufRead> Steps<R> {
 }
 
 impl Recording {
-    /// It unpacks every chapter, which checks their sums, and parses only the start of each.
+    /// Decompresses every chapter to verify its checksum, but parses only the start of each.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let name = path.display();
         let unreadable = || format!("cannot read {name}");
@@ -117,13 +117,13 @@ impl Recording {
             "{name} is not a plain file. Name one that `gpudog record` has made."
         );
         let file = File::open(path).with_context(unreadable)?;
-        let (chapters, faults) =
+        let (chapters, errors) =
             find_chapters(&file).with_context(|| format!("cannot open {name}"))?;
         let Some(first) = chapters.first().map(|chapter| chapter.first_sample) else {
-            match faults.first() {
-                Some((_, fault)) if fault.kind() != ErrorKind::UnexpectedEof => {
+            match errors.first() {
+                Some((_, error)) if error.kind() != ErrorKind::UnexpectedEof => {
                     bail!(
-                        "{name} is damaged, and no sample of it can be trusted ({fault}). Copy it again."
+                        "{name} is damaged, and no sample of it can be trusted ({error}). Copy it again."
                     )
                 }
                 _ => bail!("{name} holds no sample yet. Record for longer."),
@@ -132,22 +132,23 @@ impl Recording {
         let mut recording =
             Self { path: path.to_owned(), file, chapters, span: (first, first), damage: None };
         recording.span.1 = recording.end_of(recording.chapters.len()).max(first);
-        recording.damage = faults.first().map(|(whole, fault)| {
-            let others = (faults.len() > 1)
-                .then(|| format!(" It has {} too.", counted(faults.len() - 1, "later fault")));
-            recording.describe_damage(fault, recording.end_of(*whole)) + &others.unwrap_or_default()
+        recording.damage = errors.first().map(|(intact, error)| {
+            let others = (errors.len() > 1)
+                .then(|| format!(" It has {} too.", counted(errors.len() - 1, "later fault")));
+            recording.describe_damage(error, recording.end_of(*intact))
+                + &others.unwrap_or_default()
         });
         Ok(recording)
     }
 
-    /// The time that the first so many chapters reach.
+    /// The time at which the first `count` chapters end.
     fn end_of(&self, count: usize) -> Timestamp {
         let last = count.checked_sub(1).and_then(|chapter| self.chapter(chapter).flatten().last());
         last.map_or(Timestamp(0), |step| step.at)
     }
 
-    /// What to tell of a fault that was met after this time.
-    pub fn describe_damage(&self, fault: &io::Error, after: Timestamp) -> String {
+    /// Describes a read error that came after this time.
+    pub fn describe_damage(&self, error: &io::Error, after: Timestamp) -> String {
         let (name, time) = (self.path.display(), after.date_and_time());
         let place = if after < self.span.0 {
             "at its start".to_owned()
@@ -156,14 +157,14 @@ impl Recording {
         };
         match self.chapters.iter().find(|chapter| chapter.first_sample > after) {
             Some(next) => format!(
-                "{name} is damaged {place} ({fault}), and goes on at {} UTC.",
+                "{name} is damaged {place} ({error}), and goes on at {} UTC.",
                 next.first_sample.date_and_time()
             ),
-            None if fault.kind() == ErrorKind::UnexpectedEof => format!(
+            None if error.kind() == ErrorKind::UnexpectedEof => format!(
                 "{name} breaks off {place}: it is still being written, its recorder was killed, or its \
                  disk was full. All before that is whole."
             ),
-            None => format!("{name} is damaged {place} ({fault}). Only what came before is shown."),
+            None => format!("{name} is damaged {place} ({error}). Only what came before is shown."),
         }
     }
 
@@ -186,64 +187,61 @@ impl Recording {
     pub fn chapter(&self, chapter: usize) -> impl Iterator<Item = io::Result<Step>> + use<> {
         let mut steps = Some(self.steps(chapter));
         std::iter::from_fn(move || {
-            let read = steps.take()?.and_then(|mut open| Ok((open.read()?, open)));
-            read.map(|(step, open)| {
+            let read = steps.take()?.and_then(|mut open| {
+                let step = open.read()?;
                 steps = Some(Ok(open));
-                step
-            })
-            .transpose()
+                Ok(step)
+            });
+            read.transpose()
         })
     }
 }
 
-/// Each fault comes with the number of chapters before it.
-type Faults = Vec<(usize, io::Error)>;
+/// Each read error, with the number of chapters before it.
+type Errors = Vec<(usize, io::Error)>;
 
-fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Faults)> {
-    let (mut input, mut chapters, mut faults) =
-        (BufReader::with_capacity(1 << 17, file), Vec::new(), Faults::new());
-    let opening = input.fill_buf()?;
+fn find_chapters(file: &File) -> anyhow::Result<(Vec<Chapter>, Errors)> {
+    let (mut input, mut chapters, mut errors) =
+        (BufReader::with_capacity(1 << 17, file), Vec::new(), Errors::new());
+    let head = input.fill_buf()?;
     ensure!(
-        !opening.starts_with(b"{\"gpudog_recording\""),
+        !head.starts_with(b"{\"gpudog_recording\""),
         "it has been unpacked. Use the file as gpudog wrote it"
     );
-    ensure!(opening.iter().zip(FRAME_MARK).all(|(&found, mark)| found == mark), NO_RECORDING);
-    while !input.fill_buf()?.is_empty() && faults.len() < MAX_FAULTS {
+    ensure!(head.iter().zip(ZSTD_MAGIC).all(|(&found, magic)| found == magic), NOT_A_RECORDING);
+    while !input.fill_buf()?.is_empty() && errors.len() < MAX_ERRORS {
         let start = input.stream_position()?;
-        let (first_sample, fault) = match Steps::open(&mut input) {
+        let (first_sample, error) = match Steps::open(&mut input) {
             Ok(mut steps) => match steps.first_sample() {
                 Ok(at) => (at, io::copy(&mut steps.lines, &mut io::sink()).err()),
-                Err(fault) => (None, Some(fault)),
+                Err(error) => (None, Some(error)),
             },
-            Err(fault) if fault.kind() == ErrorKind::Unsupported => bail!(fault),
-            Err(fault) if start == 0 && fault.kind() == ErrorKind::InvalidData => {
-                bail!(NO_RECORDING)
+            Err(error) if error.kind() == ErrorKind::Unsupported => bail!(error),
+            Err(error) if start == 0 && error.kind() == ErrorKind::InvalidData => {
+                bail!(NOT_A_RECORDING)
             }
-            Err(fault) => (None, Some(fault)),
+            Err(error) => (None, Some(error)),
         };
-        if fault.is_some() {
+        if error.is_some() {
             input.seek(SeekFrom::Start(start + 1))?;
             skip_to_frame(&mut input)?;
         }
-        // A wrong sum does not tell where in the chapter the wrong bytes are.
-        let is_suspect = fault.as_ref().is_some_and(|it| it.to_string().contains("checksum"));
+        // A bad checksum does not say which bytes are wrong, so the whole chapter is dropped.
+        let has_bad_checksum = error.as_ref().is_some_and(|it| it.to_string().contains("checksum"));
         let bytes = start..input.stream_position()?;
-        chapters.extend(
-            first_sample
-                .filter(|_| !is_suspect)
-                .map(|first_sample| Chapter { bytes, first_sample }),
-        );
-        faults.extend(fault.map(|fault| (chapters.len(), fault)));
+        let first_sample = first_sample.filter(|_| !has_bad_checksum);
+        chapters.extend(first_sample.map(|first_sample| Chapter { bytes, first_sample }));
+        errors.extend(error.map(|error| (chapters.len(), error)));
     }
-    Ok((chapters, faults))
+    Ok((chapters, errors))
 }
 
-/// Or to the end.
+/// Skips to the next zstd frame, or to the end of the file.
 fn skip_to_frame(input: &mut BufReader<&File>) -> io::Result<()> {
     let mut latest = [0; 4];
     for byte in input.by_ref().bytes() {
         latest = [latest[1], latest[2], latest[3], byte?];
-        if latest == FRAME_MARK {
+        if latest == ZSTD_MAGIC {
             return input.seek_relative(-4);
         }
     }

@@ -1,4 +1,4 @@
-//! The latest records, compressed in memory, for whoever notices too late that they wanted them.
+//! The latest records, compressed in memory, so that they can be saved after the fact.
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,16 +12,16 @@ use crate::model::{Bytes, Inventory, Record, Timestamp};
 use crate::wire::lines;
 use crate::words::age;
 
-/// A block is closed once it has this much text, and enough samples to be like one another.
+/// A block is closed once it has this much text, and enough samples to compress well together.
 const BLOCK_BYTES: usize = 96 << 10;
 const BLOCK_SAMPLES: u32 = 4;
 
-/// Whole samples and the fastest level: this runs in every dashboard, and working out changes
-/// would cost more time than it saves memory.
+/// This keeps whole samples at zstd's fastest level. It runs in every dashboard, where delta
+/// encoding would cost more time than its saving in memory is worth.
 #[derive(Clone)]
 pub struct Recent {
-    room: usize,
-    /// Each begins with the inventory, so that the oldest can be dropped.
+    max_size: usize,
+    /// Each block begins with the inventory, so that the oldest can be dropped.
     blocks: VecDeque<Arc<[u8]>>,
     open: Vec<u8>,
     open_samples: u32,
@@ -29,12 +29,18 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn new(room: Bytes) -> Self {
-        let room = room.0 as usize;
-        Self { room, blocks: VecDeque::new(), open: Vec::new(), open_samples: 0, inventory: None }
+    pub fn new(max_size: Bytes) -> Self {
+        let max_size = max_size.0 as usize;
+        Self {
+            max_size,
+            blocks: VecDeque::new(),
+            open: Vec::new(),
+            open_samples: 0,
+            inventory: None,
+        }
     }
 
-    pub fn note(&mut self, received: &Received) {
+    pub fn push(&mut self, received: &Received) {
         self.add(received).expect("records hold only valid text, and memory takes every write");
     }
 
@@ -50,7 +56,7 @@ impl Recent {
         }
         if self.open.len() >= BLOCK_BYTES && self.open_samples >= BLOCK_SAMPLES {
             self.blocks.push_back(zstd::bulk::compress(&self.open, 1)?.into());
-            while self.blocks.iter().map(|block| block.len()).sum::<usize>() > self.room {
+            while self.blocks.iter().map(|block| block.len()).sum::<usize>() > self.max_size {
                 self.blocks.pop_front();
             }
             self.open.clear();
@@ -62,10 +68,10 @@ impl Recent {
         Ok(())
     }
 
-    /// To a new file in the current folder. Returns an account of that.
+    /// Saves to a new file in the current folder, and returns a message for the user.
     pub fn save(self, host: &str, now: Timestamp, keeps_arguments: bool) -> anyhow::Result<String> {
         ensure!(self.inventory.is_some(), "no sample has come yet");
-        // The node chooses its name.
+        // The host name comes from the node, so it can't be trusted in a path.
         let host = host.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
         let name =
             format!("gpudog-{host:.64}-{:.15}.jsonl.zst", now.rfc3339().replace([':', '-'], ""));
@@ -84,9 +90,7 @@ impl Recent {
             }
         }
         writer.finish()?;
-        Ok(format!(
-            "Saved the last {}. To see it: gpudog replay {name}",
-            age(span.map(|(first, last)| last.since(first)).unwrap_or_default())
-        ))
+        let length = age(span.map(|(first, last)| last.since(first)).unwrap_or_default());
+        Ok(format!("Saved the last {length}. To see it: gpudog replay {name}"))
     }
 }

@@ -12,7 +12,7 @@ const DAY: Duration = Duration::from_hours(24);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeSpec {
     Exact(Timestamp),
-    /// After midnight in UTC, on the first day that has it.
+    /// A time after midnight in UTC, on the recording's first day that has it.
     OfDay(Duration),
     AfterStart(Duration),
 }

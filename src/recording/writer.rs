@@ -14,8 +14,8 @@ use crate::wire::{VERSION, delta, lines};
 
 const CHAPTER_SAMPLES: u32 = 300;
 const LEVEL: i32 = 6;
-/// More than zstd adds to a flush that it can't compress, and to the end of a frame.
-const FRAMING: u64 = 1024;
+/// An upper bound, in bytes, on what zstd adds to an incompressible flush and a frame's end.
+const MAX_OVERHEAD: u64 = 1024;
 
 #[derive(Clone, Copy, Default)]
 pub struct Policy {
@@ -37,7 +37,7 @@ pub struct Writer {
     file: File,
     chapter: Option<Chapter>,
     inventory: Option<Inventory>,
-    /// The most that the file can measure, if it were flushed now.
+    /// An upper bound on the file's size if it were flushed now.
     size_bound: u64,
     has_sample: bool,
     rotated: u32,
@@ -45,7 +45,7 @@ pub struct Writer {
 
 struct Chapter {
     encoder: Encoder<'static, File>,
-    changes: delta::Encoder,
+    deltas: delta::Encoder,
     samples: u32,
 }
 
@@ -62,15 +62,15 @@ impl Writer {
         let names = (0..=policy.rotation.map_or(0, |it| it.keep)).map(|age| numbered(path, age));
         let taken: Vec<_> =
             names.filter_map(|name| Some((name.symlink_metadata().ok()?, name))).collect();
-        for (found, name) in &taken {
+        for (metadata, name) in &taken {
             let name = name.display();
-            ensure!(found.is_file(), "{name} is not a plain file. Choose another name.");
+            ensure!(metadata.is_file(), "{name} is not a plain file. Choose another name.");
             ensure!(
                 policy.overwrites,
                 "{name} exists. Choose another name, or pass --force to replace it."
             );
         }
-        // Removed and not emptied, so that the new one is private whatever the old one was.
+        // Old files are removed, not truncated, so that the new one is private whatever their mode.
         for (_, name) in &taken {
             fs::remove_file(name).with_context(|| format!("cannot replace {}", name.display()))?;
         }
@@ -93,8 +93,8 @@ impl Writer {
 
     pub fn write(&mut self, mut record: Record) -> anyhow::Result<()> {
         if let Record::Sample(sample) = &mut record {
-            let inspections = sample.processes.iter_mut().flat_map(|it| &mut it.details);
-            for details in inspections.filter(|_| !self.policy.keeps_arguments) {
+            let all_details = sample.processes.iter_mut().flat_map(|it| &mut it.details);
+            for details in all_details.filter(|_| !self.policy.keeps_arguments) {
                 details.command = Err(Absent::NotRecorded);
             }
             if self.chapter.as_ref().is_some_and(|chapter| chapter.samples >= CHAPTER_SAMPLES) {
@@ -104,12 +104,13 @@ impl Writer {
         let opens_chapter = self.chapter.is_none();
         let mut lines = self.lines(&record)?;
         if let Some(rotation) = self.policy.rotation.filter(|_| self.has_sample) {
-            let overflows = |size| size + lines.len() as u64 + FRAMING > rotation.cap.0;
+            let overflows = |size| size + lines.len() as u64 + MAX_OVERHEAD > rotation.cap.0;
             if overflows(self.size_bound) {
                 self.flush()?;
             }
             if overflows(self.size_bound) {
-                // Nothing has gone into such a one, and ending it would leave an empty frame.
+                // A chapter that was just opened is empty, and ending it would leave an empty
+                // frame.
                 self.chapter.take_if(|_| opens_chapter);
                 self.rotate(rotation.keep)?;
                 lines = self.lines(&record)?;
@@ -139,9 +140,9 @@ impl Writer {
             let mut encoder = Encoder::new(self.file.try_clone()?, LEVEL)?;
             encoder.include_checksum(true)?;
             encoder.window_log(WINDOW_LOG)?;
-            self.chapter.insert(Chapter { encoder, changes: delta::Encoder::default(), samples: 0 })
+            self.chapter.insert(Chapter { encoder, deltas: delta::Encoder::default(), samples: 0 })
         };
-        lines.extend(chapter.changes.encode(record)?);
+        lines.extend(chapter.deltas.encode(record)?);
         Ok(lines)
     }
 
@@ -168,7 +169,7 @@ impl Writer {
         }
         for age in (1..=self.rotated).rev() {
             match fs::rename(numbered(&self.path, age - 1), numbered(&self.path, age)) {
-                // The user has taken it away.
+                // The user has moved or deleted that file.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 other => other?,
             }

@@ -7,7 +7,7 @@ use crate::model::{Absent, Reading};
 use crate::present::metrics::{GPU, Metrics, PROCESS};
 use crate::words::Value;
 
-/// Scripts count on the places of these columns, so those of other metrics come after them.
+/// Scripts rely on the positions of these columns, so other metrics' columns come after them.
 const FIRST_COLUMNS: &str = "time host demo kind gpu uuid pid name state user job contexts \
     contexts_accuracy headroom utilisation_percent gpu_memory_bytes gpu_memory_total_bytes \
     temperature_celsius power_watts cpu_percent host_memory_bytes command";
@@ -27,7 +27,7 @@ pub fn text(snapshot: &Snapshot, processes: &[&Process], with_header: bool) -> c
     let mut write = |kind: &str, cells: Cells| {
         let mut row: BTreeMap<_, _> =
             cells.into_iter().map(|(name, it)| (name, cell(it))).collect();
-        row.extend([("time", snapshot.now.rfc3339()), ("host", inert(&inventory.host))]);
+        row.extend([("time", snapshot.now.rfc3339()), ("host", escape_formulas(&inventory.host))]);
         row.extend([("demo", inventory.demo.to_string()), ("kind", kind.to_owned())]);
         writer.write_record(columns.iter().map(|name| row.get(name).map_or("", String::as_str)))
     };
@@ -53,7 +53,7 @@ fn cells<T>(metrics: &Metrics<T>, item: &T, snapshot: &Snapshot) -> Cells {
     metrics.all.iter().filter_map(|it| Some((it.csv?, (it.read)(item, snapshot)))).collect()
 }
 
-/// These take the place of the figures of the whole process.
+/// A process's figures on one GPU, which replace its totals.
 fn on_gpu(on: &GpuUse) -> Cells {
     vec![
         ("gpu", Ok(Value::count(on.index))),
@@ -71,15 +71,15 @@ fn cell(reading: Reading<Value>) -> String {
         Err(_) | Ok(Value::None(_)) => String::new(),
         Ok(Value::Flag(flag)) => flag.to_string(),
         Ok(Value::Time(span)) => span.as_millis().to_string(),
-        Ok(value) => {
-            value.number().map_or_else(|| inert(&value.to_string()), |it| it.round().to_string())
-        }
+        Ok(value) => value
+            .number()
+            .map_or_else(|| escape_formulas(&value.to_string()), |it| it.round().to_string()),
     }
 }
 
 /// A spreadsheet would run text that begins like a formula, and in some locales a semicolon begins
 /// a new cell.
-fn inert(text: &str) -> String {
+fn escape_formulas(text: &str) -> String {
     let guarded = text.split(';').map(|part| {
         let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
         format!("{}{part}", if is_formula { "'" } else { "" })

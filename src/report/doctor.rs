@@ -1,25 +1,22 @@
 //! The report of `gpudog doctor`, in plain text that pastes well into a ticket.
 
-use super::table::{heading, sections};
+use super::table::{heading, sections, titled};
 use crate::analysis::{Finding, Gpu, Scope, Severity, Snapshot};
 use crate::model::{GpuState, Pid, Timestamp};
 use crate::present::metrics;
 use crate::words::{Value, cell, counted, joined};
 
-const MAX_NAMED: usize = 8;
+const MAX_PROCESSES: usize = 8;
 
 /// A finding as it was when it began, in a recording.
 pub type Onset = (Timestamp, Finding);
 
 /// The readings behind a finding, as they are now.
 pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
-    let gpus = finding
-        .case
-        .gpus
-        .iter()
-        .filter_map(|id| snapshot.gpu(id))
-        .map(|gpu| readings(gpu, snapshot));
-    let cpus = finding.case.pids.iter().filter(|_| finding.rule.is_about_cpus).filter_map(|&pid| {
+    let (Finding { rule, scope, case, .. }, inventory) = (finding, &snapshot.inventory);
+    let gpus =
+        case.gpus.iter().filter_map(|id| snapshot.gpu(id)).map(|gpu| readings(gpu, snapshot));
+    let cpus = case.pids.iter().filter(|_| rule.is_about_cpus).filter_map(|&pid| {
         let process = snapshot.process(pid)?;
         let (main, busy) = (&process.sample.status().ok()?.allowed_cpus, process.busy_cpus());
         let busy =
@@ -30,28 +27,17 @@ pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
             process.usable_cpus(&snapshot.host.online)
         ))
     });
-    let driver = snapshot
-        .inventory
-        .cards
-        .as_ref()
-        .filter(|_| finding.case.gpus.is_empty() && finding.scope == Scope::Node)
-        .map(|cards| {
-            format!(
-                "the PCI bus has {}, and NVML lists {}",
-                counted(cards.len(), "NVIDIA card"),
-                snapshot.inventory.gpus.len()
-            )
-        });
-    gpus.chain(cpus.take(MAX_NAMED)).chain(driver).collect()
+    let cards = inventory.cards.as_ref().filter(|_| case.gpus.is_empty() && *scope == Scope::Node);
+    let driver = cards.map(|cards| {
+        let cards = counted(cards.len(), "NVIDIA card");
+        format!("the PCI bus has {cards}, and NVML lists {}", inventory.gpus.len())
+    });
+    gpus.chain(cpus.take(MAX_PROCESSES)).chain(driver).collect()
 }
 
 fn readings(gpu: &Gpu, snapshot: &Snapshot) -> String {
-    let identity = format!(
-        "{} ({}, {})",
-        gpu.label(),
-        gpu.info.id.uuid().unwrap_or("no UUID"),
-        cell(gpu.info.pci_address.clone())
-    );
+    let uuid = gpu.info.id.uuid().unwrap_or("no UUID");
+    let identity = format!("{} ({uuid}, {})", gpu.label(), cell(gpu.info.pci_address.clone()));
     if gpu.sample.state != GpuState::Ok {
         return format!("{identity}: no reading since {:.19}Z", gpu.sample.read_at.rfc3339());
     }
@@ -69,36 +55,28 @@ fn affected(pid: Pid, snapshot: &Snapshot) -> String {
 
 fn entry(finding: &Finding, snapshot: &Snapshot) -> String {
     let Finding { rule, severity, scope, case } = finding;
-    let mut who: Vec<String> =
-        case.pids.iter().take(MAX_NAMED).map(|&pid| affected(pid, snapshot)).collect();
-    who.extend(
-        (case.pids.len() > MAX_NAMED).then(|| format!("and {} more", case.pids.len() - MAX_NAMED)),
-    );
-    who.extend(case.pids.is_empty().then(|| "no process that is known to run now".to_owned()));
+    let mut processes: Vec<String> =
+        case.pids.iter().take(MAX_PROCESSES).map(|&pid| affected(pid, snapshot)).collect();
+    let more = case.pids.len().saturating_sub(MAX_PROCESSES);
+    processes.extend((more > 0).then(|| format!("and {more} more")));
+    processes
+        .extend(case.pids.is_empty().then(|| "no process that is known to run now".to_owned()));
     let parts = [
         ("evidence", evidence(finding, snapshot)),
-        ("affected", who),
+        ("affected", processes),
         ("advice", vec![case.advice.clone()]),
         ("next", vec![finding.next(&snapshot.inventory)]),
     ];
     let lines = parts.iter().flat_map(|(label, lines)| {
-        lines
-            .iter()
-            .enumerate()
-            .map(move |(index, line)| format!("  {:10}{line}", if index == 0 { label } else { "" }))
+        let labels = std::iter::once(*label).chain(std::iter::repeat(""));
+        labels.zip(lines).map(|(label, line)| format!("  {label:10}{line}"))
     });
-    let scope = scope.word();
-    format!(
-        "{} {} ({scope})\n  {}\n{}",
-        severity.word().to_uppercase(),
-        rule.name,
-        case.message,
-        joined(lines, "\n")
-    )
+    let (severity, scope) = (severity.word().to_uppercase(), scope.word());
+    format!("{severity} {} ({scope})\n  {}\n{}", rule.name, case.message, joined(lines, "\n"))
 }
 
-/// "1 critical, 2 warnings".
-fn census<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
+/// For example, "1 critical, 2 warnings".
+fn count_by_severity<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
     let severities: Vec<_> = findings.map(|it| it.severity).collect();
     let counts = [Severity::Critical, Severity::Warning, Severity::Info].into_iter().filter_map(
         |severity| match (severities.iter().filter(|&&it| it == severity).count(), severity) {
@@ -116,41 +94,27 @@ pub fn text(
     verified: &[String],
     onsets: Option<&[Onset]>,
 ) -> String {
-    let counts = census(snapshot.findings.iter());
+    let counts = count_by_severity(snapshot.findings.iter());
     let when = if onsets.is_some() { " at the time below" } else { "" };
+    let earlier = onsets.map(|all| count_by_severity(all.iter().map(|(_, it)| it)));
     let verdict = format!(
-        "{}{when}: {counts} on a node with {}.{}",
+        "{}{when}: {counts} on a node with {}.{}\n{}",
         if has_failed { "FAILED" } else { "PASSED" },
         counted(snapshot.inventory.gpus.len(), "NVIDIA GPU"),
-        onsets
-            .map(|all| format!(
-                " In the recording up to then: {}.",
-                census(all.iter().map(|(_, it)| it))
-            ))
+        earlier
+            .map(|counts| format!(" In the recording up to then: {counts}."))
             .unwrap_or_default(),
+        heading(snapshot),
     );
-    let verified = (!verified.is_empty())
-        .then(|| format!("A verified kernel ran on {}.", verified.join(", ")));
-    let unchecked = snapshot
-        .unchecked_by_reason()
-        .into_iter()
-        .map(|(reason, rules)| format!("  {rules}: {reason}"));
-    let unchecked = Some(joined(unchecked, "\n"))
-        .filter(|it| !it.is_empty())
-        .map(|lines| format!("Not checked:\n{lines}"));
-    let onsets = onsets.filter(|it| !it.is_empty()).map(|onsets| {
-        let lines = onsets.iter().map(|(at, Finding { rule, severity, case, .. })| {
-            format!("  {}  {} {}: {}", at.date_and_time(), severity.word(), rule.name, case.message)
-        });
-        format!("Began during the recording (UTC):\n{}", joined(lines, "\n"))
+    let onsets = onsets.into_iter().flatten().map(|(at, Finding { rule, severity, case, .. })| {
+        format!("  {}  {} {}: {}", at.date_and_time(), severity.word(), rule.name, case.message)
     });
-    let entries = snapshot.findings.iter().map(|finding| entry(finding, snapshot));
-    sections(
-        [format!("{verdict}\n{}", heading(snapshot))]
-            .into_iter()
-            .chain(onsets)
-            .chain(entries)
-            .chain(verified)
-            .chain(unchecked),
-    )
+    let mut parts = vec![verdict, titled("Began during the recording (UTC):", onsets)];
+    parts.extend(snapshot.findings.iter().map(|finding| entry(finding, snapshot)));
+    if !verified.is_empty() {
+        parts.push(format!("A verified kernel ran on {}.", verified.join(", ")));
+    }
+    let unchecked = snapshot.unchecked_by_reason().into_iter();
+    parts.push(titled("Not checked:", unchecked.map(|(why, rules)| format!("  {rules}: {why}"))));
+    sections(parts)
 }

@@ -1,4 +1,4 @@
-//! What gpudog prints: one format, or one command's text, a file.
+//! What gpudog prints, with one file for each format or command.
 
 pub mod csv;
 pub mod doctor;

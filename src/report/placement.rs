@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::table::{aligned, findings, heading, of_metrics, sections};
+use super::table::{aligned, findings, heading, of_metrics, other_devices, sections, titled};
 use crate::analysis::placement::collisions;
 use crate::analysis::placement::numbering::{self, Numbers};
 use crate::analysis::{Gpu, Snapshot, Thread};
@@ -10,7 +10,7 @@ use crate::model::{Moved, OpenClAddress, Pid};
 use crate::present::{core_map, metrics, number, without_gpus};
 use crate::words::{cell, joined};
 
-/// More cores than this take a character each.
+/// With more cores than this, the map gives each one character.
 const MAP_HEIGHT: usize = 36;
 const MAP_WIDTH: usize = 80;
 
@@ -24,20 +24,20 @@ pub fn threads(snapshot: &Snapshot, threads: &[&Thread]) -> String {
         of_metrics(&metrics::THREAD, threads.iter().copied(), snapshot)
     };
     let about_cpus = snapshot.findings.iter().filter(|it| it.rule.is_about_cpus);
-    let is_told = |pid: &Pid| about_cpus.clone().any(|it| it.case.pids.contains(pid));
+    let has_finding = |pid: &Pid| about_cpus.clone().any(|it| it.case.pids.contains(pid));
     let crowded = collisions(snapshot).into_iter().flat_map(|it| it.threads).map(|it| it.pid);
-    let untold: BTreeSet<Pid> = crowded.filter(|pid| !is_told(pid)).collect();
-    let hint = (!untold.is_empty()).then(|| {
-        let pids = joined(&untold, " ");
+    let unreported: BTreeSet<Pid> = crowded.filter(|pid| !has_finding(pid)).collect();
+    let hint = (!unreported.is_empty()).then(|| {
+        let pids = joined(&unreported, " ");
         format!("Threads crowd a CPU, though no finding says that another would be free. `gpudog unpin {pids}` lets them try.")
     });
-    // The answer comes last, where a long table leaves it on the screen.
+    // The findings come last, so that a long table does not scroll them off the screen.
     sections(
         [heading(snapshot), table, joined(map, "\n"), findings(about_cpus)].into_iter().chain(hint),
     )
 }
 
-/// Before and after, a row for each thread.
+/// A row for each thread, with its CPUs before and after.
 pub fn moves(moved: &[Moved], with_headings: bool) -> String {
     let columns =
         [("PID", true), ("TID", true), ("thread", false), ("before", false), ("after", false)];
@@ -80,36 +80,23 @@ pub fn devices(snapshot: &Snapshot) -> String {
     } else {
         aligned(&columns, snapshot.gpus.iter().map(row))
     };
-    let safe = inventory.gpus.iter().filter_map(|gpu| {
+    let by_uuid = inventory.gpus.iter().filter_map(|gpu| {
         Some(format!("CUDA_VISIBLE_DEVICES={}  # GPU {}", gpu.id.uuid()?, gpu.index))
     });
-    let safe = Some(joined(safe, "\n")).filter(|it| !it.is_empty());
-    let safe = safe.map(|lines| format!("These choose a GPU whatever the numbering:\n{lines}"));
-    let notes = numbering::disagreements(inventory)
-        .into_iter()
-        .map(|it| format!("! {it}"))
-        .chain(silent_apis(snapshot));
-    sections([
-        heading(snapshot),
-        table,
-        super::table::other_devices(inventory),
-        joined(notes, "\n"),
-        safe.unwrap_or_default(),
-    ])
+    let by_uuid = titled("These choose a GPU whatever the numbering:", by_uuid);
+    let warnings = numbering::disagreements(inventory).into_iter().map(|it| format!("! {it}"));
+    let notes = joined(warnings.chain(api_problems(snapshot)), "\n");
+    sections([heading(snapshot), table, other_devices(inventory), notes, by_uuid])
 }
 
-pub fn silent_apis(snapshot: &Snapshot) -> Vec<String> {
+pub fn api_problems(snapshot: &Snapshot) -> Vec<String> {
     let inventory = &snapshot.inventory;
     let cuda = inventory.cuda.as_ref().map(|it| it.as_ref().err());
     let answers =
         [("CUDA", cuda), ("OpenCL", inventory.opencl.as_ref().map(|it| it.as_ref().err()))];
-    let silent =
-        answers.into_iter().filter(|_| !inventory.gpus.is_empty()).filter_map(|(api, answer)| {
-            match answer {
-                None => Some(format!("{api} has not answered yet.")),
-                Some(error) => error
-                    .map(|error| format!("{api} lists nothing: {}.", error.trim_end_matches('.'))),
-            }
-        });
-    silent.collect()
+    let problems = answers.into_iter().filter_map(|(api, answer)| match answer {
+        None => Some(format!("{api} has not answered yet.")),
+        Some(error) => Some(format!("{api} lists nothing: {}.", error?.trim_end_matches('.'))),
+    });
+    problems.filter(|_| !inventory.gpus.is_empty()).collect()
 }

@@ -46,44 +46,33 @@ fn encode(families: &[proto::MetricFamily]) -> String {
 }
 
 pub fn text(snapshot: &Snapshot) -> String {
-    let page = beginning(snapshot, snapshot.inventory.driver.word());
+    let page = status_page(snapshot, snapshot.inventory.driver.word());
     add_gpus(&page, snapshot);
     add_findings(&page, snapshot);
     page.text()
 }
 
-/// What only a gpudog that stays can count.
+/// The metrics that only a long-running gpudog can count.
 pub fn counters(snapshot: &Snapshot) -> String {
-    let of_gpu = |gpu: &Gpu| {
-        (
-            gpu.info.id.to_string(),
-            snapshot.kernel_durations.get(&gpu.info.id).cloned().unwrap_or_default(),
-        )
+    let of_gpu = |Gpu { info, .. }: &Gpu| {
+        (info.id.to_string(), snapshot.kernel_durations.get(&info.id).cloned().unwrap_or_default())
     };
     let all: Vec<(String, KernelDurations)> = snapshot.gpus.iter().map(of_gpu).collect();
     let page = Page::default();
-    let overdue = all
-        .iter()
-        .map(|(uuid, kernel_durations)| ([uuid.clone()], kernel_durations.overdue as f64));
-    page.add(
-        "gpu_kernel_timeouts_total",
-        "Watched kernels that ended at or past their timeout.",
-        ["uuid"],
-        overdue,
-    );
-    let mut durations = proto::MetricFamily::default();
-    durations.set_name("gpudog_gpu_kernel_duration_seconds".into());
-    durations.set_help("Watched kernels that ran for 100 ms or more, or timed out.".into());
-    durations.set_field_type(proto::MetricType::HISTOGRAM);
-    durations.set_metric(
-        all.iter().map(|(uuid, kernel_durations)| histogram(uuid, kernel_durations)).collect(),
-    );
-    if all.is_empty() { String::new() } else { page.text() + &encode(&[durations]) }
+    let overdue = all.iter().map(|(uuid, durations)| ([uuid.clone()], durations.overdue as f64));
+    let help = "Watched kernels that ended at or past their timeout.";
+    page.add("gpu_kernel_timeouts_total", help, ["uuid"], overdue);
+    let mut family = proto::MetricFamily::default();
+    family.set_name("gpudog_gpu_kernel_duration_seconds".into());
+    family.set_help("Watched kernels that ran for 100 ms or more, or timed out.".into());
+    family.set_field_type(proto::MetricType::HISTOGRAM);
+    family.set_metric(all.iter().map(|(uuid, durations)| histogram(uuid, durations)).collect());
+    if all.is_empty() { String::new() } else { page.text() + &encode(&[family]) }
 }
 
-fn histogram(uuid: &str, kernel_durations: &KernelDurations) -> proto::Metric {
+fn histogram(uuid: &str, durations: &KernelDurations) -> proto::Metric {
     let buckets =
-        KernelDurations::BOUNDS.into_iter().zip(kernel_durations.at_most).map(|(bound, count)| {
+        KernelDurations::BOUNDS.into_iter().zip(durations.at_most).map(|(bound, count)| {
             let mut bucket = proto::Bucket::default();
             bucket.set_upper_bound(bound);
             bucket.set_cumulative_count(count);
@@ -93,33 +82,25 @@ fn histogram(uuid: &str, kernel_durations: &KernelDurations) -> proto::Metric {
     label.set_name("uuid".into());
     label.set_value(uuid.into());
     histogram.set_bucket(buckets.collect());
-    histogram.set_sample_count(kernel_durations.count);
-    histogram.set_sample_sum(kernel_durations.seconds);
+    histogram.set_sample_count(durations.count);
+    histogram.set_sample_sum(durations.seconds);
     let mut metric = proto::Metric::from_label(vec![label]);
     metric.set_histogram(histogram);
     metric
 }
 
-/// While nothing is being read, and so the last readings must not pass for current ones.
+/// The page for when nothing is being read, so that old readings can't pass for current ones.
 pub fn text_without_readings(snapshot: &Snapshot, state: &str) -> String {
-    beginning(snapshot, state).text()
+    status_page(snapshot, state).text()
 }
 
-fn beginning(snapshot: &Snapshot, state: &str) -> Page {
+fn status_page(snapshot: &Snapshot, state: &str) -> Page {
     let page = Page::default();
     let about = [env!("CARGO_PKG_VERSION").to_owned(), snapshot.inventory.demo.to_string()];
-    page.add(
-        "info",
-        "This gpudog, and whether its data is simulated.",
-        ["version", "demo"],
-        [(about, 1.0)],
-    );
-    page.add(
-        "driver_state",
-        "1 for the state of NVIDIA's driver.",
-        ["state"],
-        [([state.into()], 1.0)],
-    );
+    let help = "This gpudog, and whether its data is simulated.";
+    page.add("info", help, ["version", "demo"], [(about, 1.0)]);
+    let help = "1 for the state of NVIDIA's driver.";
+    page.add("driver_state", help, ["state"], [([state.into()], 1.0)]);
     let time = snapshot.sampled_at().map(|at| ([], at.since(Timestamp(0)).as_secs_f64()));
     page.add("sample_timestamp_seconds", "When the node was last read.", [], time);
     let age = snapshot.sampled_at().map(|at| ([], snapshot.now.since(at).as_secs_f64()));
@@ -153,39 +134,18 @@ fn add_gpus(page: &Page, snapshot: &Snapshot) {
         gpu.health.as_ref().ok().filter(|_| gpu.sample.state == GpuState::Ok)
     });
     let names = snapshot.gpus.iter().map(|Gpu { info, .. }| {
-        let [name, address] =
-            [&info.name, &info.pci_address].map(|it| it.as_ref().map(Text::to_string));
-        (
-            [
-                info.id.to_string(),
-                info.index.to_string(),
-                name.unwrap_or_default(),
-                address.unwrap_or_default(),
-            ],
-            1.0,
-        )
+        let [name, address] = [&info.name, &info.pci_address]
+            .map(|it| it.as_ref().map(Text::to_string).unwrap_or_default());
+        ([info.id.to_string(), info.index.to_string(), name, address], 1.0)
     });
-    page.add(
-        "gpu_info",
-        "What else a GPU is called.",
-        ["uuid", "index", "name", "pci_address"],
-        names,
-    );
-    let latest: BTreeMap<_, _> = (snapshot.xids.0.iter())
-        .filter(|logged| !logged.xid.is_deliberate)
-        .map(|it| {
-            (
-                [uuid(it.xid.gpu.as_ref()), it.xid.code.to_string()],
-                it.at.since(Timestamp(0)).as_secs_f64(),
-            )
-        })
-        .collect();
-    page.add(
-        "gpu_last_xid_timestamp_seconds",
-        "When this Xid was last logged.",
-        ["uuid", "code"],
-        latest,
-    );
+    let labels = ["uuid", "index", "name", "pci_address"];
+    page.add("gpu_info", "What else a GPU is called.", labels, names);
+    let xids = snapshot.xids.0.iter().filter(|logged| !logged.xid.is_deliberate).map(|it| {
+        let labels = [uuid(it.xid.gpu.as_ref()), it.xid.code.to_string()];
+        (labels, it.at.since(Timestamp(0)).as_secs_f64())
+    });
+    let (help, latest) = ("When this Xid was last logged.", xids.collect::<BTreeMap<_, _>>());
+    page.add("gpu_last_xid_timestamp_seconds", help, ["uuid", "code"], latest);
 }
 
 fn add_findings(page: &Page, snapshot: &Snapshot) {
@@ -193,21 +153,11 @@ fn add_findings(page: &Page, snapshot: &Snapshot) {
         let (severity, scope) = (it.severity.word().into(), it.scope.word().into());
         ([it.rule.name.into(), severity, scope, uuid(it.case.gpus.first())], 1.0)
     });
-    page.add(
-        "findings",
-        "Findings that stand now.",
-        ["rule", "severity", "scope", "uuid"],
-        findings,
-    );
-    let unchecked = RuleName::all()
-        .into_iter()
-        .filter(|&rule| snapshot.unchecked.iter().any(|it| it.0 == rule));
-    page.add(
-        "rule_unchecked",
-        "1 for a rule that cannot tell, wholly or in part.",
-        ["rule"],
-        unchecked.map(|rule| ([rule.into()], 1.0)),
-    );
+    let labels = ["rule", "severity", "scope", "uuid"];
+    page.add("findings", "Findings that stand now.", labels, findings);
+    let is_unchecked = |rule: &&str| snapshot.unchecked.iter().any(|it| it.0 == *rule);
+    let rows = RuleName::all().into_iter().filter(is_unchecked).map(|rule| ([rule.into()], 1.0));
+    page.add("rule_unchecked", "1 for a rule that cannot tell, wholly or in part.", ["rule"], rows);
 }
 
 fn uuid(gpu: Option<&GpuId>) -> String {

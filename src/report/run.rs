@@ -9,7 +9,7 @@ use crate::watch::{Attempt, Remedy, Tally};
 use crate::words::{clipped, counted, joined, measured};
 
 const KERNELS_SHOWN: usize = 10;
-/// What a name has of 80 columns.
+/// The width left for a kernel's name in 80 columns.
 const NAME_WIDTH: usize = 40;
 
 pub struct Run<'a> {
@@ -17,7 +17,7 @@ pub struct Run<'a> {
     pub attempts: &'a [Attempt],
     pub tally: &'a Tally,
     pub unmatched_patterns: Vec<String>,
-    /// With `--trials`.
+    /// This is set with `--trials`.
     pub trials: Option<(Trials<'a>, TrialStatus, &'a History)>,
 }
 
@@ -35,19 +35,15 @@ pub fn summary(run: &Run, width: usize) -> Facts {
     if tally.processes > 0 {
         let (created, destroyed) = (tally.contexts_created, tally.contexts_destroyed);
         let processes = counted(tally.processes, "process");
-        facts.add(
-            "contexts",
-            format!("{created} created and {destroyed} destroyed, in {processes}"),
-        );
+        let text = format!("{created} created and {destroyed} destroyed, in {processes}");
+        facts.add("contexts", text);
     }
     for (label, failures) in [("refused", &tally.refusals), ("failed", &tally.kernel_failures)] {
         let mut faults: Vec<String> = failures.iter().map(|it| it.fault.to_string()).collect();
         faults.sort();
-        let alike = faults.chunk_by(PartialEq::eq).take(KERNELS_SHOWN);
-        facts.add_lines(
-            label,
-            alike.map(|same| format!("{}, {}", same[0], counted(same.len(), "time"))),
-        );
+        let groups = faults.chunk_by(PartialEq::eq).take(KERNELS_SHOWN);
+        let lines = groups.map(|same| format!("{}, {}", same[0], counted(same.len(), "time")));
+        facts.add_lines(label, lines);
     }
     if tally.has_counts() {
         facts.add("launches", launches(tally));
@@ -55,22 +51,14 @@ pub fn summary(run: &Run, width: usize) -> Facts {
     if tally.overdue_count > 0 {
         let with = |remedy| tally.overdue.iter().filter(|it| it.remedy == remedy).count();
         let (killed, failed) = (with(Remedy::Killed), with(Remedy::Failed));
-        let count = tally.overdue_count;
-        facts.add_toned(
-            "timeouts",
-            Tone::Warning,
-            format!("{count}: {killed} killed, {failed} made to fail"),
-        );
+        let text = format!("{}: {killed} killed, {failed} made to fail", tally.overdue_count);
+        facts.add_toned("timeouts", Tone::Warning, text);
     }
-    facts.add_lines(
-        "unpinned",
-        (tally.threads_unpinned > 0).then(|| counted(tally.threads_unpinned, "thread")),
-    );
-    let unmatched = run.unmatched_patterns.iter();
-    facts.add_lines(
-        "patterns",
-        unmatched.map(|it| format!("{it:?} matched no kernel; * stands for any text")),
-    );
+    if tally.threads_unpinned > 0 {
+        facts.add_lines("unpinned", [counted(tally.threads_unpinned, "thread")]);
+    }
+    let hint = |pattern| format!("{pattern:?} matched no kernel; * stands for any text");
+    facts.add_lines("patterns", run.unmatched_patterns.iter().map(hint));
     if let Some((series, status, history)) = &run.trials {
         trials::add_outcome(&mut facts, series.all, *status, width);
         trials::add_verdict(&mut facts, series, history);
@@ -88,12 +76,11 @@ fn launches(tally: &Tally) -> String {
         (tally.untimed > 0)
             .then(|| format!("{} could not be timed, and had no timeout", tally.untimed)),
     ];
-    Some(joined(parts.into_iter().flatten(), "; "))
-        .filter(|it| !it.is_empty())
-        .unwrap_or("none".into())
+    let text = joined(parts.into_iter().flatten(), "; ");
+    if text.is_empty() { "none".into() } else { text }
 }
 
-/// Empty if there were none.
+/// A table of the kernels, or nothing if none ran.
 pub fn kernels(tally: &Tally) -> String {
     let ranked = tally.ranked();
     if ranked.is_empty() {
@@ -115,16 +102,13 @@ pub fn kernels(tally: &Tally) -> String {
     });
     let columns =
         [("launches", true), ("longest", true), ("total", true), ("mean", true), ("kernel", false)];
+    let hidden = ranked.len() - shown.len();
+    let has_estimates = shown.iter().any(|(_, it)| it.is_sampled() && it.total().is_some());
+    let has_untimed = shown.iter().any(|(_, it)| it.total().is_none());
     let notes = [
-        (ranked.len() > shown.len())
-            .then(|| format!("{} more: see --report", ranked.len() - shown.len())),
-        shown
-            .iter()
-            .any(|(_, it)| it.is_sampled() && it.total().is_some())
-            .then(|| "~ from a sample".into()),
-        shown
-            .iter()
-            .any(|(_, it)| it.total().is_none())
+        (hidden > 0).then(|| format!("{hidden} more: see --report")),
+        has_estimates.then(|| "~ from a sample".into()),
+        has_untimed
             .then(|| "+ and -: some launches were short or never ended, and were not timed".into()),
     ];
     format!("\n{}\n{}", aligned(&columns, rows), joined(notes.into_iter().flatten(), "   "))

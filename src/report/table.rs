@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::{Analysis, Finding, Process, Snapshot};
+use crate::analysis::{Analysis, Finding, Gpu, Process, Snapshot};
 use crate::model::{Driver, Inventory};
 use crate::os::clock;
 use crate::present::grouping::Group;
@@ -38,9 +38,15 @@ pub(super) fn of_metrics<'a, T>(
     aligned(&columns, items.into_iter().map(row))
 }
 
-/// With an empty line between those that have any text.
+/// Joins the sections that have any text, with an empty line between them.
 pub(super) fn sections(sections: impl IntoIterator<Item = String>) -> String {
     joined(sections.into_iter().filter(|section| !section.is_empty()), "\n\n") + "\n"
+}
+
+/// The lines under a title, or nothing if there are none.
+pub(super) fn titled(title: &str, lines: impl Iterator<Item = String>) -> String {
+    let lines = joined(lines, "\n");
+    if lines.is_empty() { lines } else { format!("{title}\n{lines}") }
 }
 
 pub(super) fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
@@ -71,21 +77,19 @@ pub fn snapshot(
         parts.push(of_metrics(&metrics::GPU, &snapshot.gpus, snapshot));
     }
     let instances = snapshot.gpus.iter().flat_map(|gpu| {
-        gpu.sample
-            .instances
-            .iter()
-            .map(|it| format!("{} MIG {}: {}", gpu.label(), it.index, instance(it)))
+        let instances = gpu.sample.instances.iter();
+        instances.map(|it| format!("{} MIG {}: {}", gpu.label(), it.index, instance(it)))
     });
     parts.push(joined(instances, "\n"));
     parts.push(other_devices(&snapshot.inventory));
     if !processes.is_empty() {
         parts.push(of_metrics(&metrics::PROCESS, processes.iter().copied(), snapshot));
-        parts.extend(groups.map(sums));
+        parts.extend(groups.map(group_totals));
         if with_threads {
             let threads = processes.iter().copied().flat_map(|it| it.threads.iter());
             parts.push(of_metrics(&metrics::THREAD, threads, snapshot));
         }
-    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(crate::analysis::Gpu::is_idle) {
+    } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(Gpu::is_idle) {
         parts.push("No process is using a GPU.".to_owned());
     }
     if snapshot.live_kernels().next().is_some() {
@@ -94,7 +98,7 @@ pub fn snapshot(
     sections(parts)
 }
 
-fn sums(groups: &[Group]) -> String {
+fn group_totals(groups: &[Group]) -> String {
     let columns =
         [("group", false), ("processes", true), ("ctx", true), ("memory", true), ("CPU", true)];
     let rows = groups.iter().map(|it| {
@@ -113,6 +117,7 @@ fn sums(groups: &[Group]) -> String {
 pub(super) fn heading(snapshot: &Snapshot) -> String {
     let (inventory, host) = (&snapshot.inventory, &snapshot.host);
     let memory = host.memory.map(|memory| memory.used().out_of(memory.total));
+    let load = cell(host.cpu_percent.map(Value::Percent));
     let parts = [
         inventory.demo.then(|| DEMO_MARK.to_owned()),
         Some(inventory.host.to_string()),
@@ -121,11 +126,7 @@ pub(super) fn heading(snapshot: &Snapshot) -> String {
             Driver::Ready(version) => Some(format!("driver {}", cell(version.clone()))),
             _ => None,
         },
-        Some(format!(
-            "CPU {} of {}",
-            cell(host.cpu_percent.map(Value::Percent)),
-            host.online.count()
-        )),
+        Some(format!("CPU {load} of {}", host.online.count())),
         Some(format!("memory {}", cell(memory))),
     ];
     joined(parts.into_iter().flatten(), "  ")

@@ -1,4 +1,4 @@
-//! A feed, the story built from it, and the one gate through which commands pass.
+//! A feed, the analysis built from it, and the one path by which commands are sent.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -10,23 +10,23 @@ use tokio::time::{Instant, sleep_until};
 use crate::analysis::{Analysis, History, Snapshot};
 use crate::feed::{Feed, Origin, Received};
 use crate::model::{
-    Action, Command, CommandId, Event, EventKind, Inventory, LaunchEnd, LaunchEvent, Outcome,
-    Record, Request, Sample, Settings, StressEvent, Text, Timestamp,
+    Action, Command, CommandId, Event, EventKind, Focus, Inventory, LaunchEnd, LaunchEvent,
+    Outcome, Record, Request, Sample, Settings, StressEvent, Text, Timestamp,
 };
 use crate::recording::{Recent, Recorder};
 
 pub const READ_ONLY: &str = "Refused: this gpudog was started with --read-only.";
-/// From the death of a collector to its replacement. It doubles with each further failure.
-const FIRST_RESTART: Duration = Duration::from_secs(2);
-const LATEST_RESTART: Duration = Duration::from_mins(1);
-/// A collector that has lasted this long was no further failure.
-const STEADY: Duration = Duration::from_secs(10);
+/// The delay before a failed collector is replaced. It doubles with each further failure.
+const MIN_RESTART_DELAY: Duration = Duration::from_secs(2);
+const MAX_RESTART_DELAY: Duration = Duration::from_mins(1);
+/// A collector that has lasted this long resets the delay.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A one-off command answers within 5 s, whatever hangs.
 const ONE_OFF_TIMEOUT: Duration = Duration::from_millis(4400);
 
-enum Link {
+enum FeedState {
     Up(Feed),
-    /// So that the driver can be reset or unloaded.
+    /// No collector runs, so the driver can be reset or unloaded.
     Released,
     Down {
         retry_at: Instant,
@@ -37,20 +37,20 @@ pub struct Session {
     pub origin: Origin,
     settings: Settings,
     read_only: bool,
-    link: Link,
-    /// Why the collector failed, until its successor gives a sample.
+    state: FeedState,
+    /// Why the collector failed. Its replacement's first sample clears this.
     pub failure: Option<Text>,
     restart_delay: Duration,
     sampling_since: Option<Instant>,
     analysis: Analysis,
-    /// What there is to show of the GPUs until the story has their processes.
+    /// An early view of the GPUs, shown until the history has their processes.
     pub preview: Option<Analysis>,
     pub recorder: Option<Recorder>,
     pub recent: Option<Recent>,
-    unread: VecDeque<Received>,
+    queue: VecDeque<Received>,
     last_command: u64,
     unanswered: Vec<CommandId>,
-    /// The feed's clock, as of a moment on ours.
+    /// A time on the feed's clock, and the local instant that matches it.
     clock: (Timestamp, Instant),
 }
 
@@ -63,7 +63,7 @@ impl Deref for Session {
 }
 
 impl Session {
-    /// It starts with `resume`.
+    /// The session stays released until `resume` is called.
     pub fn new(
         origin: Origin,
         settings: Settings,
@@ -76,15 +76,15 @@ impl Session {
             origin,
             settings,
             read_only,
-            link: Link::Released,
+            state: FeedState::Released,
             failure: None,
-            restart_delay: FIRST_RESTART,
+            restart_delay: MIN_RESTART_DELAY,
             sampling_since: None,
             analysis,
             preview: None,
             recorder: None,
             recent: None,
-            unread: VecDeque::new(),
+            queue: VecDeque::new(),
             last_command: 0,
             unanswered: Vec::new(),
             clock: (crate::os::clock::now(), Instant::now()),
@@ -103,33 +103,33 @@ impl Session {
         self.analysis.at(self.now())
     }
 
-    /// Takes in records up to the next sample or event, and returns the event. Safe to cancel.
+    /// Ingests records up to the next sample or event, and returns the event. It is cancel safe.
     pub async fn next(&mut self) -> anyhow::Result<Option<EventKind>> {
         loop {
-            let Some(received) = self.unread.pop_front() else {
-                match &mut self.link {
-                    Link::Up(feed) => match (feed.next().await, &self.origin) {
-                        (news, Origin::Remote(_)) => self.unread.extend(news?),
-                        (news, _) => self.unread.extend(news.context("gpudog's collector failed")?),
+            let Some(received) = self.queue.pop_front() else {
+                match &mut self.state {
+                    FeedState::Up(feed) => match (feed.next().await, &self.origin) {
+                        (read, Origin::Remote(_)) => self.queue.extend(read?),
+                        (read, _) => self.queue.extend(read.context("gpudog's collector failed")?),
                     },
-                    Link::Released => std::future::pending().await,
-                    Link::Down { retry_at } => {
+                    FeedState::Released => std::future::pending().await,
+                    FeedState::Down { retry_at } => {
                         sleep_until(*retry_at).await;
-                        self.link = Link::Released;
+                        self.state = FeedState::Released;
                         self.resume()?;
                     }
                 }
                 continue;
             };
-            let happening = match &received.record {
-                Record::Event(Event { kind: EventKind::Preview(both), .. }) => {
-                    self.take_preview(both);
+            let event = match &received.record {
+                Record::Event(Event { kind: EventKind::Preview(preview), .. }) => {
+                    self.set_preview(preview);
                     return Ok(None);
                 }
                 Record::Event(event) => Some(event.kind.clone()),
                 Record::Sample(sample) => {
-                    // A sample that has queued is old, so it does not set the clock back, by more
-                    // than two clocks can drift.
+                    // A queued sample is old, so it may set the clock back only as far as two
+                    // clocks can drift.
                     let expected =
                         self.sampling_since.map(|_| self.now() - self.clock.1.elapsed() / 1000);
                     let now = expected.map_or(sample.at, |it| it.max(sample.at));
@@ -137,28 +137,29 @@ impl Session {
                     self.sampling_since.get_or_insert_with(Instant::now);
                     None
                 }
-                // Its sample follows at once, and a frame drawn between would delay that one's.
+                // A sample follows at once, and a frame drawn in between would delay the sample's
+                // frame.
                 Record::Inventory(_) => {
                     self.ingest(received);
                     continue;
                 }
             };
-            if let Some(EventKind::Outcome(id, _)) = happening {
+            if let Some(EventKind::Outcome(id, _)) = event {
                 self.unanswered.retain(|&waiting| waiting != id);
             }
             self.ingest(received);
-            return Ok(happening);
+            return Ok(event);
         }
     }
 
-    /// As `next`, for a command that runs for long: a collector that fails is replaced.
-    pub async fn follow(&mut self) -> Option<EventKind> {
+    /// Like `next`, but replaces a collector that fails. Long-running commands use it.
+    pub async fn next_or_restart(&mut self) -> Option<EventKind> {
         self.next().await.map_err(|error| self.handle_failure(&error)).unwrap_or_default()
     }
 
-    fn take_preview(&mut self, (inventory, sample): &(Inventory, Sample)) {
+    fn set_preview(&mut self, (inventory, sample): &(Inventory, Sample)) {
         if self.history.processes.iter().all(|process| process.gpus.is_empty()) {
-            // Ours, as it has not been checked like a real inventory's.
+            // The preview's own interval has not been validated, so the session's is used.
             let interval = self.settings.interval;
             let preview = self.preview.insert(self.analysis.clone());
             preview.ingest(Record::Inventory(Inventory { interval, ..inventory.clone() }));
@@ -167,19 +168,19 @@ impl Session {
     }
 
     fn ingest(&mut self, received: Received) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.note(&received.record));
-        self.recent.iter_mut().for_each(|recent| recent.note(&received));
+        self.recorder.iter_mut().for_each(|recorder| recorder.push(&received.record));
+        self.recent.iter_mut().for_each(|recent| recent.push(&received));
         self.analysis.ingest(received.record);
     }
 
     /// Reads on until `is_ready`, or until a one-off command must answer with what it has.
-    pub async fn settle(&mut self, is_ready: fn(&History) -> bool) -> anyhow::Result<()> {
+    pub async fn wait_for(&mut self, is_ready: fn(&History) -> bool) -> anyhow::Result<()> {
         self.read_until(Instant::now() + ONE_OFF_TIMEOUT, is_ready).await?;
         anyhow::ensure!(self.history.span.is_some(), "gpudog's collector gave no sample in 4 s");
         Ok(())
     }
 
-    /// Reaching the deadline is no error.
+    /// Reaching the deadline is not an error.
     pub async fn read_until(
         &mut self,
         deadline: Instant,
@@ -192,24 +193,24 @@ impl Session {
         Ok(())
     }
 
-    /// Its outcome comes from `next`, exactly once.
+    /// `next` returns the command's outcome exactly once.
     pub fn submit(&mut self, action: Action, confirmed: bool) -> CommandId {
         self.last_command += 1;
         let id = CommandId(self.last_command);
         self.unanswered.push(id);
-        let refusal = match &mut self.link {
+        let refusal = match &mut self.state {
             _ if self.read_only => READ_ONLY,
-            Link::Up(feed) => {
+            FeedState::Up(feed) => {
                 feed.send(Request::Command(Box::new(Command { id, action, confirmed })));
                 return id;
             }
             _ => "Nothing was done: the collector is not running.",
         };
-        self.say(EventKind::Outcome(id, Outcome::refused(refusal)));
+        self.emit(EventKind::Outcome(id, Outcome::refused(refusal)));
         id
     }
 
-    pub fn set_focus(&mut self, focus: crate::model::Focus) {
+    pub fn set_focus(&mut self, focus: Focus) {
         if std::mem::replace(&mut self.settings.threads, focus) != focus {
             self.request(Request::Show(focus));
         }
@@ -220,34 +221,34 @@ impl Session {
     }
 
     fn request(&mut self, request: Request) {
-        if let Link::Up(feed) = &mut self.link {
+        if let FeedState::Up(feed) = &mut self.state {
             feed.send(request);
         }
     }
 
-    pub fn say(&mut self, kind: EventKind) {
-        self.unread.push_back(Record::Event(Event { at: self.now(), kind }).into());
+    pub fn emit(&mut self, kind: EventKind) {
+        self.queue.push_back(Record::Event(Event { at: self.now(), kind }).into());
     }
 
     pub fn holds_driver(&self) -> bool {
-        matches!(&self.link, Link::Up(feed) if feed.holds_driver())
+        matches!(&self.state, FeedState::Up(feed) if feed.holds_driver())
     }
 
     pub fn is_released(&self) -> bool {
-        matches!(self.link, Link::Released)
+        matches!(self.state, FeedState::Released)
     }
 
-    /// While it waits to replace a collector.
+    /// The time until a failed collector is replaced.
     pub fn retries_in(&self) -> Option<Duration> {
-        let Link::Down { retry_at } = self.link else { return None };
+        let FeedState::Down { retry_at } = self.state else { return None };
         Some(retry_at.saturating_duration_since(Instant::now()))
     }
 
-    /// Lets go of the driver, unless a job needs it.
+    /// Releases the driver, unless an operation or a command needs it.
     pub fn release_if_idle(&mut self) {
         let is_idle =
             self.unanswered.is_empty() && self.history.operations.running().next().is_none();
-        let is_down = matches!(self.link, Link::Down { .. });
+        let is_down = matches!(self.state, FeedState::Down { .. });
         if is_idle && (is_down || self.holds_driver()) {
             tokio::spawn(self.close());
         }
@@ -261,19 +262,19 @@ impl Session {
             let feed = Feed::open(&self.origin, &self.settings);
             let mut feed = feed.with_context(|| format!("cannot start {kind}"))?;
             feed.past().into_iter().for_each(|record| self.ingest(record.into()));
-            (self.link, self.sampling_since) = (Link::Up(feed), None);
+            (self.state, self.sampling_since) = (FeedState::Up(feed), None);
         }
         Ok(())
     }
 
-    /// After a failure: the collector's jobs and commands have ended with it, and `next` replaces it.
+    /// Ends the failed collector's operations and commands, and has `next` replace it.
     pub fn handle_failure(&mut self, error: &anyhow::Error) {
-        if self.sampling_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
-            self.restart_delay = FIRST_RESTART;
+        if self.sampling_since.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
+            self.restart_delay = MIN_RESTART_DELAY;
         }
-        self.link = Link::Down { retry_at: Instant::now() + self.restart_delay };
+        self.state = FeedState::Down { retry_at: Instant::now() + self.restart_delay };
         self.preview = None;
-        self.restart_delay = (2 * self.restart_delay).min(LATEST_RESTART);
+        self.restart_delay = (2 * self.restart_delay).min(MAX_RESTART_DELAY);
         let reason = Text::from(format!("{error:#}."));
         let operations = &self.history.operations;
         let launch_end = LaunchEvent::Ended(LaunchEnd::Impossible(vec![reason.clone()]));
@@ -282,25 +283,23 @@ impl Session {
         let stress_end = StressEvent::Ended(Err(reason.clone()));
         let stresses =
             operations.running_stresses().map(|it| EventKind::Stress(it.id, stress_end.clone()));
-        let commands = self
-            .unanswered
-            .iter()
-            .map(|&id| EventKind::Outcome(id, Outcome::Refused(reason.clone())));
+        let refusal = Outcome::Refused(reason.clone());
+        let commands = self.unanswered.iter().map(|&id| EventKind::Outcome(id, refusal.clone()));
         let mut endings: Vec<_> = launches.chain(stresses).chain(commands).collect();
         if self.failure.replace(reason.clone()).as_ref() != Some(&reason) {
             endings.push(EventKind::Notice(reason));
         }
         for kind in endings {
-            self.say(kind);
+            self.emit(kind);
         }
     }
 
-    /// Ends everything that it started, and lets go of the driver. The story stays.
+    /// Ends everything that the session started, and releases the driver. The history stays.
     pub fn close(&mut self) -> impl Future<Output = ()> + use<> {
-        let link = std::mem::replace(&mut self.link, Link::Released);
+        let state = std::mem::replace(&mut self.state, FeedState::Released);
         self.preview = None;
         async {
-            if let Link::Up(feed) = link {
+            if let FeedState::Up(feed) = state {
                 feed.close().await;
             }
         }

@@ -1,98 +1,60 @@
-//! Findings, as every command gives them, and the body of `gpudog doctor --json`.
+//! Findings, as every command reports them, and the body of `gpudog doctor --json`.
 
 use serde::Serialize;
 
-use crate::analysis::{self, Scope, Severity, Snapshot};
-use crate::model::{GpuId, Pid};
-use crate::report::doctor::{self, evidence};
+use super::{list, object};
+use crate::analysis::{Finding, Rule, Snapshot};
+use crate::model::GpuId;
+use crate::report::doctor::{Onset, evidence};
 
-#[derive(Serialize)]
-pub struct Doctor<'a> {
-    passed: bool,
-    findings: Vec<Finding<'a>>,
-    unchecked: Vec<Unchecked<'a>>,
-    verified: &'a [String],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    began: Option<Vec<Onset<'a>>>,
+pub fn doctor(
+    snapshot: &Snapshot,
+    has_failed: bool,
+    verified: &[String],
+    onsets: Option<&[Onset]>,
+) -> impl Serialize {
+    object! {
+        passed: !has_failed,
+        findings: findings(snapshot, |_| true),
+        unchecked: unchecked(snapshot),
+        verified,
+        #[serde(flatten)]
+        if_recorded: onsets.map(|onsets| object! { began: list(onsets, onset) }),
+    }
 }
 
-#[derive(Serialize)]
-struct Onset<'a> {
-    time: String,
-    rule: &'static str,
-    severity: Severity,
-    scope: Scope,
-    message: &'a str,
-    gpu_uuids: Vec<&'a str>,
-    pids: &'a [Pid],
-}
-
-fn onset((at, finding): &doctor::Onset) -> Onset<'_> {
-    let analysis::Finding { rule, severity, scope, case } = finding;
-    Onset {
+fn onset((at, Finding { rule, severity, scope, case }): &Onset) -> impl Serialize {
+    object! {
         time: at.rfc3339(),
         rule: rule.name,
-        severity: *severity,
-        scope: *scope,
+        severity,
+        scope,
         message: &case.message,
-        gpu_uuids: case.gpus.iter().filter_map(GpuId::uuid).collect(),
+        gpu_uuids: uuids(&case.gpus),
         pids: &case.pids,
     }
 }
 
-pub fn doctor<'a>(
-    snapshot: &'a Snapshot,
-    has_failed: bool,
-    verified: &'a [String],
-    onsets: Option<&'a [doctor::Onset]>,
-) -> Doctor<'a> {
-    Doctor {
-        passed: !has_failed,
-        findings: those(snapshot, |_| true),
-        unchecked: unchecked(snapshot),
-        verified,
-        began: onsets.map(|all| all.iter().map(onset).collect()),
-    }
+pub(super) fn findings(snapshot: &Snapshot, is_wanted: fn(&Rule) -> bool) -> impl Serialize {
+    list(snapshot.findings.iter().filter(|finding| is_wanted(finding.rule)), |finding| {
+        object! {
+            rule: finding.rule.name,
+            severity: finding.severity,
+            scope: finding.scope,
+            message: &finding.case.message,
+            evidence: evidence(finding, snapshot),
+            advice: &finding.case.advice,
+            command: finding.next(&snapshot.inventory),
+            gpu_uuids: uuids(&finding.case.gpus),
+            pids: &finding.case.pids,
+        }
+    })
 }
 
-#[derive(Serialize)]
-pub(super) struct Finding<'a> {
-    rule: &'static str,
-    severity: Severity,
-    scope: Scope,
-    message: &'a str,
-    evidence: Vec<String>,
-    advice: &'a str,
-    command: String,
-    gpu_uuids: Vec<&'a str>,
-    pids: &'a [Pid],
+fn uuids(gpus: &[GpuId]) -> Vec<&str> {
+    gpus.iter().filter_map(GpuId::uuid).collect()
 }
 
-pub(super) fn those<'a>(
-    snapshot: &'a Snapshot,
-    is_wanted: fn(&analysis::Rule) -> bool,
-) -> Vec<Finding<'a>> {
-    let wanted = snapshot.findings.iter().filter(|finding| is_wanted(finding.rule));
-    let finding = |finding: &'a analysis::Finding| Finding {
-        rule: finding.rule.name,
-        severity: finding.severity,
-        scope: finding.scope,
-        message: &finding.case.message,
-        evidence: evidence(finding, snapshot),
-        advice: &finding.case.advice,
-        command: finding.next(&snapshot.inventory),
-        gpu_uuids: finding.case.gpus.iter().filter_map(GpuId::uuid).collect(),
-        pids: &finding.case.pids,
-    };
-    wanted.map(finding).collect()
-}
-
-#[derive(Serialize)]
-pub(super) struct Unchecked<'a> {
-    rule: &'static str,
-    reason: &'a str,
-}
-
-pub(super) fn unchecked<'a>(snapshot: &'a Snapshot) -> Vec<Unchecked<'a>> {
-    snapshot.unchecked.iter().map(|(rule, reason)| Unchecked { rule, reason }).collect()
+pub(super) fn unchecked(snapshot: &Snapshot) -> impl Serialize {
+    list(&snapshot.unchecked, |(rule, reason)| object! { rule, reason })
 }

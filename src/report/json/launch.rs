@@ -2,32 +2,19 @@
 
 use serde::Serialize;
 
-use super::Device;
-use super::trials::{Statistics, statistics};
+use super::{device, object, trials};
 use crate::analysis::trials::Trials;
 use crate::analysis::{History, LaunchRun};
-use crate::model::{Text, TrialStatus, milliseconds};
+use crate::model::milliseconds;
 
-#[derive(Serialize)]
-pub struct Body<'a> {
-    id: String,
-    kernel: &'a str,
-    device: Device<'a>,
-    timeout_ms: f64,
-    status: TrialStatus,
-    #[serde(flatten)]
-    statistics: Statistics,
-    output: &'a [Text],
-}
-
-pub fn body<'a>(launch: &'a LaunchRun, history: &History) -> Body<'a> {
-    Body {
+pub fn body(launch: &LaunchRun, history: &History) -> impl Serialize {
+    object! {
         id: launch.kernel.id.to_string(),
         kernel: &launch.kernel.name,
-        device: (&launch.target).into(),
+        device: device(&launch.target),
         timeout_ms: milliseconds(launch.spec.timeout),
-        status: launch.status(),
-        statistics: statistics(&Trials::of(launch, history), history),
+        #[serde(flatten)]
+        series: trials::series(&Trials::of(launch, history), launch.status(), history),
         output: &launch.output,
     }
 }

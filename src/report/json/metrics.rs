@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Unavailable, tenths};
+use super::{Unavailable, round_to_tenths};
 use crate::analysis::Snapshot;
 use crate::model::milliseconds;
 use crate::present::metrics::Metrics;
@@ -25,11 +25,11 @@ impl Object {
     pub(super) fn of<T>(metrics: &Metrics<T>, item: &T, snapshot: &Snapshot) -> Self {
         let mut unavailable = Unavailable::default();
         let named = metrics.all.iter().filter_map(|metric| Some((metric.json?, metric.read)));
-        let fields = named.map(|(name, read)| (name, unavailable.note(name, read(item, snapshot))));
+        let fields = named.map(|(name, read)| (name, unavailable.add(name, read(item, snapshot))));
         Self { fields: fields.collect(), rest: (), unavailable }
     }
 
-    /// With the fields that are objects or lists.
+    /// Adds the fields that are objects or lists.
     pub(super) fn with<Rest>(
         mut self,
         rest: impl FnOnce(&mut Unavailable) -> Rest,
@@ -48,7 +48,9 @@ impl Serialize for Value {
             Self::Text(text) => text.serialize(output),
             Self::Count(count) => count.serialize(output),
             Self::Flag(flag) => flag.serialize(output),
-            Self::Percent(number) | Self::Watts(number) => tenths(*number).serialize(output),
+            Self::Percent(number) | Self::Watts(number) => {
+                round_to_tenths(*number).serialize(output)
+            }
             Self::WholePercent(it) | Self::Celsius(it) | Self::Megahertz(it) => {
                 it.serialize(output)
             }

@@ -1,132 +1,78 @@
 //! The bodies of `gpudog threads`, `pin`, `unpin` and `devices`.
-#![expect(clippy::struct_field_names, reason = "they are the format's")]
 
 use serde::Serialize;
 
-use super::findings::{Finding, those};
+use super::findings::findings;
 use super::metrics::Object;
-use super::snapshot::{OpenCl, opencl};
-use super::{Unavailable, object, tenths};
+use super::snapshot::opencl_device;
+use super::{list, object, round_to_tenths};
 use crate::analysis::placement::numbering::{self, Numbers};
-use crate::analysis::{Snapshot, history};
-use crate::model::{Absent, CpuSet, Moved, Pid, Text};
+use crate::analysis::{Gpu, Snapshot, Thread};
+use crate::model::{Absent, CpuSet, Inventory, Moved};
 use crate::present::metrics::THREAD;
-use crate::report::placement::silent_apis;
+use crate::report::placement::api_problems;
 
-fn numbers(cpus: &CpuSet) -> Vec<u32> {
+fn cpu_list(cpus: &CpuSet) -> Vec<u32> {
     cpus.cpus().collect()
 }
 
-#[derive(Serialize)]
-pub struct Threads<'a> {
-    cpus: Vec<Cpu>,
-    threads: Vec<Object>,
-    findings: Vec<Finding<'a>>,
-}
-
-#[derive(Serialize)]
-struct Cpu {
-    cpu: u32,
-    numa_node: Option<u32>,
-    siblings: Vec<u32>,
-    cpu_percent: Option<f64>,
-    unavailable: Unavailable,
-}
-
-pub fn threads<'a>(snapshot: &'a Snapshot, threads: &[&'a history::Thread]) -> Threads<'a> {
+pub fn threads(snapshot: &Snapshot, threads: &[&Thread]) -> impl Serialize {
     let cpus = snapshot.inventory.topology.cores().flat_map(|(node, core)| {
         core.cpus().map(|cpu| {
-            object!(Cpu { cpu: cpu, siblings: numbers(core) } readings {
-                numa_node: node.number.ok_or(Absent::Unsupported),
-                cpu_percent: snapshot.host.load(cpu).map(tenths),
-            })
+            object! {
+                cpu,
+                numa_node => node.number.ok_or(Absent::Unsupported),
+                siblings: cpu_list(core),
+                cpu_percent => snapshot.host.load(cpu).map(round_to_tenths),
+            }
         })
     });
-    let mut cpus: Vec<Cpu> = cpus.collect();
+    let mut cpus: Vec<_> = cpus.collect();
     cpus.sort_by_key(|it| it.cpu);
-    Threads {
+    object! {
         cpus,
-        threads: threads.iter().map(|it| Object::of(&THREAD, it, snapshot)).collect(),
-        findings: those(snapshot, |rule| rule.is_about_cpus),
+        threads: list(threads, |it| Object::of(&THREAD, it, snapshot)),
+        findings: findings(snapshot, |rule| rule.is_about_cpus),
     }
 }
 
-#[derive(Serialize)]
-pub struct Moves<'a> {
-    dry_run: bool,
-    threads: Vec<Move<'a>>,
-    notes: &'a [String],
-}
-
-#[derive(Serialize)]
-struct Move<'a> {
-    pid: Pid,
-    tid: Pid,
-    name: &'a str,
-    before: Vec<u32>,
-    after: Vec<u32>,
-    refusal: Option<&'a Text>,
-}
-
-pub fn moves<'a>(moved: &'a [Moved], notes: &'a [String], dry_run: bool) -> Moves<'a> {
-    let threads = moved.iter().map(|Moved { step, refusal }| Move {
-        pid: step.process.pid,
-        tid: step.tid,
-        name: &step.name,
-        before: numbers(&step.from),
-        after: numbers(if refusal.is_some() { &step.from } else { &step.to }),
-        refusal: refusal.as_ref(),
+pub fn moves(moved: &[Moved], notes: &[String], dry_run: bool) -> impl Serialize {
+    let threads = list(moved, |Moved { step, refusal }| {
+        object! {
+            pid: step.process.pid,
+            tid: step.tid,
+            name: &step.name,
+            before: cpu_list(&step.from),
+            after: cpu_list(if refusal.is_some() { &step.from } else { &step.to }),
+            refusal,
+        }
     });
-    Moves { dry_run, threads: threads.collect(), notes }
+    object! { dry_run, threads, notes }
 }
 
-#[derive(Serialize)]
-pub struct Devices<'a> {
-    gpus: Vec<Gpu<'a>>,
-    opencl_devices: Vec<OpenCl<'a>>,
-    disagreements: Vec<String>,
-    notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[expect(clippy::option_option, reason = "a number is unknown, or there is none")]
-struct Gpu<'a> {
-    index: u32,
-    uuid: Option<&'a str>,
-    name: Option<Text>,
-    pci_address: Option<Text>,
-    minor: Option<u32>,
-    cuda_ordinal: Option<Option<u32>>,
-    opencl_platform: Option<Option<u32>>,
-    opencl_device: Option<Option<u32>>,
-    numa_node: Option<u32>,
-    near_cpus: Option<Vec<u32>>,
-    display_active: Option<bool>,
-    unavailable: Unavailable,
-}
-
-pub fn devices<'a>(snapshot: &'a Snapshot) -> Devices<'a> {
+pub fn devices(snapshot: &Snapshot) -> impl Serialize {
     let inventory = &snapshot.inventory;
-    let gpu = |gpu: &'a history::Gpu| {
-        let (info, Numbers { cuda, opencl }) =
-            (&gpu.info, numbering::numbers(inventory, &gpu.info));
-        object!(Gpu { index: info.index } readings {
-            uuid: info.id.uuid().ok_or(Absent::Failed),
-            name: info.name.clone(),
-            pci_address: info.pci_address.clone(),
-            minor: info.minor,
-            cuda_ordinal: cuda,
-            opencl_platform: opencl.map(|address| address.map(|it| it.platform)),
-            opencl_device: opencl.map(|address| address.map(|it| it.device)),
-            numa_node: info.numa_node,
-            near_cpus: info.near_cpus.clone().map(|cpus| numbers(&cpus)),
-            display_active: gpu.sample.display_active,
-        })
-    };
-    Devices {
-        gpus: snapshot.gpus.iter().map(gpu).collect(),
-        opencl_devices: inventory.other_devices().map(opencl).collect(),
+    object! {
+        gpus: list(&snapshot.gpus, |it| gpu(it, inventory)),
+        opencl_devices: list(inventory.other_devices(), opencl_device),
         disagreements: numbering::disagreements(inventory),
-        notes: silent_apis(snapshot),
+        notes: api_problems(snapshot),
+    }
+}
+
+fn gpu(Gpu { info, sample, .. }: &Gpu, inventory: &Inventory) -> impl Serialize {
+    let Numbers { cuda, opencl } = numbering::numbers(inventory, info);
+    object! {
+        index: info.index,
+        uuid => info.id.uuid().ok_or(Absent::Failed),
+        name => info.name.clone(),
+        pci_address => info.pci_address.clone(),
+        minor => info.minor,
+        cuda_ordinal => cuda,
+        opencl_platform => opencl.map(|address| address.map(|it| it.platform)),
+        opencl_device => opencl.map(|address| address.map(|it| it.device)),
+        numa_node => info.numa_node,
+        near_cpus => info.near_cpus.clone().map(|cpus| cpu_list(&cpus)),
+        display_active => sample.display_active,
     }
 }
