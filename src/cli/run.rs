@@ -93,12 +93,12 @@ impl Options {
             "--retries follows a timeout that stops a kernel. Give --timeout, and --on-timeout \
              kill or fail."
         );
-        let ends_tree = self.retries > 0 || self.trials.is_some();
+        let kills_tree = self.retries > 0 || self.trials.is_some();
         Ok(Policy {
             timeouts,
             on_timeout: self.on_timeout,
             grace: self.grace,
-            ends_tree,
+            kills_tree,
             unpins: self.unpin,
         })
     }
@@ -169,12 +169,12 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     let last = &attempts[attempts.len() - 1];
     let status = trials::status(&series.trials, last.was_aborted);
     let gpus: Vec<&GpuId> =
-        supervisor.tally.devices.keys().filter_map(|it| it.gpu.as_ref()).collect();
+        supervisor.totals.devices.keys().filter_map(|it| it.gpu.as_ref()).collect();
     let run = Run {
         program: &program,
         attempts: &attempts,
-        tally: &supervisor.tally,
-        unmatched_patterns: supervisor.policy.timeouts.unmatched(supervisor.tally.kernels.keys()),
+        totals: &supervisor.totals,
+        unmatched_patterns: supervisor.policy.timeouts.unmatched(supervisor.totals.kernels.keys()),
         trials: options.trials.map(|_| {
             let Series { trials, history, .. } = &series;
             (Trials::new(trials, Subject::Program, &gpus, (began, None), history), status, history)
@@ -186,7 +186,7 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     let exit = match (options.trials, last.status) {
         (Some(_), _) if status == TrialStatus::Failed => Exit::ProblemFound,
         (Some(_), _) if attempts.iter().any(|attempt| attempt.has_killed) => Exit::TimedOut,
-        (_, Some(status)) if !last.has_killed => Exit::Program(watch::end_like(status)),
+        (_, Some(status)) if !last.has_killed => Exit::Program(watch::exit_like(status)),
         _ => Exit::TimedOut,
     };
     // The program's failure matters more than the report's.
@@ -236,7 +236,7 @@ fn write_summary(
     if !options.quiet {
         let text = || {
             let facts = report::run::summary(run, output::TEXT_WIDTH).to_text(false);
-            output::for_locale(&(facts + &report::run::kernels(run.tally)))
+            output::for_locale(&(facts + &report::run::kernels(run.totals)))
         };
         output::say(if common.json { document() } else { text() }.trim_end());
     }

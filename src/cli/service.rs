@@ -8,7 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::output;
 use super::stop_signals::StopSignals;
 use crate::model::EventKind;
-use crate::os::process_tree::ignores_hang_up;
+use crate::os::child::is_ignored;
 use crate::session::Session;
 
 pub const SIGNALS_HELP: &str =
@@ -26,7 +26,9 @@ impl Service {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             stop: StopSignals::catch()?,
-            hang_up: (!ignores_hang_up()).then(|| signal(SignalKind::hangup())).transpose()?,
+            hang_up: (!is_ignored(libc::SIGHUP))
+                .then(|| signal(SignalKind::hangup()))
+                .transpose()?,
             release: signal(SignalKind::user_defined1())?,
             resume: signal(SignalKind::user_defined2())?,
         })

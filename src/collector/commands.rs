@@ -6,7 +6,7 @@ use super::Collector;
 use crate::actions::{affinity, signal};
 use crate::model::{Action, BuiltIn, Command, EventKind, LaunchEvent, Outcome, Pid, StressEvent};
 use crate::peers::{self, PeerService};
-use crate::runner::device_lookup::AskWorkers;
+use crate::runner::device_lookup::WorkerDevices;
 use crate::runner::guard::{self, Approved};
 use crate::runner::{CollectorHandle, Operation, launch, stress};
 use crate::words::{FAULT_WARNING, counted};
@@ -14,7 +14,7 @@ use crate::words::{FAULT_WARNING, counted};
 /// Never waits, so that an abort is not held up by the command before it.
 pub fn dispatch(collector: &'static Collector, command: Command) {
     let Command { id, action, confirmed } = command;
-    let reply = move |outcome| collector.announce(EventKind::Outcome(id, outcome));
+    let reply = move |outcome| collector.send_event(EventKind::Outcome(id, outcome));
     let ask_consent = |question: String| reply(Outcome::NeedsConsent(vec![question.into()]));
     let in_background = |work: Box<dyn FnOnce() + Send>| {
         if let Err(error) = collector.spawn("job", work) {
@@ -63,22 +63,22 @@ fn run_operation(
         std::thread::sleep(Duration::from_millis(100));
         observation = collector.observe(Duration::ZERO);
     }
-    let approved = guard::review(action, confirmed, &observation, &AskWorkers)?;
+    let approved = guard::review(action, confirmed, &observation, &WorkerDevices)?;
     drop(observation);
     let (id, abort) = collector.operations.register()?;
     let operation = Operation { id, collector, abort: &abort };
     if matches!(approved, Approved::Launch(..))
         && let Err(error) = peers::listen(&collector.operations)
     {
-        collector.announce(EventKind::Notice(error.into()));
+        collector.send_event(EventKind::Notice(error.into()));
     }
     // In the other order the front end would briefly seem idle, and could close the collector.
-    collector.announce(approved.announcement(id));
+    collector.send_event(approved.announcement(id));
     reply(Outcome::Started(id));
     let ending = match approved {
         Approved::Launch(spec, target) => {
             if spec.kernel.is(BuiltIn::Fault) && target.gpu().is_some() {
-                collector.announce(EventKind::Notice(FAULT_WARNING.into()));
+                collector.send_event(EventKind::Notice(FAULT_WARNING.into()));
             }
             EventKind::Launch(id, LaunchEvent::Ended(launch::run(&operation, &spec, &target)))
         }
@@ -89,6 +89,6 @@ fn run_operation(
     collector.operations.remove(id);
     // A fresh sample makes the screen show the freed memory together with the operation's end.
     collector.observe(Duration::ZERO);
-    collector.announce(ending);
+    collector.send_event(ending);
     Ok(())
 }

@@ -78,7 +78,7 @@ pub fn serve() -> io::Result<()> {
                 Ok(Request::FindDevices) => collector.device_lists.request_all(collector),
                 Ok(Request::Heartbeat) | Err(None) => {}
                 Err(Some(id)) => {
-                    collector.announce(EventKind::Outcome(id, Outcome::refused(TOO_OLD)));
+                    collector.send_event(EventKind::Outcome(id, Outcome::refused(TOO_OLD)));
                 }
             }
         }
@@ -96,7 +96,7 @@ pub fn serve() -> io::Result<()> {
 
 /// Workers die with this process, and the driver ends its kernels.
 fn exit(status: i32) -> ! {
-    peers::withdraw();
+    peers::stop_listening();
     child::exit_now(status)
 }
 
@@ -107,7 +107,7 @@ impl Collector {
             if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-                self.announce(EventKind::Notice(format!("The collector failed: {text}").into()));
+                self.send_event(EventKind::Notice(format!("The collector failed: {text}").into()));
                 std::thread::sleep(Duration::from_millis(100));
                 exit(101);
             }
@@ -117,7 +117,7 @@ impl Collector {
 }
 
 impl CollectorHandle for Collector {
-    fn announce(&self, kind: EventKind) {
+    fn send_event(&self, kind: EventKind) {
         let at = clock::now();
         if let EventKind::Launch(id, event) = &kind {
             self.operations.update(*id, event, at);
@@ -125,8 +125,8 @@ impl CollectorHandle for Collector {
         self.send_queue.push_event(at, kind);
     }
 
-    fn claim(&self, operation: OperationId, processes: Vec<Pid>) {
-        self.operations.claim(operation, processes);
+    fn set_holders(&self, operation: OperationId, processes: Vec<Pid>) {
+        self.operations.set_holders(operation, processes);
     }
 
     fn observe(&self, max_age: Duration) -> Arc<Observation> {

@@ -46,7 +46,7 @@ impl Operations {
         lock(&self.entries).remove(&id);
     }
 
-    pub fn claim(&self, id: OperationId, holders: Vec<Pid>) {
+    pub fn set_holders(&self, id: OperationId, holders: Vec<Pid>) {
         lock(&self.entries).entry(id).and_modify(|entry| entry.holders = holders);
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::analysis::{Analysis, RuleName, Thresholds, typed_time};
 use crate::model::{MAX_INTERVAL, parse_duration};
-use crate::os::files::user_folder;
+use crate::os::files::xdg_folder;
 use crate::ui::{Columns, Keymap};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -88,7 +88,7 @@ impl Config {
 
     /// Loads the named file, or else the default one if it exists.
     pub fn load(named: Option<&Path>) -> anyhow::Result<Self> {
-        let default_path = || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
+        let default_path = || Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
         // After `su` or `setpriv`, the home may still be another user's.
         let is_accessible = |path: &PathBuf| path.metadata().is_ok();
         let path = named.map(Path::to_owned).or_else(|| default_path().filter(is_accessible));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::text_file;
 use crate::model::Text;
-use crate::os::files::user_folder;
+use crate::os::files::xdg_folder;
 use crate::ui::{Choice, Draft, THEMES, Theme};
 use crate::words::joined;
 
@@ -14,7 +14,7 @@ const MAX_FILES: usize = 100;
 
 /// The name and path of each theme in the user's folder.
 fn user_themes() -> Vec<(String, PathBuf)> {
-    let folder = user_folder("XDG_CONFIG_HOME", ".config").map(|it| it.join("themes"));
+    let folder = xdg_folder("XDG_CONFIG_HOME", ".config").map(|it| it.join("themes"));
     let paths =
         folder.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path());
     let named = paths.filter_map(|path| {

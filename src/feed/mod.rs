@@ -61,7 +61,7 @@ impl Feed {
     }
 
     /// Records from before the feed was opened.
-    pub fn past(&mut self) -> Vec<Record> {
+    pub fn initial_records(&mut self) -> Vec<Record> {
         match self {
             Self::Collector(_) => Vec::new(),
             Self::Demo(demo) => demo.advance(clock::now()),

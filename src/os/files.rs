@@ -82,7 +82,7 @@ impl From<io::Error> for Absent {
 }
 
 /// gpudog's folder under the XDG folder in `variable`, or else under `$HOME/in_home`.
-pub fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+pub fn xdg_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
     let named =
         |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
     Some(named(variable).or_else(|| Some(named("HOME")?.join(in_home)))?.join("gpudog"))

@@ -26,7 +26,7 @@ pub fn send(target: ProcessId, signal: Signal) -> Result<(), Errno> {
 }
 
 /// Kills a process that gpudog has started. Timeouts need this on Linux without pidfds too.
-pub fn kill_own(target: ProcessId) -> Result<(), Errno> {
+pub fn kill_descendant(target: ProcessId) -> Result<(), Errno> {
     match send(target, Signal::Kill) {
         Err(Errno::NOSYS) if is_same(target) => {
             process::kill_process(raw_pid(target)?, process::Signal::KILL)

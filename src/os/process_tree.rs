@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::stat::{Stat, value_of};
+use super::stat::Stat;
 use super::{Root, files, tasks};
 use crate::model::{Pid, ProcessId, RunState, Text};
 
@@ -73,14 +73,6 @@ pub fn has_thread(process: ProcessId, tid: Pid) -> bool {
 pub fn thread_name(pid: Pid, tid: Pid) -> Text {
     let name = files::read_text(Root::real().process(pid).join(format!("task/{tid}/comm")));
     name.unwrap_or_default().trim_end_matches('\n').into()
-}
-
-/// Whether this process ignores SIGHUP, as it does under `nohup`.
-pub fn ignores_hang_up() -> bool {
-    let status = files::read_text(Root::real().process(Pid::own()).join("status"));
-    let ignored =
-        status.ok().and_then(|it| u64::from_str_radix(value_of(&it, "SigIgn:")?, 16).ok());
-    ignored.is_some_and(|mask| mask >> (libc::SIGHUP - 1) & 1 == 1)
 }
 
 impl Pid {

@@ -5,4 +5,4 @@ pub mod ended_kernels;
 mod runtime_dir;
 mod socket;
 
-pub use socket::{PeerService, Peers, abort, listen, withdraw};
+pub use socket::{PeerService, Peers, abort, listen, stop_listening};

@@ -75,7 +75,7 @@ pub fn listen(
     })
 }
 
-pub fn withdraw() {
+pub fn stop_listening() {
     if LISTENING.is_completed() {
         fs::remove_file(socket_path(Pid::own())).ok();
     }

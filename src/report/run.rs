@@ -5,7 +5,7 @@ use crate::analysis::trials::Trials;
 use crate::analysis::{History, Tone};
 use crate::model::TrialStatus;
 use crate::present::{Facts, trials};
-use crate::watch::{Attempt, Remedy, Tally};
+use crate::watch::{Attempt, Response, Totals};
 use crate::words::{clipped, counted, joined, measured};
 
 const KERNELS_SHOWN: usize = 10;
@@ -15,14 +15,14 @@ const NAME_WIDTH: usize = 40;
 pub struct Run<'a> {
     pub program: &'a str,
     pub attempts: &'a [Attempt],
-    pub tally: &'a Tally,
+    pub totals: &'a Totals,
     pub unmatched_patterns: Vec<String>,
     /// This is set with `--trials`.
     pub trials: Option<(Trials<'a>, TrialStatus, &'a History)>,
 }
 
 pub fn summary(run: &Run, width: usize) -> Facts {
-    let (tally, mut facts) = (run.tally, Facts::default());
+    let (totals, mut facts) = (run.totals, Facts::default());
     let elapsed = measured(run.attempts.iter().map(|attempt| attempt.elapsed).sum());
     let ending = run.attempts.last().map(Attempt::ending).unwrap_or_default();
     let outcome = match run.attempts.len() {
@@ -30,32 +30,34 @@ pub fn summary(run: &Run, width: usize) -> Facts {
         times => format!("{} ran {times} times in {elapsed}; the last {ending}", run.program),
     };
     facts.add("gpudog", outcome);
-    facts.add_lines("not watched", &tally.blind_spots);
-    facts.add_lines("devices", tally.devices.keys().map(|it| format!("{it}, through {}", it.api)));
-    if tally.processes > 0 {
-        let (created, destroyed) = (tally.contexts_created, tally.contexts_destroyed);
-        let processes = counted(tally.processes, "process");
+    facts.add_lines("not watched", &totals.not_watched);
+    facts.add_lines("devices", totals.devices.keys().map(|it| format!("{it}, through {}", it.api)));
+    if totals.processes > 0 {
+        let (created, destroyed) = (totals.contexts_created, totals.contexts_destroyed);
+        let processes = counted(totals.processes, "process");
         let text = format!("{created} created and {destroyed} destroyed, in {processes}");
         facts.add("contexts", text);
     }
-    for (label, failures) in [("refused", &tally.refusals), ("failed", &tally.kernel_failures)] {
+    for (label, failures) in
+        [("refused", &totals.context_failures), ("failed", &totals.kernel_failures)]
+    {
         let mut faults: Vec<String> = failures.iter().map(|it| it.fault.to_string()).collect();
         faults.sort();
         let groups = faults.chunk_by(PartialEq::eq).take(KERNELS_SHOWN);
         let lines = groups.map(|same| format!("{}, {}", same[0], counted(same.len(), "time")));
         facts.add_lines(label, lines);
     }
-    if tally.has_counts() {
-        facts.add("launches", launches(tally));
+    if totals.has_counts() {
+        facts.add("launches", launches(totals));
     }
-    if tally.overdue_count > 0 {
-        let with = |remedy| tally.overdue.iter().filter(|it| it.remedy == remedy).count();
-        let (killed, failed) = (with(Remedy::Killed), with(Remedy::Failed));
-        let text = format!("{}: {killed} killed, {failed} made to fail", tally.overdue_count);
+    if totals.overdue_count > 0 {
+        let with = |response| totals.overdue.iter().filter(|it| it.response == response).count();
+        let (killed, failed) = (with(Response::Killed), with(Response::Failed));
+        let text = format!("{}: {killed} killed, {failed} made to fail", totals.overdue_count);
         facts.add_toned("timeouts", Tone::Warning, text);
     }
-    if tally.threads_unpinned > 0 {
-        facts.add_lines("unpinned", [counted(tally.threads_unpinned, "thread")]);
+    if totals.threads_unpinned > 0 {
+        facts.add_lines("unpinned", [counted(totals.threads_unpinned, "thread")]);
     }
     let hint = |pattern| format!("{pattern:?} matched no kernel; * stands for any text");
     facts.add_lines("patterns", run.unmatched_patterns.iter().map(hint));
@@ -67,22 +69,22 @@ pub fn summary(run: &Run, width: usize) -> Facts {
     facts
 }
 
-fn launches(tally: &Tally) -> String {
-    let kernels = tally.kernels.len() - usize::from(tally.graph_launches() > 0);
+fn launches(totals: &Totals) -> String {
+    let kernels = totals.kernels.len() - usize::from(totals.graph_launches() > 0);
     let parts = [
-        (tally.launches() > 0)
-            .then(|| format!("{}, of {}", tally.launches(), counted(kernels, "kernel"))),
-        (tally.graph_launches() > 0).then(|| format!("{} of graphs", tally.graph_launches())),
-        (tally.untimed > 0)
-            .then(|| format!("{} could not be timed, and had no timeout", tally.untimed)),
+        (totals.launches() > 0)
+            .then(|| format!("{}, of {}", totals.launches(), counted(kernels, "kernel"))),
+        (totals.graph_launches() > 0).then(|| format!("{} of graphs", totals.graph_launches())),
+        (totals.untimed > 0)
+            .then(|| format!("{} could not be timed, and had no timeout", totals.untimed)),
     ];
     let text = joined(parts.into_iter().flatten(), "; ");
     if text.is_empty() { "none".into() } else { text }
 }
 
 /// A table of the kernels, or nothing if none ran.
-pub fn kernels(tally: &Tally) -> String {
-    let ranked = tally.ranked();
+pub fn kernels(totals: &Totals) -> String {
+    let ranked = totals.ranked();
     if ranked.is_empty() {
         return String::new();
     }

@@ -14,9 +14,9 @@ pub trait Devices {
     fn are_restricted(&self) -> bool;
 }
 
-pub struct AskWorkers;
+pub struct WorkerDevices;
 
-impl Devices for AskWorkers {
+impl Devices for WorkerDevices {
     fn cuda(&self) -> Result<Vec<GpuId>, Text> {
         worker::cuda_devices()
     }
@@ -32,12 +32,12 @@ impl Devices for AskWorkers {
 
 /// Resolves the GPU to confine a program to. `CUDA_VISIBLE_DEVICES` must allow it.
 pub fn allowed_gpu(inventory: &Inventory, selector: &Selector) -> Result<GpuId, String> {
-    let target = Resolver { inventory, devices: &AskWorkers }.find(Some(selector), None)?;
+    let target = Resolver { inventory, devices: &WorkerDevices }.find(Some(selector), None)?;
     let gpu = target.gpu().filter(|gpu| gpu.uuid().is_some()).ok_or(format!(
         "{selector} is no working NVIDIA GPU, and a program can be confined only to one of those."
     ))?;
-    let is_allowed = || AskWorkers.cuda().is_ok_and(|allowed| allowed.contains(gpu));
-    if AskWorkers.are_restricted() && !is_allowed() {
+    let is_allowed = || WorkerDevices.cuda().is_ok_and(|allowed| allowed.contains(gpu));
+    if WorkerDevices.are_restricted() && !is_allowed() {
         let label = &target.label;
         return Err(format!("CUDA_VISIBLE_DEVICES hides {label}. Choose a GPU that it allows."));
     }

@@ -55,14 +55,14 @@ pub fn run(operation: &Operation, spec: &LaunchSpec, target: &Target) -> LaunchE
     let mut output = std::mem::take(&mut launcher.output);
     output.append(&mut launcher.buffers);
     if !output.is_empty() && !matches!(end, LaunchEnd::Impossible(_)) {
-        launcher.announce(LaunchEvent::Output(output));
+        launcher.send_event(LaunchEvent::Output(output));
     }
     end
 }
 
 impl Launcher<'_> {
-    fn announce(&self, event: LaunchEvent) {
-        self.operation.collector.announce(EventKind::Launch(self.operation.id, event));
+    fn send_event(&self, event: LaunchEvent) {
+        self.operation.collector.send_event(EventKind::Launch(self.operation.id, event));
     }
 
     fn run_trials(&mut self) -> LaunchEnd {
@@ -79,7 +79,7 @@ impl Launcher<'_> {
             let began = *began.get_or_insert_with(|| Instant::now().checked_sub(trial.elapsed));
             let (status, stop) = (trial.status, trial.stop);
             trial.conditions = self.conditions(status);
-            self.announce(LaunchEvent::TrialEnded(trial));
+            self.send_event(LaunchEvent::TrialEnded(trial));
             if status == TrialStatus::Failed {
                 self.kill_worker();
             }
@@ -114,7 +114,7 @@ impl Launcher<'_> {
 
     fn run_in_process(&mut self) -> Result<Trial, RunError> {
         let operation = self.operation;
-        operation.collector.claim(operation.id, vec![Pid::own()]);
+        operation.collector.set_holders(operation.id, vec![Pid::own()]);
         let prepare = || workload::prepare(self.spec, self.target);
         let prepared = self.in_process.take().map_or_else(prepare, Ok);
         if matches!(prepared, Err(RunError::Fault(_))) {
@@ -126,7 +126,7 @@ impl Launcher<'_> {
             is_aborted: &|| operation.is_aborted(),
             on_milestone: &mut |milestone| {
                 if milestone == Milestone::Started {
-                    self.announce(LaunchEvent::TrialStarted(Pid::own()));
+                    self.send_event(LaunchEvent::TrialStarted(Pid::own()));
                 }
             },
         };
@@ -149,7 +149,7 @@ impl Launcher<'_> {
         if self.worker.is_none() {
             let started = Worker::start(None).map_err(|it| Worker::spawn_fault(&it).to_string());
             let worker = self.worker.insert(started.map_err(RunError::unusable)?);
-            operation.collector.claim(operation.id, vec![worker.pid()]);
+            operation.collector.set_holders(operation.id, vec![worker.pid()]);
             let request = Request::Prepare(Box::new(self.spec.clone()), self.target.clone());
             match worker.call(&request, &|| operation.is_aborted()) {
                 Ok(Some(_)) => {}
@@ -179,7 +179,7 @@ impl Launcher<'_> {
                     if milestone == Milestone::Started {
                         started = Some(Instant::now());
                         let event = LaunchEvent::TrialStarted(worker.pid());
-                        operation.collector.announce(EventKind::Launch(operation.id, event));
+                        operation.collector.send_event(EventKind::Launch(operation.id, event));
                     }
                     if !is_aborting {
                         let limit = spec.deadline().filter(|_| milestone == Milestone::Started);
@@ -227,7 +227,7 @@ impl Launcher<'_> {
             KILL_TIMEOUT.as_secs(),
             self.target.label,
         );
-        self.operation.collector.announce(EventKind::Notice(notice.into()));
+        self.operation.collector.send_event(EventKind::Notice(notice.into()));
         false
     }
 }

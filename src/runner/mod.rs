@@ -22,9 +22,9 @@ pub use backend::ptx;
 /// What a running operation needs from the collector.
 pub trait CollectorHandle {
     /// Publishes an event. It never blocks, so a watchdog may call it.
-    fn announce(&self, event: EventKind);
+    fn send_event(&self, event: EventKind);
     /// Records which processes hold this operation's contexts.
-    fn claim(&self, operation: OperationId, processes: Vec<Pid>);
+    fn set_holders(&self, operation: OperationId, processes: Vec<Pid>);
     /// Returns the node's state, at most `max_age` old.
     fn observe(&self, max_age: Duration) -> Arc<Observation>;
 }

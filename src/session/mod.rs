@@ -261,7 +261,7 @@ impl Session {
                 if let Origin::Remote(_) = self.origin { "ssh" } else { "gpudog's collector" };
             let feed = Feed::open(&self.origin, &self.settings);
             let mut feed = feed.with_context(|| format!("cannot start {kind}"))?;
-            feed.past().into_iter().for_each(|record| self.ingest(record.into()));
+            feed.initial_records().into_iter().for_each(|record| self.ingest(record.into()));
             (self.state, self.sampling_since) = (FeedState::Up(feed), None);
         }
         Ok(())

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
 use crate::model::Pid;
-use crate::os::files::user_folder;
+use crate::os::files::xdg_folder;
 use crate::os::process_tree::descriptor_path;
 
 const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
@@ -43,7 +43,7 @@ impl Library {
 }
 
 fn in_cache() -> Option<PathBuf> {
-    let folder = user_folder("XDG_CACHE_HOME", ".cache")?;
+    let folder = xdg_folder("XDG_CACHE_HOME", ".cache")?;
     // Under sudo this may be another user's home, where root must not write or trust files.
     let is_ours = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
     let existing = folder.ancestors().find_map(|folder| folder.metadata().ok())?;

@@ -1,6 +1,6 @@
 //! The messages that `gpudog run` prints while the program runs.
 
-use super::totals::{DeviceUsed, Overdue, Refusal};
+use super::totals::{DeviceUsed, DriverFailure, Overdue};
 use crate::model::{Api, Hop, Pid};
 use crate::words::{clipped, counted, joined, measured, nominal};
 
@@ -41,8 +41,8 @@ pub fn exempt(kernel: &Overdue, why: &str) -> String {
     format!("\n  It goes on, as {why}. To stop it: --timeout '{}=TIME'", kernel.name.bare())
 }
 
-pub fn context_failed(refusal: &Refusal) -> String {
-    let Refusal { pid, device, fault, contexts, .. } = refusal;
+pub fn context_failed(refusal: &DriverFailure) -> String {
+    let DriverFailure { pid, device, fault, contexts, .. } = refusal;
     let held = counted(contexts, "context");
     let hint = match contexts {
         0 => String::new(),
@@ -51,7 +51,7 @@ pub fn context_failed(refusal: &Refusal) -> String {
     format!("pid {pid} could not create a context{}: {fault}.{hint}", on(device.as_ref()))
 }
 
-pub fn kernel_failed(Refusal { pid, device, kernel, fault, .. }: &Refusal) -> String {
+pub fn kernel_failed(DriverFailure { pid, device, kernel, fault, .. }: &DriverFailure) -> String {
     let name = kernel.as_ref().map_or("a kernel".to_owned(), |it| clipped(&it.concise(), MAX_NAME));
     format!("{name} failed in pid {pid}{}: {fault}.", on(device.as_ref()))
 }

@@ -18,7 +18,7 @@ mod totals;
 
 pub use attempt::Attempt;
 pub use kernel_name::KernelName;
-pub use parent::end_like;
+pub use parent::exit_like;
 pub use supervisor::{OnTimeout, Policy, Supervisor};
 pub use timeouts::{TimeoutRule, Timeouts};
-pub use totals::{DeviceUsed, KernelTimes, Overdue, Refusal, Remedy, Tally};
+pub use totals::{DeviceUsed, DriverFailure, KernelTimes, Overdue, Response, Totals};

@@ -20,6 +20,7 @@ use rustix::process::{self, Resource, Rlimit};
 
 use super::group_signals::{GroupProbe, next_signal};
 use crate::model::{Pid, ProcessId};
+use crate::os::child::is_ignored;
 use crate::os::{pidfd, process_tree};
 
 const JOB_CONTROL: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
@@ -35,15 +36,6 @@ static BEFORE_MAIN: extern "C" fn() = {
     }
     note
 };
-
-fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: zeros are a valid `sigaction`, and with no new one the call changes nothing.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action);
-        action.sa_sigaction == libc::SIG_IGN
-    }
-}
 
 /// Takes over gpudog's signals. It must be created before any thread is.
 pub struct Parent {
@@ -85,7 +77,7 @@ fn raise_default(signal: c_int) {
 
 /// Dies by the signal that killed the program, because shell loops check for that. Otherwise
 /// returns the program's exit code.
-pub fn end_like(status: ExitStatus) -> u8 {
+pub fn exit_like(status: ExitStatus) -> u8 {
     if let Some(signal) = status.signal() {
         process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
         raise_default(signal);
@@ -225,7 +217,7 @@ impl Parent {
                 return (status, left);
             }
             for process in left {
-                pidfd::kill_own(process).ok();
+                pidfd::kill_descendant(process).ok();
             }
             status = self.wait(Duration::from_millis(10)).or(status);
         }

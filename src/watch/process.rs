@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::KernelName;
 use super::ledger::{self, LogEntry, Running, Sum};
 use super::socket::MappedLedger;
-use super::totals::{DeviceUsed, KernelTimes, Refusal, Tally};
+use super::totals::{DeviceUsed, DriverFailure, KernelTimes, Totals};
 use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, ProcessId, Text, Timestamp};
 
 pub struct Process {
@@ -24,8 +24,8 @@ pub struct Process {
 pub enum Update {
     Created(DeviceUsed),
     Hopped(Hop),
-    ContextFailed(Refusal),
-    KernelFailed(Refusal),
+    ContextFailed(DriverFailure),
+    KernelFailed(DriverFailure),
     TrapFailed,
     UnknownDriver(Text),
 }
@@ -95,7 +95,7 @@ impl Process {
     fn decode(&mut self, entry: &LogEntry, now: Timestamp) -> Vec<Update> {
         const MAX_CONTEXTS: usize = 4096;
         let device = self.device(entry.device);
-        let refusal = || Refusal {
+        let refusal = || DriverFailure {
             pid: self.id.pid,
             device: device.clone(),
             kernel: Some(self.name(entry.kernel)).filter(|name| *name != KernelName::Unknown),
@@ -125,7 +125,7 @@ impl Process {
     }
 
     /// Adds its figures to the run's totals. Returns its launch count and its longest launch.
-    pub fn close(self, tally: &mut Tally) -> (u64, Duration) {
+    pub fn close(self, totals: &mut Totals) -> (u64, Duration) {
         let sum = |sum: &Sum| {
             (sum.count.load(Relaxed), Duration::from_nanos(sum.nanoseconds.load(Relaxed)))
         };
@@ -144,13 +144,13 @@ impl Process {
                 times.add(KernelTimes { longest: Some(ran), long: (1, ran), ..Default::default() });
             }
             longest = longest.max(times.longest.unwrap_or_default());
-            tally.add(self.name(index), times);
+            totals.add(self.name(index), times);
         }
         let add = |sum: &mut u64, more: &AtomicU64| *sum = sum.saturating_add(more.load(Relaxed));
-        add(&mut tally.untimed, &self.ledger.untimed);
-        add(&mut tally.contexts_created, &self.ledger.contexts_created);
-        add(&mut tally.contexts_destroyed, &self.ledger.contexts_destroyed);
-        tally.processes += 1;
+        add(&mut totals.untimed, &self.ledger.untimed);
+        add(&mut totals.contexts_created, &self.ledger.contexts_created);
+        add(&mut totals.contexts_destroyed, &self.ledger.contexts_destroyed);
+        totals.processes += 1;
         (self.launches(), longest)
     }
 }

@@ -14,7 +14,7 @@ const MAX_LISTED: usize = 1000;
 const MAX_NAMES: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Totals {
     pub kernels: BTreeMap<KernelName, KernelTimes>,
     pub untimed: u64,
     pub processes: u64,
@@ -23,19 +23,19 @@ pub struct Tally {
     pub contexts_destroyed: u64,
     /// How many contexts were created on each device.
     pub devices: BTreeMap<DeviceUsed, u64>,
-    pub refusals: Vec<Refusal>,
-    pub kernel_failures: Vec<Refusal>,
+    pub context_failures: Vec<DriverFailure>,
+    pub kernel_failures: Vec<DriverFailure>,
     pub overdue: Vec<Overdue>,
     pub overdue_count: u64,
     pub hops: Vec<(Pid, Hop)>,
     /// What was not watched, and why.
-    pub blind_spots: Vec<String>,
+    pub not_watched: Vec<String>,
 }
 
-impl Tally {
+impl Totals {
     /// Whether the counts mean anything. If nothing could be watched, a zero would mislead.
     pub fn has_counts(&self) -> bool {
-        self.processes > 0 || self.blind_spots.is_empty()
+        self.processes > 0 || self.not_watched.is_empty()
     }
 
     pub(super) fn add(&mut self, name: KernelName, times: KernelTimes) {
@@ -137,7 +137,7 @@ impl fmt::Display for DeviceUsed {
 
 /// A context that the driver would not create, or a kernel that failed.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct DriverFailure {
     pub pid: Pid,
     pub device: Option<DeviceUsed>,
     pub kernel: Option<KernelName>,
@@ -158,12 +158,12 @@ pub struct Overdue {
     pub elapsed: Duration,
     pub timeout: Option<Duration>,
     pub is_aborted: bool,
-    pub remedy: Remedy,
+    pub response: Response,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Remedy {
+pub enum Response {
     /// The kernel was left to run, or ended by itself within the grace time.
     Warned,
     /// A trap made the kernel fail.

@@ -50,14 +50,26 @@ fn leaves<'a>(path: String, value: &'a Value, found: &mut Vec<(String, &'a Value
     }
 }
 
-/// Lines such as `stress.steps[].contexts`. Which readings are unavailable depends on the machine.
+/// Lines such as `stress.steps[].contexts`, and for a field with a value one more with its type.
+/// Which readings are unavailable depends on the machine.
 fn fields(command: &str, document: &Value) -> Vec<String> {
     let mut found = Vec::new();
     leaves(command.to_owned(), document, &mut found);
     let without_indexes =
         |path: &str| path.split(['[', ']']).step_by(2).collect::<Vec<_>>().join("[]");
-    let paths = found.iter().map(|(path, _)| path).filter(|path| !path.contains(".unavailable"));
-    paths.map(|path| without_indexes(path)).collect()
+    let lines = found.iter().filter(|(path, _)| !path.contains(".unavailable")).flat_map(
+        |(path, value)| {
+            let kind = match value {
+                Value::Number(number) if number.is_f64() => ": float",
+                Value::Number(_) => ": integer",
+                Value::String(_) => ": string",
+                Value::Bool(_) => ": boolean",
+                _ => "",
+            };
+            ["", kind].map(|suffix| without_indexes(path) + suffix)
+        },
+    );
+    lines.collect()
 }
 
 #[test]

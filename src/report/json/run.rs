@@ -7,31 +7,31 @@ use serde::Serialize;
 use super::{error, list, object, trials};
 use crate::model::{Absent, Hop, Pid, milliseconds};
 use crate::report::run::Run;
-use crate::watch::{Attempt, DeviceUsed, KernelName, KernelTimes, Overdue, Refusal, Tally};
+use crate::watch::{Attempt, DeviceUsed, DriverFailure, KernelName, KernelTimes, Overdue, Totals};
 
 pub fn body(run: &Run) -> impl Serialize {
-    let tally = run.tally;
-    let counts = if tally.has_counts() { Ok(tally) } else { Err(Absent::Unsupported) };
+    let totals = run.totals;
+    let counts = if totals.has_counts() { Ok(totals) } else { Err(Absent::Unsupported) };
     object! {
         program: run.program,
-        watched: tally.blind_spots.is_empty(),
-        not_watched: &tally.blind_spots,
+        watched: totals.not_watched.is_empty(),
+        not_watched: &totals.not_watched,
         attempts: list(run.attempts, attempt),
-        processes => counts.map(|tally| tally.processes),
-        devices: list(&tally.devices, device),
-        contexts_created => counts.map(|tally| tally.contexts_created),
-        contexts_destroyed => counts.map(|tally| tally.contexts_destroyed),
-        context_failures: list(&tally.refusals, failure),
-        launches => counts.map(Tally::launches),
-        graph_launches => counts.map(Tally::graph_launches),
-        untimed_launches => counts.map(|tally| tally.untimed),
-        kernels: list(tally.ranked(), kernel),
-        kernel_failures: list(&tally.kernel_failures, failure),
-        timeouts: list(&tally.overdue, timeout),
-        timeouts_total: tally.overdue_count,
+        processes => counts.map(|totals| totals.processes),
+        devices: list(&totals.devices, device),
+        contexts_created => counts.map(|totals| totals.contexts_created),
+        contexts_destroyed => counts.map(|totals| totals.contexts_destroyed),
+        context_failures: list(&totals.context_failures, failure),
+        launches => counts.map(Totals::launches),
+        graph_launches => counts.map(Totals::graph_launches),
+        untimed_launches => counts.map(|totals| totals.untimed),
+        kernels: list(totals.ranked(), kernel),
+        kernel_failures: list(&totals.kernel_failures, failure),
+        timeouts: list(&totals.overdue, timeout),
+        timeouts_total: totals.overdue_count,
         unmatched_patterns: &run.unmatched_patterns,
-        threads_unpinned: tally.threads_unpinned,
-        hops: list(&tally.hops, hop),
+        threads_unpinned: totals.threads_unpinned,
+        hops: list(&totals.hops, hop),
         #[serde(flatten)]
         series: run.trials.as_ref()
             .map(|(series, status, history)| trials::series(series, *status, history)),
@@ -64,7 +64,7 @@ fn kernel((name, times): (&KernelName, &KernelTimes)) -> impl Serialize {
     }
 }
 
-fn failure(refusal: &Refusal) -> impl Serialize {
+fn failure(refusal: &DriverFailure) -> impl Serialize {
     object! {
         pid: refusal.pid,
         gpu_uuid: refusal.device.as_ref().and_then(|device| device.gpu.as_ref()),
@@ -85,7 +85,7 @@ fn timeout(kernel: &Overdue) -> impl Serialize {
         grid: if_known(kernel.grid),
         block: if_known(kernel.block),
         aborted: kernel.is_aborted,
-        action: kernel.remedy,
+        action: kernel.response,
     }
 }
 

@@ -50,7 +50,7 @@ pub fn at_ceiling(workers: &Workers, stopped_by: StoppedBy) -> Experiments {
             _ => Some(CeilingScope::PerGpu),
         },
     });
-    operation.collector.claim(operation.id, workers.pids());
+    operation.collector.set_holders(operation.id, workers.pids());
     Experiments { scope, notes }
 }
 

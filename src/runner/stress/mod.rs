@@ -41,11 +41,11 @@ enum StepError {
 
 pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
     let spec = &plan.spec;
-    let announce = |event| operation.collector.announce(EventKind::Stress(operation.id, event));
-    let enter = |phase| announce(StressEvent::Phase(phase));
+    let send_event = |event| operation.collector.send_event(EventKind::Stress(operation.id, event));
+    let enter = |phase| send_event(StressEvent::Phase(phase));
     let mut workers = Workers::new(operation, plan);
 
-    let mut end = workers.ramp_up(&mut |step| announce(StressEvent::Step(step)))?;
+    let mut end = workers.ramp_up(&mut |step| send_event(StressEvent::Step(step)))?;
     let (contexts, cost) = (workers.held(), workers.cost());
     let predicted = (cost.filter(|_| !end.stopped_by.is_ceiling()))
         .and_then(|cost| predict(plan, contexts, &cost, |number| workers.capacities_for(number)));
@@ -54,7 +54,7 @@ pub fn run(operation: &Operation, plan: &Plan) -> Result<StressResult, Text> {
         enter(StressPhase::Churning);
         for _ in 0..spec.churn {
             match workers.replace_oldest() {
-                Ok(step) => announce(StressEvent::Step(step)),
+                Ok(step) => send_event(StressEvent::Step(step)),
                 Err(StepError::Unusable(reason)) => return Err(reason),
                 Err(StepError::End(early)) => {
                     end = early;

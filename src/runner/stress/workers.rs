@@ -142,7 +142,7 @@ impl<'a> Workers<'a> {
                 self.diagnose(Worker::spawn_fault(&error), slot)
             })?;
             self.entries.push(Entry { worker, usage: Usage::default(), capacities });
-            self.operation.collector.claim(self.operation.id, self.pids());
+            self.operation.collector.set_holders(self.operation.id, self.pids());
         }
         let request = Request::CreateContext(target.clone(), plan.spec.memory_per_context);
         let Reply::Created(creation) = self.call(slot, &request)? else {

@@ -10,7 +10,7 @@ use crate::peers::{deliberate_xids, ended_kernels};
 use crate::watch::ledger::Running;
 use crate::watch::process::Process;
 use crate::watch::timeouts::Timeout;
-use crate::watch::totals::{Overdue, Remedy, push_bounded};
+use crate::watch::totals::{Overdue, Response, push_bounded};
 use crate::watch::{KernelName, messages};
 use crate::words::{clipped, nominal};
 
@@ -100,7 +100,7 @@ impl Supervisor {
             elapsed,
             timeout: tracked.timeout.map(|timeout| timeout.span),
             is_aborted: abort,
-            remedy: Remedy::Warned,
+            response: Response::Warned,
         };
         tracked.state = match std::mem::replace(&mut tracked.state, State::Healthy) {
             State::Healthy | State::Warned if abort => self.stop(process, overdue()),
@@ -131,7 +131,7 @@ impl Supervisor {
         if let Some(why) = exemption.filter(|_| self.policy.on_timeout != OnTimeout::Warn) {
             message += &messages::exempt(&overdue, why);
         }
-        match self.tally.overdue_count as usize {
+        match self.totals.overdue_count as usize {
             ..MAX_MESSAGES => (self.say)(&message),
             MAX_MESSAGES => (self.say)("further timeouts that stop nothing are only counted."),
             _ => {}
@@ -156,7 +156,7 @@ impl Supervisor {
             (Trap::Impossible, format!("{plan} {}, unless the kernel ends.", nominal(grace)))
         };
         // An OpenCL kernel may end within the grace time, so its messages are capped, unlike kills.
-        if trap == Trap::Wanted || (self.tally.overdue_count as usize) < MAX_MESSAGES {
+        if trap == Trap::Wanted || (self.totals.overdue_count as usize) < MAX_MESSAGES {
             (self.say)(&format!("{heading}\n  {plan}"));
         }
         State::Stopping { until: overdue.elapsed + grace, overdue: Box::new(overdue), trap }
@@ -165,16 +165,16 @@ impl Supervisor {
     /// Sends the signal before the message, because writing to a stopped terminal can block.
     fn kill(&mut self, process: &Process, overdue: Overdue, prefix: &str) -> State {
         let pid = process.id.pid;
-        if let Err(error) = pidfd::kill_own(process.id) {
+        if let Err(error) = pidfd::kill_descendant(process.id) {
             let heading = messages::overdue(&overdue);
             (self.say)(&format!("{heading}\n  Could not kill pid {pid}: {error}."));
             self.record(overdue);
             return State::Warned;
         }
         self.attempt.has_killed = true;
-        let rest = if self.policy.ends_tree { ", and the rest of the program" } else { "" };
+        let rest = if self.policy.kills_tree { ", and the rest of the program" } else { "" };
         (self.say)(&format!("{prefix} pid {pid}{rest}."));
-        self.record(Overdue { remedy: Remedy::Killed, ..overdue });
+        self.record(Overdue { response: Response::Killed, ..overdue });
         State::Killed
     }
 
@@ -192,18 +192,19 @@ impl Supervisor {
             ),
         });
         if let State::Stopping { overdue, trap, .. } = ended.state {
-            let remedy = if trap == Trap::Requested { Remedy::Failed } else { Remedy::Warned };
-            self.record(Overdue { remedy, ..*overdue });
+            let response =
+                if trap == Trap::Requested { Response::Failed } else { Response::Warned };
+            self.record(Overdue { response, ..*overdue });
         }
     }
 
     fn record(&mut self, overdue: Overdue) {
-        if overdue.remedy != Remedy::Warned {
+        if overdue.response != Response::Warned {
             self.attempt.was_aborted |= overdue.is_aborted;
             self.attempt.has_timed_out |= !overdue.is_aborted;
         }
-        self.tally.overdue_count += 1;
-        push_bounded(&mut self.tally.overdue, overdue);
+        self.totals.overdue_count += 1;
+        push_bounded(&mut self.totals.overdue, overdue);
     }
 
     pub(super) fn cancel_traps(&mut self, process: ProcessId) {

@@ -16,7 +16,7 @@ use super::parent::Parent;
 use super::process::{Process, Update};
 use super::socket::{LedgerSocket, Message};
 use super::timeouts::Timeouts;
-use super::totals::{Tally, push_bounded};
+use super::totals::{Totals, push_bounded};
 use super::{Attempt, ledger, messages};
 use crate::actions::affinity::Unpinner;
 use crate::model::{CpuSet, Pid, ProcessId, Text};
@@ -50,7 +50,7 @@ pub struct Policy {
     pub on_timeout: OnTimeout,
     pub grace: Duration,
     /// Whether the program will be started again, so that its whole tree must be killed.
-    pub ends_tree: bool,
+    pub kills_tree: bool,
     pub unpins: bool,
 }
 
@@ -70,7 +70,7 @@ pub struct Supervisor {
     inherited_cpus: CpuSet,
     unpinner: Unpinner,
     attempt: Attempt,
-    pub tally: Tally,
+    pub totals: Totals,
 }
 
 impl Supervisor {
@@ -99,7 +99,7 @@ impl Supervisor {
             inherited_cpus: scheduler::affinity(Pid::own())?,
             unpinner: Unpinner::default(),
             attempt: Attempt::default(),
-            tally: Tally::default(),
+            totals: Totals::default(),
         };
         if let Err(error) = supervisor.preload() {
             supervisor.report_gap(format!("gpudog can't preload its library: {error}."));
@@ -128,7 +128,7 @@ impl Supervisor {
 
     /// Tells the user, once, of something that can't be watched.
     fn report_gap(&mut self, reason: String) {
-        let known = &mut self.tally.blind_spots;
+        let known = &mut self.totals.not_watched;
         if !known.contains(&reason) && known.len() < MAX_MESSAGES {
             (self.say)(&format!("not watched: {reason}"));
             known.push(reason);
@@ -139,7 +139,7 @@ impl Supervisor {
     pub fn run(&mut self) -> io::Result<Attempt> {
         let began = Instant::now();
         let program = self.parent.start(&mut self.command)?;
-        if !self.policy.ends_tree {
+        if !self.policy.kills_tree {
             Parent::close_streams().ok();
         }
         let (mut refresh, mut search, mut give_up) = (began, began + SEARCH_PERIOD, None);
@@ -150,7 +150,7 @@ impl Supervisor {
                 break status;
             }
             let killed = self.enforce(&self.peer_view.take_aborts());
-            if self.attempt.has_killed && self.policy.ends_tree {
+            if self.attempt.has_killed && self.policy.kills_tree {
                 break None;
             }
             give_up = give_up.or(killed.contains(&program).then_some(now + KILL_TIMEOUT));
@@ -168,7 +168,7 @@ impl Supervisor {
             }
         };
         self.attempt.elapsed = began.elapsed();
-        if self.policy.ends_tree && (self.attempt.has_timed_out || self.attempt.has_killed) {
+        if self.policy.kills_tree && (self.attempt.has_timed_out || self.attempt.has_killed) {
             let (ended, survivors) = self.parent.kill_tree(KILL_TIMEOUT);
             status = status.or(ended).filter(|_| survivors.is_empty());
         }
@@ -222,11 +222,11 @@ impl Supervisor {
     }
 
     fn apply(&mut self, process: ProcessId, update: Update) {
-        let tally = &mut self.tally;
+        let totals = &mut self.totals;
         let (earlier, message) = match update {
             Update::Created(device) => {
                 self.attempt.gpus.extend(device.gpu.clone());
-                let devices = &mut tally.devices;
+                let devices = &mut totals.devices;
                 if devices.len() < ledger::MAX_DEVICES || devices.contains_key(&device) {
                     *devices.entry(device).or_default() += 1;
                 }
@@ -234,16 +234,16 @@ impl Supervisor {
             }
             Update::Hopped(hop) => {
                 let message = messages::hopped(process.pid, &hop);
-                (push_bounded(&mut tally.hops, (process.pid, hop)), message)
+                (push_bounded(&mut totals.hops, (process.pid, hop)), message)
             }
             Update::ContextFailed(refusal) => {
                 let message = messages::context_failed(&refusal);
-                (push_bounded(&mut tally.refusals, refusal), message)
+                (push_bounded(&mut totals.context_failures, refusal), message)
             }
             Update::KernelFailed(failure) => {
                 let message = messages::kernel_failed(&failure);
                 self.attempt.fault.get_or_insert(failure.fault.clone());
-                (push_bounded(&mut tally.kernel_failures, failure), message)
+                (push_bounded(&mut totals.kernel_failures, failure), message)
             }
             Update::UnknownDriver(call) => {
                 let reason = format!("this driver's {call} is missing, or newer than gpudog.");
@@ -269,7 +269,7 @@ impl Supervisor {
                 for (_, ended) in tracked {
                     self.untrack(ended);
                 }
-                let (launches, longest) = process.close(&mut self.tally);
+                let (launches, longest) = process.close(&mut self.totals);
                 self.attempt.launches = self.attempt.launches.saturating_add(launches);
                 self.attempt.longest = self.attempt.longest.max(longest);
             }
@@ -281,7 +281,7 @@ impl Supervisor {
         for moved in self.unpinner.sweep(tree) {
             let pid = moved.step.process.pid;
             match moved.refusal {
-                None => self.tally.threads_unpinned += 1,
+                None => self.totals.threads_unpinned += 1,
                 Some(why) => self.report_gap(format!("a thread of pid {pid} stays pinned: {why}.")),
             }
         }
@@ -321,6 +321,6 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        peers::withdraw();
+        peers::stop_listening();
     }
 }
