@@ -1,4 +1,4 @@
-//! A map of the cores by NUMA node and SMT sibling, with their load and who is pinned where.
+//! A map of the cores by NUMA node and SMT sibling, with their load and pinned threads.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use crate::model::{CpuSet, NumaNode, Pid};
 use crate::words::{Value, cell, counted, joined};
 
 const CORES_PER_GROUP: usize = 8;
-const METER: usize = 6;
+const METER_WIDTH: usize = 6;
 const TILE_GAP: usize = 3;
 
 #[derive(Clone, Copy)]
-pub enum Ink {
+pub enum Role {
     Plain,
     Dim,
     Title,
@@ -20,7 +20,7 @@ pub enum Ink {
     Warning,
 }
 
-pub type Row = Vec<(String, Ink)>;
+type Line = Vec<(String, Role)>;
 
 struct Map<'a> {
     history: &'a History,
@@ -29,18 +29,18 @@ struct Map<'a> {
     pinned: BTreeMap<&'a CpuSet, Vec<&'a Thread>>,
 }
 
-/// A row for each core if that fits into `height`, and otherwise a character for each CPU. The
-/// rows that matter least come last.
-pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
+/// Gives a line to each core if that fits into `height`, and otherwise a character to each CPU. The
+/// least important lines come last.
+pub fn map(history: &History, width: usize, height: usize) -> Vec<Line> {
     let (topology, online) = (&history.inventory.topology, &history.host.online);
     let widest_core = topology.cores().map(|(_, core)| core.count()).max().unwrap_or(1);
     let mut pinned = BTreeMap::<_, Vec<_>>::new();
     for process in &history.processes {
-        let given = process.given(online);
+        let allowed = process.given(online);
         for thread in process.threads.iter() {
             let cpus = &thread.sample.allowed_cpus;
             if !online.is_subset(cpus)
-                && (cpus.count() <= widest_core || !given.is_subset(cpus) || thread.is_busy())
+                && (cpus.count() <= widest_core || !allowed.is_subset(cpus) || thread.is_busy())
             {
                 pinned.entry(cpus).or_default().push(thread);
             }
@@ -48,9 +48,9 @@ pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
     }
     let digits = online.cpus().last().map_or(1, |cpu| cpu.to_string().len());
     let map = Map { history, digits, pinned };
-    let is_roomy = topology.cores().count() + topology.0.len() <= height
-        && (digits + METER + 8) * widest_core as usize + 12 <= width;
-    let mut rows = if is_roomy {
+    let is_full = topology.cores().count() + topology.0.len() <= height
+        && (digits + METER_WIDTH + 8) * widest_core as usize + 12 <= width;
+    let mut rows = if is_full {
         let cores = |node: &NumaNode| node.cores.iter().map(|it| map.core_row(it)).collect();
         topology.0.iter().flat_map(|node| [vec![map.heading(node)], cores(node)].concat()).collect()
     } else {
@@ -59,32 +59,29 @@ pub fn map(history: &History, width: usize, height: usize) -> Vec<Row> {
             let blocks = node.cores.chunks(groups * CORES_PER_GROUP).flat_map(|it| map.block(it));
             std::iter::once(map.heading(node)).chain(blocks).collect()
         };
-        abreast(&topology.0.iter().map(tile).collect::<Vec<_>>(), width)
+        side_by_side(&topology.0.iter().map(tile).collect::<Vec<_>>(), width)
     };
     let is_shown =
-        |cpus: &CpuSet| is_roomy && topology.cores().any(|(_, core)| cpus.is_subset(core));
+        |cpus: &CpuSet| is_full && topology.cores().any(|(_, core)| cpus.is_subset(core));
     let mut others: Vec<_> = map.pinned.iter().filter(|(cpus, _)| !is_shown(cpus)).collect();
-    others.sort_by(|a, b| crowding(b.0, b.1).total_cmp(&crowding(a.0, a.1)));
-    rows.extend(
-        others
-            .into_iter()
-            .map(|(cpus, threads)| vec![(format!("on {cpus}: "), Ink::Dim), who(cpus, threads)]),
-    );
+    others.sort_by(|a, b| busy_per_cpu(b.0, b.1).total_cmp(&busy_per_cpu(a.0, a.1)));
+    for (cpus, threads) in others {
+        rows.push(vec![(format!("on {cpus}: "), Role::Dim), pinned_label(cpus, threads)]);
+    }
     rows
 }
 
-/// As many tiles side by side as fit into `width`.
-fn abreast(tiles: &[Vec<Row>], width: usize) -> Vec<Row> {
-    let length = |row: &Row| row.iter().map(|(text, _)| text.chars().count()).sum::<usize>();
+/// Puts as many tiles side by side as fit into `width`.
+fn side_by_side(tiles: &[Vec<Line>], width: usize) -> Vec<Line> {
+    let length = |row: &Line| row.iter().map(|(text, _)| text.chars().count()).sum::<usize>();
     let pitch = tiles.iter().flatten().map(length).max().unwrap_or(0) + TILE_GAP;
     let mut rows = Vec::new();
     for tiles in tiles.chunks(((width + TILE_GAP) / pitch).max(1)) {
         for line in 0..tiles.iter().map(Vec::len).max().unwrap_or(0) {
-            let mut row = Row::new();
-            for (place, part) in
-                tiles.iter().enumerate().filter_map(|(place, it)| Some((place, it.get(line)?)))
-            {
-                row.push((" ".repeat(place * pitch - length(&row)), Ink::Plain));
+            let mut row = Line::new();
+            for (index, tile) in tiles.iter().enumerate() {
+                let Some(part) = tile.get(line) else { continue };
+                row.push((" ".repeat(index * pitch - length(&row)), Role::Plain));
                 row.extend_from_slice(part);
             }
             rows.push(row);
@@ -93,12 +90,11 @@ fn abreast(tiles: &[Vec<Row>], width: usize) -> Vec<Row> {
     rows
 }
 
-/// Busy threads for each CPU.
-fn crowding(cpus: &CpuSet, threads: &[&Thread]) -> f64 {
+fn busy_per_cpu(cpus: &CpuSet, threads: &[&Thread]) -> f64 {
     threads.iter().filter(|thread| thread.is_busy()).count() as f64 / f64::from(cpus.count().max(1))
 }
 
-fn who(cpus: &CpuSet, threads: &[&Thread]) -> (String, Ink) {
+fn pinned_label(cpus: &CpuSet, threads: &[&Thread]) -> (String, Role) {
     let mut processes = BTreeMap::<Pid, (&str, usize)>::new();
     for thread in threads {
         processes.entry(thread.pid).or_insert((&thread.process_name, 0)).1 += 1;
@@ -107,27 +103,24 @@ fn who(cpus: &CpuSet, threads: &[&Thread]) -> (String, Ink) {
         1 => format!("{name} {pid}"),
         _ => format!("{name} {pid} x{count}"),
     });
-    let is_crowded = crowding(cpus, threads) > 1.0;
-    (
-        format!("{}{}", if is_crowded { "(!) " } else { "" }, joined(names, ", ")),
-        if is_crowded { Ink::Warning } else { Ink::Plain },
-    )
+    let names = joined(names, ", ");
+    if busy_per_cpu(cpus, threads) > 1.0 {
+        (format!("(!) {names}"), Role::Warning)
+    } else {
+        (names, Role::Plain)
+    }
 }
 
 impl Map<'_> {
-    fn heading(&self, node: &NumaNode) -> Row {
-        let gpus = self
-            .history
-            .inventory
-            .gpus
-            .iter()
-            .filter(|gpu| node.number.is_some() && gpu.numa_node.ok() == node.number);
+    fn heading(&self, node: &NumaNode) -> Line {
+        let gpus = self.history.inventory.gpus.iter();
+        let gpus = gpus.filter(|gpu| node.number.is_some() && gpu.numa_node.ok() == node.number);
         let gpus = joined(gpus.map(|gpu| gpu.index), ",");
         let near = if gpus.is_empty() { gpus } else { format!("  GPU {gpus}") };
         let title = node.number.map_or("CPUs".to_owned(), |number| format!("node {number}"));
         vec![
-            (title, Ink::Title),
-            (format!("  {}  {}{near}", node.cpus(), counted(node.cores.len(), "core")), Ink::Dim),
+            (title, Role::Title),
+            (format!("  {}  {}{near}", node.cpus(), counted(node.cores.len(), "core")), Role::Dim),
         ]
     }
 
@@ -138,37 +131,34 @@ impl Map<'_> {
         })
     }
 
-    fn core_row(&self, core: &CpuSet) -> Row {
+    fn core_row(&self, core: &CpuSet) -> Line {
         let meters = core.cpus().flat_map(|cpu| {
             let load = self.history.host.load(cpu);
-            let filled = (load.unwrap_or(0.0) / 100.0 * METER as f64).round() as usize;
+            let filled = (load.unwrap_or(0.0) / 100.0 * METER_WIDTH as f64).round() as usize;
             [
-                (format!("{cpu:>0$} ", self.digits), Ink::Dim),
-                ("■".repeat(filled), Ink::Load),
-                ("·".repeat(METER - filled), Ink::Dim),
-                (format!(" {:>4}  ", cell(load.map(Value::Percent))), Ink::Plain),
+                (format!("{cpu:>0$} ", self.digits), Role::Dim),
+                ("■".repeat(filled), Role::Load),
+                ("·".repeat(METER_WIDTH - filled), Role::Dim),
+                (format!(" {:>4}  ", cell(load.map(Value::Percent))), Role::Plain),
             ]
         });
         let (cpus, threads) = self.on_core(core);
-        meters.chain([who(&cpus, &threads)]).collect()
+        meters.chain([pinned_label(&cpus, &threads)]).collect()
     }
 
-    /// Siblings stand one above another, over how many threads are pinned to that core.
-    fn block(&self, cores: &[CpuSet]) -> Vec<Row> {
-        let row = |label: String, ink, glyph: &dyn Fn(&CpuSet) -> char| {
-            let groups = cores
-                .chunks(CORES_PER_GROUP)
-                .map(|group| group.iter().map(glyph).collect::<String>());
-            vec![
-                (format!("{label:>0$} ", self.digits.max(3)), Ink::Dim),
-                (joined(groups, " "), ink),
-            ]
+    /// SMT siblings are stacked, above a row with the number of threads pinned to each core.
+    fn block(&self, cores: &[CpuSet]) -> Vec<Line> {
+        let row = |label: String, role, glyph: &dyn Fn(&CpuSet) -> char| {
+            let groups =
+                cores.chunks(CORES_PER_GROUP).map(|it| it.iter().map(glyph).collect::<String>());
+            let label = format!("{label:>0$} ", self.digits.max(3));
+            vec![(label, Role::Dim), (joined(groups, " "), role)]
         };
         let siblings = cores.iter().map(CpuSet::count).max().unwrap_or(0) as usize;
         let loads = (0..siblings).map(|nth| {
             let load = |core: &CpuSet| self.history.host.load(core.cpus().nth(nth)?).ok();
             let first = cores.iter().find_map(|core| core.cpus().nth(nth));
-            row(joined(first, ""), Ink::Load, &|core| {
+            row(joined(first, ""), Role::Load, &|core| {
                 glyphs::level(load(core).map(|it| it / 100.0))
             })
         });
@@ -176,10 +166,7 @@ impl Map<'_> {
         let digit = |core: &CpuSet| {
             char::from_digit(count(core), 10).map_or('+', |it| if it == '0' { '·' } else { it })
         };
-        let pins = cores
-            .iter()
-            .any(|core| count(core) > 0)
-            .then(|| row("pin".into(), Ink::Warning, &digit));
-        loads.chain(pins).collect()
+        let has_pins = cores.iter().any(|core| count(core) > 0);
+        loads.chain(has_pins.then(|| row("pin".into(), Role::Warning, &digit))).collect()
     }
 }

@@ -8,9 +8,9 @@ use crate::words::{Value, cell, joined};
 
 pub const DEMO_MARK: &str = "DEMO: simulated data";
 
-/// One labelled statement. The command line prints these, and the dashboard shows the same.
+/// One labelled line.
 pub struct Fact {
-    /// Empty where it continues the fact before.
+    /// The label is empty if this continues the previous fact.
     pub label: &'static str,
     pub text: String,
     pub tone: Tone,
@@ -50,7 +50,7 @@ impl Facts {
     }
 }
 
-/// What is missing on a node that shows no NVIDIA GPU, and what can be used all the same.
+/// Says why a node shows no NVIDIA GPU, and what can still be used.
 pub fn without_gpus(inventory: &Inventory) -> Vec<String> {
     let mut lines = match (inventory.driver.trouble(), &inventory.driver) {
         (Some((problem, remedy)), _) => vec![problem, remedy.to_owned()],
@@ -71,21 +71,13 @@ pub fn without_gpus(inventory: &Inventory) -> Vec<String> {
 
 /// "3g.40gb, 12.0/40 GiB, pid 7, 9".
 pub fn instance(instance: &MigInstance) -> String {
-    let pids = instance.pids.as_ref().map_or_else(
-        |reason| format!("processes {}", reason.word()),
-        |pids| {
-            if pids.is_empty() {
-                "no process".to_owned()
-            } else {
-                format!("pid {}", joined(pids, ", "))
-            }
-        },
-    );
-    format!(
-        "{}, {}, {pids}",
-        cell(instance.profile.clone()),
-        cell(instance.memory.map(Value::Memory))
-    )
+    let pids = match &instance.pids {
+        Ok(pids) if pids.is_empty() => "no process".to_owned(),
+        Ok(pids) => format!("pid {}", joined(pids, ", ")),
+        Err(reason) => format!("processes {}", reason.word()),
+    };
+    let memory = cell(instance.memory.map(Value::Memory));
+    format!("{}, {memory}, {pids}", cell(instance.profile.clone()))
 }
 
 /// "1", "hidden", or why it is unknown.

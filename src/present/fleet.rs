@@ -1,16 +1,16 @@
-//! Each of several nodes in one row.
+//! Summarises each node of a fleet in one row.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::metrics::Shape::{Number, Rest, Words};
+use super::metrics::Shape::{Fill, Number, Text};
 use super::metrics::{Metrics, metric};
 use crate::analysis::{Gpu, History, Severity};
 use crate::model::{Absent, Bytes, ContextCount, GpuMemory, Reading};
 use crate::session::Session;
 use crate::words::{Value, age, counted};
 
-/// The worst is last.
+/// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeStatus {
     Ok,
@@ -34,32 +34,32 @@ impl NodeStatus {
 
 #[derive(Clone)]
 pub struct Node {
-    /// Its place among those that the user named.
+    /// Its position among the nodes that the user named.
     pub index: usize,
     pub name: String,
     pub is_demo: bool,
     pub status: NodeStatus,
     /// What is wrong with its feed, or else its worst finding.
     pub trouble: String,
-    /// Each finding, even if it is old.
+    /// All findings, even if they are stale.
     pub findings: Vec<(Severity, String)>,
     pub data_age: Option<Duration>,
     pub totals: Reading<Totals>,
 }
 
-/// Over the GPUs that answer.
+/// Totals over the GPUs that answer.
 #[derive(Clone)]
 pub struct Totals {
     pub loads: Vec<Reading<u32>>,
     memory: Reading<GpuMemory>,
     contexts: Reading<ContextCount>,
-    hottest: Reading<u32>,
+    max_celsius: Reading<u32>,
     milliwatts: Reading<u64>,
     processes: usize,
     cpu_percent: Reading<f64>,
 }
 
-/// The readings that there are, or else why the first GPU has none.
+/// The values that are known, or else the reason why the first GPU has none.
 fn known<T>(history: &History, read: impl Fn(&Gpu) -> Reading<T>) -> Reading<Vec<T>> {
     let values: Vec<T> = history.gpus.iter().flat_map(&read).collect();
     let reason = history.gpus.first().and_then(|gpu| read(gpu).err());
@@ -84,7 +84,7 @@ impl Totals {
             loads: history.gpus.iter().map(|gpu| gpu.sample.utilisation_percent).collect(),
             memory,
             contexts,
-            hottest: known(history, |gpu| gpu.sample.temperature_celsius)
+            max_celsius: known(history, |gpu| gpu.sample.temperature_celsius)
                 .map(|all| all.into_iter().fold(0, u32::max)),
             milliwatts: known(history, |gpu| gpu.sample.power_milliwatts)
                 .map(|all| all.into_iter().map(u64::from).sum()),
@@ -158,26 +158,27 @@ pub fn worst_first<'a>(sessions: impl Iterator<Item = &'a Session>) -> Vec<Node>
 
 /// "12 nodes: 1 down, 2 warning, 9 ok".
 pub fn summary(nodes: &[Node]) -> String {
-    let alike = nodes.chunk_by(|a, b| a.status == b.status);
-    let parts: Vec<_> = alike.map(|it| format!("{} {}", it.len(), it[0].status.word())).collect();
+    let same_status = nodes.chunk_by(|a, b| a.status == b.status);
+    let parts: Vec<_> =
+        same_status.map(|it| format!("{} {}", it.len(), it[0].status.word())).collect();
     format!("{}: {}", counted(nodes.len(), "node"), parts.join(", "))
 }
 
 #[rustfmt::skip]
 pub static METRICS: Metrics<Node> = Metrics::new(&[
-    metric(|node: &Node, _| Ok(Value::Text(node.name.clone()))).column("node", Words(24), 0),
+    metric(|node: &Node, _| Ok(Value::Text(node.name.clone()))).column("node", Text(24), 0),
     metric(|node: &Node, _| {
         let old =
             node.data_age.filter(|_| node.totals.is_err()).map(|it| format!(", {} old", age(it)));
         Ok(Value::Text(format!("{}{}", node.status.word(), old.unwrap_or_default())))
-    }).column("state", Words(22), 0),
+    }).column("state", Text(22), 0),
     metric(|node: &Node, _| Ok(Value::Count(node.totals()?.loads.len() as u64))).column("GPUs", Number(4), 1),
     metric(|node: &Node, _| node.totals()?.load().map(Value::Percent)).column("util", Number(4), 2),
     metric(|node: &Node, _| node.totals()?.memory.map(Value::Memory)).column("memory", Number(11), 4),
     metric(|node: &Node, _| node.totals()?.contexts.map(Value::Contexts)).column("ctx", Number(3), 3),
     metric(|node: &Node, _| Ok(Value::Count(node.totals()?.processes as u64))).column("procs", Number(5), 7),
-    metric(|node: &Node, _| node.totals()?.hottest.map(Value::Celsius)).column("temp", Number(4), 5),
+    metric(|node: &Node, _| node.totals()?.max_celsius.map(Value::Celsius)).column("temp", Number(4), 5),
     metric(|node: &Node, _| Ok(Value::Watts(node.totals()?.milliwatts? as f64 / 1e3))).column("power", Number(6), 6),
     metric(|node: &Node, _| node.totals()?.cpu_percent.map(Value::Percent)).column("CPU", Number(4), 8),
-    metric(|node: &Node, _| Ok(Value::Text(node.trouble.clone()))).column("trouble", Rest, 0),
+    metric(|node: &Node, _| Ok(Value::Text(node.trouble.clone()))).column("trouble", Fill, 0),
 ]);

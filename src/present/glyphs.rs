@@ -1,13 +1,13 @@
-//! Small pictures made of characters, and their stand-ins for terminals without UTF-8.
+//! Sparkline characters, and ASCII fallbacks for terminals without UTF-8.
 
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// A column of this share of a cell's height. Zero is a thin line, so that a gap looks different.
+/// A bar that fills this share of a cell's height. Zero is a thin line, and a gap is blank.
 pub fn level(share: Option<f64>) -> char {
     share.map_or(' ', |share| LEVELS[((share * 7.0).round() as usize).min(7)])
 }
 
-/// From zero to the greatest value. Where there are too many, a cell shows the greatest of its own.
+/// Scales from zero to the maximum. If the values do not fit, a cell shows the maximum of several.
 pub fn sparkline(values: &[f64], width: usize) -> String {
     let top = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let cells = values.chunks(values.len().div_ceil(width.max(1)).max(1));
@@ -20,7 +20,7 @@ pub fn locale_is_utf8() -> bool {
     locale.to_ascii_lowercase().replace('-', "").contains("utf8")
 }
 
-/// None for a character that is not one of gpudog's own.
+/// The ASCII fallback, or None for a character that is not one of gpudog's own symbols.
 pub fn ascii(glyph: char) -> Option<char> {
     Some(match glyph {
         '─' => '-',

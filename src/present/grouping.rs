@@ -1,4 +1,4 @@
-//! Choosing processes by words, and gathering them by user or job.
+//! Filters processes by words, and groups them by user or job.
 
 use super::metrics;
 use crate::analysis::Process;
@@ -22,11 +22,7 @@ impl Group<'_> {
     }
 
     pub fn gpu_memory(&self) -> Reading<Bytes> {
-        self.processes
-            .iter()
-            .filter(|it| !it.gpus.is_empty())
-            .map(|process| process.gpu_memory())
-            .sum()
+        self.processes.iter().filter(|it| !it.gpus.is_empty()).map(|it| it.gpu_memory()).sum()
     }
 
     pub fn cpu_percent(&self) -> Reading<f64> {
@@ -34,7 +30,7 @@ impl Group<'_> {
     }
 }
 
-/// The processes keep their order, and each group stands where its first did.
+/// The processes keep their order, and groups are ordered by their first process.
 pub fn groups<'a>(processes: impl IntoIterator<Item = &'a Process>, by: GroupBy) -> Vec<Group<'a>> {
     let mut groups: Vec<Group> = Vec::new();
     for process in processes {
@@ -52,7 +48,7 @@ pub fn groups<'a>(processes: impl IntoIterator<Item = &'a Process>, by: GroupBy)
     groups
 }
 
-/// What a filter is tried on.
+/// The text that a filter is matched against.
 pub fn words_of(process: &Process) -> String {
     let (name, user) =
         process.sample.status().map_or(("", ""), |status| (&status.name, &status.user));
@@ -60,7 +56,7 @@ pub fn words_of(process: &Process) -> String {
     format!("{} {name} {user} {job} {}", process.pid(), metrics::command(process))
 }
 
-/// Every word of the filter must occur, in any case.
+/// Every word of the filter must occur in the text, ignoring case.
 pub fn passes(filter: &str, text: impl FnOnce() -> String) -> bool {
     filter.trim().is_empty() || {
         let text = text().to_lowercase();

@@ -1,4 +1,4 @@
-//! A launch in words: what ran where, how it ended, and what it printed.
+//! Describes a launch run: what ran where, how it ended, and what it printed.
 
 use super::Facts;
 use super::trials::{add_distribution, add_outcome, add_verdict};
@@ -7,20 +7,17 @@ use crate::analysis::{History, LaunchRun, Tone};
 use crate::model::{Repeat, Stop, Trial};
 use crate::words::{counted, joined, measured, nominal};
 
-/// `width` is what there is for a fact's text.
+/// `width` is the space for a fact's text.
 pub fn facts(launch: &LaunchRun, history: &History, width: usize) -> Facts {
     let mut facts = Facts::default();
     let (spec, trials) = (&launch.spec, &launch.trials[..]);
     facts.add("kernel", format!("{} on {}", launch.kernel.name, launch.target));
     let action = if spec.stop_at_timeout { "" } else { ", then it runs on until aborted" };
     facts.add("timeout", format!("{}{action}", nominal(spec.timeout)));
-    if let Some(Ok(Some(limit))) =
-        launch.target.gpu().and_then(|id| Some(history.gpu(id)?.watchdog))
-    {
-        facts.add(
-            "watchdog",
-            format!("this GPU drives a display; assumed limit {}", nominal(limit)),
-        );
+    let watchdog = launch.target.gpu().and_then(|id| Some(history.gpu(id)?.watchdog));
+    if let Some(Ok(Some(limit))) = watchdog {
+        let text = format!("this GPU drives a display; assumed limit {}", nominal(limit));
+        facts.add("watchdog", text);
     }
     if let Some([reason, log @ ..]) = launch.impossible() {
         facts.add_toned("error", Tone::Bad, reason.to_string());
@@ -29,12 +26,12 @@ pub fn facts(launch: &LaunchRun, history: &History, width: usize) -> Facts {
     let is_single = spec.repeat == Repeat::Times(1);
     match trials {
         [] => {}
-        [trial] if is_single => single(&mut facts, launch, trial),
+        [trial] if is_single => add_single_trial(&mut facts, launch, trial),
         _ => add_outcome(&mut facts, trials, launch.status(), width),
     }
     let series = Trials::of(launch, history);
     add_verdict(&mut facts, &series, history);
-    work(&mut facts, launch);
+    add_throughput(&mut facts, launch);
     facts.add_lines("output", &launch.output);
     if !is_single {
         add_distribution(&mut facts, &series, width);
@@ -42,7 +39,7 @@ pub fn facts(launch: &LaunchRun, history: &History, width: usize) -> Facts {
     facts
 }
 
-fn single(facts: &mut Facts, launch: &LaunchRun, trial: &Trial) {
+fn add_single_trial(facts: &mut Facts, launch: &LaunchRun, trial: &Trial) {
     let how = match trial.stop {
         None => "",
         Some(Stop::Flag) => ", by its abort flag",
@@ -59,7 +56,7 @@ fn single(facts: &mut Facts, launch: &LaunchRun, trial: &Trial) {
     }
 }
 
-fn work(facts: &mut Facts, launch: &LaunchRun) {
+fn add_throughput(facts: &mut Facts, launch: &LaunchRun) {
     let mut verified: Vec<&Trial> =
         launch.trials.iter().filter(|t| t.throughput.is_some()).collect();
     verified.sort_by_key(|trial| trial.elapsed);

@@ -1,4 +1,4 @@
-//! What the screen and the reports share.
+//! Formatting that the dashboard and the reports share.
 
 pub mod core_map;
 mod facts;

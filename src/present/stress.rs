@@ -1,4 +1,4 @@
-//! A stress run in words: what stopped it, what a context costs, and whether all was freed.
+//! Describes a stress run: what stopped it, what a context costs, and whether all was freed.
 
 use super::{Facts, glyphs};
 use crate::analysis::{StressRun, Tone};
@@ -7,11 +7,15 @@ use crate::model::{
 };
 use crate::words::{cell, counted, joined, measured};
 
-/// A name, how to read it off a step, and how to show it.
+/// A name, a function that reads the value from a step, and one that formats it.
 pub type Quantity = (&'static str, fn(&StressStep) -> Option<f64>, fn(f64) -> String);
 
 fn bytes(amount: f64) -> String {
     Bytes(amount as u64).to_string()
+}
+
+fn time(seconds: f64) -> String {
+    measured(std::time::Duration::from_nanos((seconds * 1e9) as u64))
 }
 
 fn whole(amount: f64) -> String {
@@ -20,25 +24,21 @@ fn whole(amount: f64) -> String {
 
 pub const QUANTITIES: [Quantity; 6] = [
     ("contexts", |step| Some(step.contexts.into()), whole),
-    (
-        "creation",
-        |step| Some(step.creation.as_secs_f64()),
-        |seconds| measured(std::time::Duration::from_nanos((seconds * 1e9) as u64)),
-    ),
+    ("creation", |step| Some(step.creation.as_secs_f64()), time),
     ("GPU memory", |step| Some(step.usage.gpu_memory?.0 as f64), bytes),
     ("descriptors", |step| Some(step.usage.descriptors as f64), whole),
     ("threads", |step| Some(step.usage.threads as f64), whole),
     ("host memory", |step| Some(step.usage.host_memory.0 as f64), bytes),
 ];
 
-/// The first step at which /proc gave another count than the truth, if there is one.
+/// The first step at which the context count from /proc was wrong, if any.
 pub fn disagreement(stress: &StressRun) -> Reading<Option<&StressStep>> {
     let mut comparable = stress.steps.iter().filter(|step| step.counted.is_ok()).peekable();
     comparable.peek().ok_or(Absent::Unsupported)?;
     Ok(comparable.find(|step| step.count_agrees() == Ok(false)))
 }
 
-/// What the workers held more after the churn than before it, with as many contexts.
+/// The number of churn rounds, and how much the workers' usage grew at the same context count.
 pub fn churn_growth(stress: &StressRun) -> Option<(usize, Usage)> {
     let (before, after) = (stress.steps.iter().rfind(|step| !step.churn)?, stress.steps.last()?);
     let rounds = stress.steps.iter().filter(|step| step.churn).count();
@@ -49,10 +49,12 @@ pub fn explanation(stopped_by: StoppedBy) -> String {
     match stopped_by {
         StoppedBy::Max => "It reached its cap, and met no ceiling.".to_owned(),
         StoppedBy::User => "It was aborted.".to_owned(),
-        StoppedBy::Reserve(room) => {
-            format!("It stopped to leave a reserve of {}: {room}.", room.limit.noun())
+        StoppedBy::Reserve(capacity) => {
+            format!("It stopped to leave a reserve of {}: {capacity}.", capacity.limit.noun())
         }
-        StoppedBy::Exhausted(room) => format!("It ran out of {}: {room}.", room.limit.noun()),
+        StoppedBy::Exhausted(capacity) => {
+            format!("It ran out of {}: {capacity}.", capacity.limit.noun())
+        }
         StoppedBy::ComputeMode => "The GPU's compute mode admits no further process.".to_owned(),
         StoppedBy::Mps => "MPS admits no further client.".to_owned(),
         StoppedBy::Driver => "No resource that gpudog can see ran out: it is the driver's.".into(),
@@ -67,7 +69,7 @@ pub fn remedy(stopped_by: StoppedBy) -> Option<&'static str> {
         StoppedBy::Reserve(_) => {
             "To go on, lower --reserve, or pass --exhaust on a node of your own."
         }
-        StoppedBy::Exhausted(room) => room.limit.remedy(),
+        StoppedBy::Exhausted(capacity) => capacity.limit.remedy(),
         StoppedBy::ComputeMode => {
             "Use one process, run MPS, or have root set `nvidia-smi --compute-mode=DEFAULT`."
         }
@@ -80,7 +82,7 @@ pub fn remedy(stopped_by: StoppedBy) -> Option<&'static str> {
     })
 }
 
-/// `width` is what there is for the plots; 0 leaves them out.
+/// `width` is the space for the plots; 0 leaves them out.
 pub fn facts(stress: &StressRun, width: usize) -> Facts {
     let mut facts = Facts::default();
     let workers = counted(stress.spec.processes, "process");
@@ -88,16 +90,14 @@ pub fn facts(stress: &StressRun, width: usize) -> Facts {
     match &stress.end {
         None => {
             let (held, cap) = (stress.contexts(), stress.spec.max);
-            facts.add(
-                "state",
-                format!("{}: {held} of at most {cap} contexts", stress.phase.stable_name()),
-            );
+            let phase = stress.phase.stable_name();
+            facts.add("state", format!("{phase}: {held} of at most {cap} contexts"));
         }
-        Some(Ok(result)) => outcome(&mut facts, result),
+        Some(Ok(result)) => add_outcome(&mut facts, result),
         Some(Err(reason)) => facts.add_toned("error", Tone::Bad, reason.to_string()),
     }
     if width > 0 {
-        plots(&mut facts, stress, width);
+        add_plots(&mut facts, stress, width);
     }
     match disagreement(stress) {
         _ if stress.steps.is_empty() => {}
@@ -114,11 +114,11 @@ pub fn facts(stress: &StressRun, width: usize) -> Facts {
         Err(_) => facts.add("/proc count", "not checked: only NVIDIA's contexts leave traces"),
     }
     if let Some((rounds, growth)) = churn_growth(stress) {
-        facts
-            .add("churn", format!("{} added {}", counted(rounds, "replacement"), amounts(&growth)));
+        let replacements = counted(rounds, "replacement");
+        facts.add("churn", format!("{replacements} added {}", amounts(&growth)));
     }
     if let Some(result) = stress.result() {
-        leaks(&mut facts, &result.leaks);
+        add_leaks(&mut facts, &result.leaks);
     }
     facts
 }
@@ -133,15 +133,12 @@ fn amounts(usage: &Usage) -> String {
     joined(parts.into_iter().flatten(), ", ")
 }
 
-fn outcome(facts: &mut Facts, result: &StressResult) {
+fn add_outcome(facts: &mut Facts, result: &StressResult) {
     let StressResult { contexts, stopped_by, .. } = *result;
     let tone = if stopped_by.is_ceiling() { Tone::Bad } else { Tone::Good };
     facts.add_toned("made", tone, counted(contexts, "context"));
-    facts.add_toned(
-        "stopped by",
-        tone,
-        format!("{}. {}", stopped_by.name(), explanation(stopped_by)),
-    );
+    let cause = format!("{}. {}", stopped_by.name(), explanation(stopped_by));
+    facts.add_toned("stopped by", tone, cause);
     facts.add_lines("error", &result.fault);
     facts.add_lines("remedy", remedy(stopped_by));
     if let Some(ceiling) = result.predicted {
@@ -161,13 +158,12 @@ fn outcome(facts: &mut Facts, result: &StressResult) {
     }
     facts.add_lines("each costs", result.cost.as_ref().map(amounts));
     if matches!(stopped_by, StoppedBy::Driver | StoppedBy::Crash) {
-        let capacities =
-            result.capacities.iter().map(|room| format!("{}: {room}", room.limit.noun()));
+        let capacities = result.capacities.iter().map(|it| format!("{}: {it}", it.limit.noun()));
         facts.add_lines("to spare", capacities);
     }
 }
 
-fn plots(facts: &mut Facts, stress: &StressRun, width: usize) {
+fn add_plots(facts: &mut Facts, stress: &StressRun, width: usize) {
     for (name, read, show) in QUANTITIES {
         let values: Vec<f64> = stress.steps.iter().filter_map(read).collect();
         if let [first, .., last] = values[..] {
@@ -177,7 +173,7 @@ fn plots(facts: &mut Facts, stress: &StressRun, width: usize) {
     }
 }
 
-fn leaks(facts: &mut Facts, leaks: &Leaks) {
+fn add_leaks(facts: &mut Facts, leaks: &Leaks) {
     let after = if leaks.workers_killed { "after SIGKILL" } else { "after a clean exit" };
     let memory = match leaks.gpu_memory {
         Ok(bytes) if bytes.0 == 0 => "GPU memory is back where it began".to_owned(),
@@ -187,11 +183,8 @@ fn leaks(facts: &mut Facts, leaks: &Leaks) {
     if leaks.found() {
         let (contexts, workers) =
             (counted(leaks.contexts, "context"), counted(leaks.workers, "worker"));
-        facts.add_toned(
-            "leaks",
-            Tone::Bad,
-            format!("FOUND {after}: {contexts} and {workers} left; {memory}"),
-        );
+        let text = format!("FOUND {after}: {contexts} and {workers} left; {memory}");
+        facts.add_toned("leaks", Tone::Bad, text);
     } else {
         facts.add_toned("leaks", Tone::Good, format!("none {after}; {memory}"));
     }

@@ -1,4 +1,4 @@
-//! A series of trials in words: the failure rate, the spread of durations and the verdict.
+//! Describes a series of trials: the failure rate, the spread of durations and the verdict.
 
 use super::Facts;
 use crate::analysis::statistics::{Durations, FailureRate};
@@ -49,9 +49,9 @@ pub fn add_distribution(facts: &mut Facts, series: &Trials, width: usize) {
 
     let failures = trials.iter().zip(1..).filter_map(|(trial, number)| {
         let (fault, at) = (trial.fault.as_ref()?, measured(trial.elapsed));
-        let moment =
+        let conditions =
             if series.is_on_gpu { format!("; {}", trial.conditions) } else { String::new() };
-        Some(format!("trial {number} at {at}: {fault}{moment}"))
+        Some(format!("trial {number} at {at}: {fault}{conditions}"))
     });
     facts.add_lines("failed", failures.take(FAILURES_SHOWN));
     if let more @ 1.. = count(trials, TrialStatus::Failed).saturating_sub(FAILURES_SHOWN) {
@@ -59,13 +59,13 @@ pub fn add_distribution(facts: &mut Facts, series: &Trials, width: usize) {
     }
 }
 
-/// With enough decimals that a small bound is not shown as zero.
+/// Uses enough decimals that a small bound is not shown as zero.
 fn percent(share: f64) -> String {
     let decimals = if share > 0.0 { (-share.log10().floor() - 1.0).max(1.0) as usize } else { 0 };
     format!("{:.decimals$}%", 100.0 * share)
 }
 
-/// One character a trial. Where there are too many, a character shows the worst of its own.
+/// One character for each trial. If they do not fit, each character shows the worst of several.
 pub fn strip(trials: &[Trial], width: usize) -> String {
     let worst_first = [
         (TrialStatus::Failed, 'X'),
@@ -83,20 +83,18 @@ pub fn strip(trials: &[Trial], width: usize) -> String {
 
 fn histogram(durations: &Durations, width: usize) -> Vec<String> {
     let bins = durations.histogram(BINS);
-    let room = width.saturating_sub(22).clamp(1, 40);
+    let space = width.saturating_sub(22).clamp(1, 40);
     let tallest = bins.iter().map(|bin| bin.completed + bin.other).max().unwrap_or(1);
-    let bar = |glyph: &str, count: usize| glyph.repeat((count * room).div_ceil(tallest.max(room)));
-    // Bins can be far narrower than three figures of their bounds would show.
+    let bar =
+        |glyph: &str, count: usize| glyph.repeat((count * space).div_ceil(tallest.max(space)));
+    // Three significant figures may not tell the bounds of narrow bins apart.
     let step =
         bins.get(1).map_or(1.0, |second| second.from.saturating_sub(bins[0].from).as_secs_f64());
     let decimals = (-(step * 1e3).log10().floor()).clamp(0.0, 3.0) as usize;
     let line = |bin: &crate::analysis::statistics::Bin| {
         let (from, count) = (bin.from.as_secs_f64() * 1e3, bin.completed + bin.other);
-        format!(
-            "{from:>8.decimals$} ms {count:>5} {}{}",
-            bar("█", bin.completed),
-            bar("▒", bin.other)
-        )
+        let (completed, other) = (bar("█", bin.completed), bar("▒", bin.other));
+        format!("{from:>8.decimals$} ms {count:>5} {completed}{other}")
     };
     bins.iter().map(line).map(|line| line.trim_end().to_owned()).collect()
 }

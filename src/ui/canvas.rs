@@ -1,12 +1,12 @@
-//! What every view draws on, and what a frame leaves behind for the next input.
+//! The surface that views draw on, and the click areas that a frame leaves for the next input.
 
 use crossterm::event::KeyCode;
 use ratatui::layout::{Margin, Position, Rect};
-use ratatui::style::Modifier;
+use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
+use super::bindings::Intent;
 use super::grid::{Glyph, Grid};
-use super::keys::Intent;
 use super::row::Row;
 use super::state::State;
 use super::text::fit;
@@ -15,25 +15,26 @@ use crate::analysis::Snapshot;
 use crate::model::Focus;
 use crate::recording::PlayerCommand;
 
-/// What a click means.
+/// The target of a click.
 #[derive(Clone, Debug)]
 pub enum Hit {
     Key(KeyCode),
     Row(Row),
-    /// Of the table that this view sorts.
+    /// A column heading, by the index of the metric that it sorts by.
     Heading(usize),
-    /// In the open dialog.
+    /// An item or field of the open dialog.
     Choice(usize),
-    PlayerCommand(PlayerCommand),
+    Player(PlayerCommand),
 }
 
+/// What input handling needs to know about the last frame.
 #[derive(Default)]
 pub struct Drawn {
     pub(super) hits: Vec<(Rect, Hit)>,
     /// How many rows Page Down moves.
     pub(super) page: usize,
-    pub(super) furthest_scroll: usize,
-    /// Whose threads are on show, and so worth reading at every sample.
+    pub(super) max_scroll: usize,
+    /// Whose threads are on the screen, and so are read at every sample.
     pub threads: Focus,
 }
 
@@ -43,16 +44,24 @@ impl Drawn {
     }
 }
 
+/// The time span that all graphs of a frame share.
+#[derive(Clone, Copy)]
+pub struct GraphSpan {
+    pub intervals: usize,
+    /// Only the first graph with enough space prints the span.
+    pub is_labelled: bool,
+}
+
 pub struct Canvas<'a> {
     pub grid: &'a mut Grid,
     pub state: &'a State,
     pub snapshot: &'a Snapshot<'a>,
     pub theme: &'a Theme,
     pub selected: Option<Row>,
-    /// Whether there is room for boxes round the panels.
-    pub roomy: bool,
-    /// How many intervals the graphs show. The first of them decides, and the first with room says so.
-    pub graph_span: Option<(usize, bool)>,
+    /// Whether the screen is large enough for boxes around the panels.
+    pub has_boxes: bool,
+    /// Set by the first graph that is drawn.
+    pub graph_span: Option<GraphSpan>,
     pub drawn: Drawn,
 }
 
@@ -74,15 +83,11 @@ pub fn take_bottom(area: &mut Rect, height: usize) -> Rect {
 /// Columns of equal width.
 pub fn side_by_side(area: Rect, count: usize) -> impl Iterator<Item = Rect> {
     let edge = move |index: usize| area.x + (usize::from(area.width) * index / count) as u16;
-    (0..count).map(move |index| Rect {
-        x: edge(index),
-        width: edge(index + 1) - edge(index),
-        ..area
-    })
+    (0..count).map(move |nth| Rect { x: edge(nth), width: edge(nth + 1) - edge(nth), ..area })
 }
 
 impl Canvas<'_> {
-    /// On the first row of `area`, cut with an ellipsis if it is too long.
+    /// Writes on the first row of `area`, and truncates a long line with an ellipsis.
     pub fn put(&mut self, area: Rect, line: impl Into<Line<'static>>) {
         let line = fit(line.into(), area.width.into());
         line.iter().fold(area, |rest, span| self.grid.write(rest, span, line.style));
@@ -94,51 +99,61 @@ impl Canvas<'_> {
         }
     }
 
-    /// Marks a row as selected, with more than colour.
+    /// Marks a row as selected, with a symbol as well as colour.
     pub fn highlight(&mut self, row: Rect) {
         self.put(Rect { width: row.width.min(1), ..row }, Span::styled("▸", self.theme.key));
         for cell in self.grid.row(row) {
             cell.ink.apply(self.theme.selected);
-            // Reversed, a full bar would look empty.
+            // In reverse video a full bar would look empty.
             if matches!(cell.glyph, Glyph::Plain('▁'..='▓')) {
                 cell.ink.effects.remove(Modifier::REVERSED);
             }
         }
     }
 
-    /// " Press l to launch", or nothing where that would not work.
-    pub fn offer(&self, intent: Intent, deed: &str) -> String {
-        let works = intent.applies(&self.state.mode) && !self.state.read_only;
-        if works { format!(" Press {} to {deed}.", self.state.key(intent)) } else { String::new() }
+    /// " Press l to launch.", or nothing where the key would not work.
+    pub fn key_hint(&self, intent: Intent, purpose: &str) -> String {
+        let works = self.state.allows(intent);
+        if works {
+            format!(" Press {} to {purpose}.", self.state.key(intent))
+        } else {
+            String::new()
+        }
     }
 
     pub fn on_click(&mut self, area: Rect, hit: Hit) {
         self.drawn.hits.push((area, hit));
     }
 
-    /// The rows that `panel` takes for itself.
+    /// The rows that a panel's border takes.
     pub fn frame_height(&self) -> usize {
-        if self.roomy { 2 } else { 1 }
+        if self.has_boxes { 2 } else { 1 }
     }
 
-    /// Draws a box, or on a small screen a rule, and returns what is inside.
+    /// The rows left inside a panel in `area` after `used` lines.
+    pub fn spare_height(&self, area: Rect, used: usize) -> usize {
+        usize::from(area.height).saturating_sub(used + self.frame_height())
+    }
+
+    /// The columns for text inside a panel of this width.
+    pub fn inner_width(&self, width: u16) -> u16 {
+        width.saturating_sub(if self.has_boxes { 4 } else { 2 })
+    }
+
+    /// Draws a box, or on a small screen a horizontal line, and returns the area inside.
     pub fn panel(&mut self, area: Rect, title: impl Into<String>, note: impl Into<String>) -> Rect {
-        self.framed(area, self.roomy, &title.into(), &note.into())
+        self.framed(area, self.has_boxes, &title.into(), &note.into())
     }
 
     pub fn framed(&mut self, area: Rect, is_box: bool, title: &str, note: &str) -> Rect {
         let inner = self.outline(area, is_box);
-        let mut heading =
-            vec![Span::styled(format!(" {title} "), self.theme.text.patch(self.theme.title))];
+        // Without the reset, the border's style would show through.
+        let plain = Style::reset().patch(self.theme.text);
+        let mut heading = vec![Span::styled(format!(" {title} "), plain.patch(self.theme.title))];
         if !note.is_empty() {
-            heading.push(Span::styled(format!("{note} "), self.theme.dim));
+            heading.push(Span::styled(format!("{note} "), plain.patch(self.theme.dim)));
         }
-        let heading = heading.into_iter().map(|span| {
-            // Or the border's style would show through.
-            let plain = ratatui::style::Style::reset().patch(self.theme.text);
-            Span::styled(span.content, plain.patch(span.style))
-        });
-        self.put(area.inner(Margin::new(1, 0)), heading.collect::<Line>());
+        self.put(padded(area), heading);
         inner
     }
 
@@ -150,15 +165,11 @@ impl Canvas<'_> {
         }
         let bottom = take_bottom(&mut area, 1);
         self.grid.fill(bottom, '─', self.theme.border);
-        let sides =
-            [(whole.columns().next_back(), ['╮', '╯']), (whole.columns().next(), ['╭', '╰'])];
-        for (side, [upper, lower]) in sides {
+        let (left, right) = (whole.columns().next(), whole.columns().next_back());
+        for (side, upper, lower) in [(right, '╮', '╯'), (left, '╭', '╰')] {
+            let side = side.unwrap_or_default();
             for (part, glyph) in [(top, upper), (area, '│'), (bottom, lower)] {
-                self.grid.fill(
-                    part.intersection(side.unwrap_or_default()),
-                    glyph,
-                    self.theme.border,
-                );
+                self.grid.fill(part.intersection(side), glyph, self.theme.border);
             }
         }
         padded(area)
@@ -167,13 +178,13 @@ impl Canvas<'_> {
     /// Shows lines from the state's scroll position on.
     pub fn put_scrolled(&mut self, area: Rect, lines: Vec<Line<'static>>) {
         let (height, total) = (usize::from(area.height), lines.len());
-        (self.drawn.page, self.drawn.furthest_scroll) = (height, total.saturating_sub(height));
-        let skipped = self.state.scroll.min(self.drawn.furthest_scroll);
-        self.put_leading(area, lines.into_iter().skip(skipped).collect(), "↓");
+        (self.drawn.page, self.drawn.max_scroll) = (height, total.saturating_sub(height));
+        let skipped = self.state.scroll.min(self.drawn.max_scroll);
+        self.put_clipped(area, lines.into_iter().skip(skipped).collect(), "↓");
     }
 
     /// Shows as many lines as fit, and says how to see the rest.
-    pub fn put_leading(&mut self, area: Rect, mut lines: Vec<Line<'static>>, key: &str) {
+    pub fn put_clipped(&mut self, area: Rect, mut lines: Vec<Line<'static>>, key: &str) {
         let height = usize::from(area.height);
         if lines.len() > height && height > 1 {
             let more = format!("{} more lines: press {key}", lines.len() - height + 1);
@@ -183,7 +194,7 @@ impl Canvas<'_> {
     }
 }
 
-/// A column of space on each side.
+/// Leaves one blank column on each side.
 pub fn padded(area: Rect) -> Rect {
     area.inner(Margin::new(1, 0))
 }

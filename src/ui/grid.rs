@@ -10,11 +10,17 @@ use ratatui::text::Span;
 
 use crate::present::glyphs;
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Ink {
     pub foreground: Color,
     pub background: Color,
     pub effects: Modifier,
+}
+
+impl Default for Ink {
+    fn default() -> Self {
+        Cell::BLANK.ink
+    }
 }
 
 impl Ink {
@@ -27,9 +33,9 @@ impl Ink {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Glyph {
-    /// ASCII, or one of gpudog's own. It is one cell wide in any terminal.
+    /// ASCII, or one of gpudog's own symbols, which are one cell wide in any terminal.
     Plain(char),
-    /// Its place among the frame's other graphemes.
+    /// An index into `Grid::others`.
     Other(u16),
 }
 
@@ -53,8 +59,9 @@ impl Cell {
 
 pub struct Grid {
     pub area: Rect,
-    /// Row by row.
+    /// The cells in row-major order.
     pub cells: Vec<Cell>,
+    /// The graphemes of this frame that are not plain.
     pub others: Vec<String>,
 }
 
@@ -73,7 +80,7 @@ impl Grid {
         self.others.clear();
     }
 
-    /// Those of the first row of `area` that are on the screen.
+    /// The cells of the first row of `area` that are on the screen.
     pub fn row(&mut self, area: Rect) -> &mut [Cell] {
         let area = area.intersection(self.area);
         if area.is_empty() {
@@ -89,7 +96,7 @@ impl Grid {
         }
     }
 
-    /// From the left of `area`, for as far as it fits. Returns the rest of that row.
+    /// Writes from the left of `area` as much as fits, and returns the rest of that row.
     pub fn write(&mut self, mut area: Rect, span: &Span, base: Style) -> Rect {
         let style = base.patch(span.style);
         let advance = |area: Rect, by: u16| Rect { x: area.x + by, width: area.width - by, ..area };
@@ -99,12 +106,12 @@ impl Grid {
             return advance(area, count as u16);
         }
         for symbol in span.styled_graphemes(style).map(|grapheme| grapheme.symbol) {
-            let (width, place) = (symbol.cell_width(), self.others.len().try_into());
-            let (true, Ok(place)) = (width <= area.width, place) else { break };
+            let (width, index) = (symbol.cell_width(), self.others.len().try_into());
+            let (true, Ok(index)) = (width <= area.width, index) else { break };
             if let [cell, covered @ ..] = self.row(Rect { width, ..area }) {
                 covered.fill(Cell::BLANK);
                 let plain = symbol.parse().ok().filter(|&it| is_plain(it));
-                cell.glyph = plain.map_or(Glyph::Other(place), Glyph::Plain);
+                cell.glyph = plain.map_or(Glyph::Other(index), Glyph::Plain);
                 cell.ink.apply(style);
                 self.others.extend(plain.is_none().then(|| symbol.to_owned()));
             }

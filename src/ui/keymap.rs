@@ -1,11 +1,11 @@
-//! Which key does what, once the configuration has had its say.
+//! The key bindings after the configuration has been applied.
 
 use std::collections::BTreeMap;
 
 use crossterm::event::KeyCode::{self, Char, F, Left, Right};
 use serde::{Deserialize, Deserializer, de};
 
-use super::keys::{Action, Binding, CONTROL_L, Intent, actions};
+use super::bindings::{Binding, CONTROL_L, Intent, KeyAction, actions};
 use crate::words::joined;
 
 /// Each key, with what it does.
@@ -24,23 +24,21 @@ impl TryFrom<BTreeMap<ActionName, Keys>> for Keymap {
 
     fn try_from(chosen: BTreeMap<ActionName, Keys>) -> Result<Self, String> {
         let mut bound: Vec<(KeyCode, Intent, &str)> = Vec::new();
-        for &(name, intent, usual) in actions() {
-            for &key in chosen.get(&ActionName(name)).map_or(usual, |keys| &keys.0) {
-                match bound.iter().find(|(taken, ..)| *taken == key) {
-                    Some(&(_, _, other)) if name.is_empty() || other.is_empty() => {
-                        return Err(format!(
-                            "{} moves about the screen; choose another key for {name}{other}",
-                            word(key)
-                        ));
-                    }
-                    Some((.., other)) => {
-                        return Err(format!(
-                            "{} would be both {other} and {name}; give one of them another key",
-                            word(key)
-                        ));
-                    }
-                    None => bound.push((key, intent, name)),
+        for &(name, intent, defaults) in actions() {
+            for &key in chosen.get(&ActionName(name)).map_or(defaults, |keys| &keys.0) {
+                if let Some(&(.., other)) = bound.iter().find(|(taken, ..)| *taken == key) {
+                    let key = key_name(key);
+                    return Err(if name.is_empty() || other.is_empty() {
+                        format!(
+                            "{key} moves about the screen; choose another key for {name}{other}"
+                        )
+                    } else {
+                        format!(
+                            "{key} would be both {other} and {name}; give one of them another key"
+                        )
+                    });
                 }
+                bound.push((key, intent, name));
             }
         }
         Ok(Self(bound.into_iter().map(|(key, intent, _)| (key, intent)).collect()))
@@ -64,7 +62,7 @@ impl Keymap {
         self.keys(intent).next().expect("every action has a key")
     }
 
-    /// What to tell the user to press.
+    /// The label of the first key that is bound to `intent`.
     pub(super) fn label(&self, intent: Intent) -> String {
         label(self.key(intent))
     }
@@ -84,18 +82,16 @@ impl Keymap {
 
     /// The defaults, as lines of the configuration file.
     pub fn defaults() -> String {
-        let line = |(name, _, keys): &Action| {
-            format!(
-                "{name} = [{}]\n",
-                joined(keys.iter().map(|&key| format!("{:?}", word(key))), ", ")
-            )
+        let line = |(name, _, keys): &KeyAction| {
+            let keys = joined(keys.iter().map(|&key| format!("{:?}", key_name(key))), ", ");
+            format!("{name} = [{keys}]\n")
         };
         actions().filter(|(name, ..)| !name.is_empty()).map(line).collect()
     }
 }
 
-/// As it is written in the configuration file.
-fn word(key: KeyCode) -> String {
+/// The key's name in the configuration file.
+fn key_name(key: KeyCode) -> String {
     match key {
         Char(' ') => "Space".to_owned(),
         Char(character) => character.to_string(),
@@ -109,7 +105,7 @@ fn label(key: KeyCode) -> String {
         CONTROL_L => "Ctrl-L".to_owned(),
         Left => "←".to_owned(),
         Right => "→".to_owned(),
-        other => word(other),
+        other => key_name(other),
     }
 }
 
@@ -120,13 +116,8 @@ impl<'de> Deserialize<'de> for ActionName {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let text = String::deserialize(source)?;
         let names = || actions().map(|&(name, ..)| name).filter(|name| !name.is_empty());
-        let mistake = || {
-            de::Error::custom(format!(
-                "{text:?} is no action; choose from {}",
-                joined(names(), ", ")
-            ))
-        };
-        names().find(|name| *name == text).map(Self).ok_or_else(mistake)
+        let error = || format!("{text:?} is no action; choose from {}", joined(names(), ", "));
+        names().find(|name| *name == text).map(Self).ok_or_else(|| de::Error::custom(error()))
     }
 }
 
@@ -146,16 +137,16 @@ impl TryFrom<OneOrMore> for Keys {
 
     fn try_from(texts: OneOrMore) -> Result<Self, String> {
         let texts = match texts {
-            OneOrMore::More(texts) if texts.is_empty() => {
-                return Err("list at least one key".into());
-            }
             OneOrMore::More(texts) => texts,
             OneOrMore::One(text) => vec![text],
         };
+        if texts.is_empty() {
+            return Err("list at least one key".into());
+        }
         let key = |text: &String| {
             let mut named = (1..=12).map(F).chain([Char(' '), Left, Right, KeyCode::Insert]);
             (text.parse().ok().filter(|it: &char| !it.is_control()).map(Char))
-                .or_else(|| named.find(|&key| word(key).eq_ignore_ascii_case(text.trim())))
+                .or_else(|| named.find(|&key| key_name(key).eq_ignore_ascii_case(text.trim())))
                 .ok_or_else(|| format!("{text:?} is no key; choose one character, F1 to F12, Space, Left, Right or Insert"))
         };
         texts.iter().map(key).collect::<Result<_, _>>().map(Self)

@@ -11,25 +11,25 @@ use crate::present::fleet;
 use crate::present::grouping::{self, Group};
 use crate::present::metrics::{self, Metric};
 
-/// How many jobs the overview shows, unless more are running.
+/// How many operations the overview shows, unless more are running.
 const RECENT_OPERATIONS: usize = 4;
 
 pub enum ProcessLine<'a> {
-    Sums(Group<'a>),
+    Totals(Group<'a>),
     Process(&'a Process),
 }
 
 impl ProcessLine<'_> {
     pub fn row(&self) -> Row {
         match self {
-            Self::Sums(group) => Row::Group(group.name.clone()),
+            Self::Totals(group) => Row::Group(group.name.clone()),
             Self::Process(process) => Row::Process(process.sample.id),
         }
     }
 }
 
-/// Unknown values go last, whichever way it is sorted.
-fn sorted<'a, T>(
+/// Unknown values sort last in both directions.
+pub fn sorted<'a, T>(
     items: impl Iterator<Item = &'a T>,
     table: &[&Metric<T>],
     by: Sort,
@@ -47,17 +47,18 @@ fn sorted<'a, T>(
 }
 
 impl State {
-    fn passes(&self, text: impl FnOnce() -> String) -> bool {
+    fn matches_filter(&self, text: impl FnOnce() -> String) -> bool {
         grouping::passes(&self.filter, text)
     }
 
     pub(super) fn processes<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
-        let shown =
-            snapshot.notable_processes().filter(|it| self.passes(|| grouping::words_of(it)));
+        let shown = snapshot
+            .notable_processes()
+            .filter(|it| self.matches_filter(|| grouping::words_of(it)));
         sorted(shown, metrics::PROCESS.columns(), self.process_sort, snapshot)
     }
 
-    /// The lines of the overview's table: the processes, each group's under its sums.
+    /// The lines of the overview's process table. Each group's processes follow its totals.
     pub(super) fn process_lines<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<ProcessLine<'a>> {
         let processes = self.processes(snapshot);
         let Some(by) = self.group_by else {
@@ -65,7 +66,7 @@ impl State {
         };
         let lines = grouping::groups(processes, by).into_iter().flat_map(|group| {
             let processes = group.processes.clone().into_iter().map(ProcessLine::Process);
-            std::iter::once(ProcessLine::Sums(group)).chain(processes)
+            std::iter::once(ProcessLine::Totals(group)).chain(processes)
         });
         lines.collect()
     }
@@ -74,29 +75,23 @@ impl State {
         let shown = snapshot.history.processes.iter().flat_map(|process| {
             let words = LazyCell::new(|| grouping::words_of(process));
             process.threads.iter().filter(move |thread| {
-                self.passes(|| format!("{} {} {}", *words, thread.sample.tid, thread.sample.name))
+                self.matches_filter(|| {
+                    format!("{} {} {}", *words, thread.sample.tid, thread.sample.name)
+                })
             })
         });
         sorted(shown, metrics::THREAD.columns(), self.thread_sort, snapshot)
     }
 
-    pub(super) fn threads_of<'a>(
-        &self,
-        process: &'a Process,
-        snapshot: &Snapshot,
-    ) -> Vec<&'a Thread> {
-        sorted(process.threads.iter(), metrics::THREAD.columns(), self.thread_sort, snapshot)
-    }
-
     pub(super) fn events<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Entry> {
         let newest_first = snapshot.history.log.entries.iter().rev();
-        newest_first.filter(|entry| self.passes(|| entry.text.to_string())).collect()
+        newest_first.filter(|entry| self.matches_filter(|| entry.text.to_string())).collect()
     }
 
     pub(super) fn nodes<'a>(&self, nodes: &'a [fleet::Node]) -> Vec<&'a fleet::Node> {
         let words =
             |node: &fleet::Node| format!("{} {} {}", node.name, node.status.word(), node.trouble);
-        nodes.iter().filter(|node| self.passes(|| words(node))).collect()
+        nodes.iter().filter(|node| self.matches_filter(|| words(node))).collect()
     }
 }
 
@@ -110,7 +105,7 @@ pub fn devices(snapshot: &Snapshot) -> Vec<Row> {
         .collect()
 }
 
-/// Those running, then those ended; the newest first.
+/// Running kernels come before ended ones, and each kind is newest first.
 pub fn kernels(snapshot: &Snapshot) -> Vec<OperationId> {
     let running = snapshot.operations.running_launches().rev().chain(&snapshot.peer_kernels);
     let ended = snapshot.operations.launches.iter().rev().filter(|launch| launch.end.is_some());

@@ -1,11 +1,12 @@
 //! The dashboard, as two pure functions: `update` and `draw`. It does no I/O and calls no driver.
 
+mod bindings;
 mod canvas;
 mod form;
 pub mod grid;
-mod intents;
+mod handler;
 mod keymap;
-mod keys;
+
 mod lists;
 mod mode;
 mod pinning;
@@ -20,7 +21,7 @@ mod views;
 mod widgets;
 
 pub use canvas::Drawn;
-pub use intents::Effect;
+pub use handler::Effect;
 pub use keymap::Keymap;
 pub use mode::Mode;
 pub use preferences::{Columns, Preferences};
@@ -28,3 +29,9 @@ pub use state::State;
 pub use theme::{Choice, Draft, THEMES, Theme};
 pub use update::{Input, update};
 pub use views::draw;
+
+// Nearly every view and widget needs these.
+use bindings::Intent;
+use canvas::{Canvas, Hit, padded, side_by_side, take_bottom, take_top};
+use row::Row;
+use view::View;

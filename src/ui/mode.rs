@@ -5,7 +5,7 @@ use crate::recording::Playback;
 
 pub enum Mode {
     Node,
-    /// A node, with a fleet to go back to.
+    /// One node that was opened from a fleet.
     Member,
     Replay(Box<Playback>),
     Fleet(Vec<fleet::Node>),

@@ -1,10 +1,10 @@
-//! What the user has chosen of the dashboard's looks and keys.
+//! The user's themes, columns and key bindings.
 
 use serde::{Deserialize, Deserializer, de};
 
 use super::keymap::Keymap;
 use super::theme::Choice;
-use crate::present::metrics::{self, Metric};
+use crate::present::metrics::{GPU, Metric, PROCESS, THREAD};
 use crate::words::joined;
 
 pub struct Preferences {
@@ -19,7 +19,7 @@ impl Default for Preferences {
     }
 }
 
-/// Each is a list of places in its table of metrics.
+/// The columns to show, as indexes into each table of metrics.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Columns {
@@ -35,42 +35,39 @@ impl Default for Columns {
     fn default() -> Self {
         let all = |count| (0..count).collect();
         Self {
-            gpus: all(metrics::GPU.columns().len()),
-            processes: all(metrics::PROCESS.columns().len()),
-            threads: all(metrics::THREAD.columns().len()),
+            gpus: all(GPU.columns().len()),
+            processes: all(PROCESS.columns().len()),
+            threads: all(THREAD.columns().len()),
         }
     }
 }
 
 fn of_gpus<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<usize>, D::Error> {
-    places(metrics::GPU.columns(), &Vec::<String>::deserialize(source)?).map_err(de::Error::custom)
+    indexes(GPU.columns(), &Vec::deserialize(source)?).map_err(de::Error::custom)
 }
 
 fn of_processes<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<usize>, D::Error> {
-    places(metrics::PROCESS.columns(), &Vec::<String>::deserialize(source)?)
-        .map_err(de::Error::custom)
+    indexes(PROCESS.columns(), &Vec::deserialize(source)?).map_err(de::Error::custom)
 }
 
 fn of_threads<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<usize>, D::Error> {
-    places(metrics::THREAD.columns(), &Vec::<String>::deserialize(source)?)
-        .map_err(de::Error::custom)
+    indexes(THREAD.columns(), &Vec::deserialize(source)?).map_err(de::Error::custom)
 }
 
-fn places<T>(table: &[&Metric<T>], names: &[String]) -> Result<Vec<usize>, String> {
-    let mistake = |what: String| {
+fn indexes<T>(table: &[&Metric<T>], names: &[String]) -> Result<Vec<usize>, String> {
+    let error = |what: String| {
         format!("{what}; choose from {}", joined(table.iter().map(|it| it.heading), ", "))
     };
-    let mut places = Vec::new();
+    let mut indexes = Vec::new();
     for name in names {
-        match table.iter().position(|it| it.heading.eq_ignore_ascii_case(name.trim())) {
-            Some(place) if places.contains(&place) => {
-                return Err(format!("{name:?} is listed twice"));
-            }
-            Some(place) => places.push(place),
-            None => return Err(mistake(format!("{name:?} is no column"))),
+        let found = table.iter().position(|it| it.heading.eq_ignore_ascii_case(name.trim()));
+        let index = found.ok_or_else(|| error(format!("{name:?} is no column")))?;
+        if indexes.contains(&index) {
+            return Err(format!("{name:?} is listed twice"));
         }
+        indexes.push(index);
     }
-    if places.is_empty() { Err(mistake("list at least one column".into())) } else { Ok(places) }
+    if indexes.is_empty() { Err(error("list at least one column".into())) } else { Ok(indexes) }
 }
 
 impl Columns {
@@ -79,11 +76,8 @@ impl Columns {
         fn list<T>(table: &[&Metric<T>]) -> String {
             joined(table.iter().map(|it| format!("{:?}", it.heading)), ", ")
         }
-        let (gpus, processes, threads) = (
-            list(metrics::GPU.columns()),
-            list(metrics::PROCESS.columns()),
-            list(metrics::THREAD.columns()),
-        );
+        let (gpus, processes, threads) =
+            (list(GPU.columns()), list(PROCESS.columns()), list(THREAD.columns()));
         format!("gpus = [{gpus}]\nprocesses = [{processes}]\nthreads = [{threads}]\n")
     }
 }

@@ -1,4 +1,4 @@
-//! What a row of any list is about, which is what a selection remembers.
+//! The identity of a row in any list. The selection is stored as one of these.
 
 use crate::analysis::{Finding, Gpu, Process, Scope, Snapshot, Thread};
 use crate::model::{GpuId, OpenClAddress, OperationId, Pid, ProcessId};
@@ -20,10 +20,10 @@ pub enum Row {
         detail: u64,
     },
     Instance(GpuId, u32),
-    /// Of processes, by its name.
+    /// A group of processes, by name.
     Group(String),
     Event(u64),
-    /// Of a fleet, by its place among those named.
+    /// A node of a fleet, by its `fleet::Node::index`.
     Node(usize),
 }
 
@@ -41,7 +41,7 @@ impl Row {
         }
     }
 
-    /// The one process that it is about, if there is one.
+    /// The process that this row refers to, if there is exactly one.
     pub fn process<'a>(&self, snapshot: &Snapshot<'a>) -> Option<&'a Process> {
         let history = snapshot.history;
         match self {

@@ -1,9 +1,9 @@
-//! What the dashboard remembers between frames. Facts about the node are not among it.
+//! The dashboard's state between frames. It holds no data about the node.
 
 use std::rc::Rc;
 
+use super::bindings::Intent;
 use super::form::{self, Form};
-use super::keys::Intent;
 use super::mode::Mode;
 use super::preferences::Preferences;
 use super::row::Row;
@@ -14,10 +14,11 @@ use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
 use crate::present::grouping::GroupBy;
 use crate::present::metrics;
 
-/// A digit key opens each.
+/// Each view is opened by a digit key.
 const MAX_VIEWS: usize = 9;
 
-/// A selection follows its row when the order changes, and keeps its place when the row goes.
+/// The selection follows its row when the order changes, and keeps its position when the row
+/// disappears.
 #[derive(Clone, Default)]
 pub(super) struct Cursor {
     pub row: Option<Row>,
@@ -26,7 +27,7 @@ pub(super) struct Cursor {
 
 #[derive(Clone, Copy)]
 pub(super) struct Sort {
-    /// A place in the table of metrics.
+    /// An index into the columns of a table of metrics.
     pub metric: usize,
     pub descending: bool,
 }
@@ -38,7 +39,7 @@ pub(super) enum FormKind {
     Pin,
 }
 
-/// Something that takes the keys until it is closed.
+/// A dialog receives all keys until it is closed.
 pub(super) enum Dialog {
     Help,
     Filter,
@@ -59,23 +60,23 @@ pub struct State {
     pub mode: Mode,
     pub(super) preferences: Rc<Preferences>,
     pub(super) theme: Theme,
-    /// Its place among the tastes' themes.
+    /// An index into `Preferences::themes`.
     pub theme_index: usize,
     pub ascii: bool,
     pub read_only: bool,
-    /// Put work on a GPU without asking.
+    /// Whether to start work on a GPU without confirmation.
     pub assume_yes: bool,
     pub paused: bool,
     pub holds_driver: bool,
     pub is_recording: bool,
-    /// Why no records come.
+    /// Why the feed delivers no records.
     pub feed_trouble: Option<String>,
-    /// Its place among the views.
+    /// An index into `VIEWS`.
     pub(super) view: usize,
     pub(super) cursors: [Cursor; MAX_VIEWS],
-    /// The row whose details stand in the view's place.
+    /// The row whose details are shown instead of the view.
     pub(super) details: Option<Row>,
-    /// Of the details or the help, in lines.
+    /// The scroll offset of the details or the help, in lines.
     pub(super) scroll: usize,
     pub(super) dialog: Option<Dialog>,
     pub(super) filter: String,
@@ -86,8 +87,8 @@ pub struct State {
     pub(super) stress_form: Form,
     pub(super) pin_form: Form,
     pub(super) pin_subject: Option<Subject>,
-    /// For each change of CPUs, the moves that take it back.
-    pub(super) undoable: Vec<Vec<Move>>,
+    /// For each affinity change, the moves that reverse it.
+    pub(super) undo_stack: Vec<Vec<Move>>,
     pub(super) notice: Option<Notice>,
 }
 
@@ -118,21 +119,21 @@ impl State {
             stress_form: form::stress::form(),
             pin_form: form::pin::form(false),
             pin_subject: None,
-            undoable: Vec::new(),
+            undo_stack: Vec::new(),
             notice: None,
         };
         state.set_theme(theme_index);
         state
     }
 
-    /// One whose file has a mistake leaves the colours as they are.
+    /// A theme whose file has an error leaves the colours unchanged.
     pub fn set_theme(&mut self, index: usize) {
         self.theme_index = index % self.preferences.themes.len();
-        self.theme =
-            *self.preferences.themes[self.theme_index].theme.as_ref().unwrap_or(&self.theme);
+        let chosen = &self.preferences.themes[self.theme_index];
+        self.theme = *chosen.theme.as_ref().unwrap_or(&self.theme);
     }
 
-    /// The name of the key for this.
+    /// The label of the key that is bound to `intent`.
     pub(super) fn key(&self, intent: Intent) -> String {
         self.preferences.keys.label(intent)
     }
@@ -140,7 +141,7 @@ impl State {
     /// Keeps an open form's list of devices up to date.
     pub fn follow(&mut self, inventory: &Inventory) {
         if let Some(Dialog::Form(kind @ (FormKind::Launch | FormKind::Stress))) = self.dialog {
-            self.form_mut(kind).refresh(inventory);
+            self.form_mut(kind).list_devices(inventory, None);
         }
     }
 
@@ -160,7 +161,13 @@ impl State {
         }
     }
 
-    pub(super) fn tell(&mut self, tone: Tone, text: impl Into<Text>, at: Timestamp) {
-        self.notice = Some(Notice { tone, text: text.into(), at });
+    /// Whether the mode and `--read-only` let this work.
+    pub(super) fn allows(&self, intent: Intent) -> bool {
+        intent.applies(&self.mode) && !(self.read_only && intent.changes_node())
+    }
+
+    /// Whether the user has selected a row, as opposed to the default selection of the first.
+    pub(super) fn has_selection(&self) -> bool {
+        self.details.is_some() || self.cursors[self.view].row.is_some()
     }
 }

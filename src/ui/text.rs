@@ -8,8 +8,8 @@ use super::grid::is_plain;
 use super::theme::Theme;
 use crate::present::Facts;
 
-/// The longest beginning of `text` that is at most `width` cells wide.
-fn head(text: &str, width: usize) -> &str {
+/// The longest prefix of `text` that is at most `width` cells wide.
+fn prefix(text: &str, width: usize) -> &str {
     let mut used = 0;
     let mut too_wide = text.char_indices().filter(|(_, character)| {
         used += character.width().unwrap_or(0);
@@ -18,7 +18,7 @@ fn head(text: &str, width: usize) -> &str {
     &text[..too_wide.next().map_or(text.len(), |(index, _)| index)]
 }
 
-/// As `Line::width`, which is slow for the plain text that most lines are.
+/// The same as `Line::width`, but faster for plain text, which most lines are.
 pub fn width_of(line: &Line) -> usize {
     let plain =
         |span: &Span| span.content.chars().try_fold(0, |sum, it| is_plain(it).then_some(sum + 1));
@@ -32,7 +32,7 @@ pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
     }
     let (mut spans, mut left) = (Vec::new(), width.saturating_sub(1));
     for span in line.spans {
-        let kept = head(&span.content, left);
+        let kept = prefix(&span.content, left);
         if kept.len() < span.content.len() || kept.width() > left {
             spans.push(Span::styled(format!("{kept}…"), span.style));
             break;
@@ -47,7 +47,7 @@ pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let (mut lines, mut rest) = (Vec::new(), text);
     loop {
-        let fitting = head(rest, width.max(2)).len();
+        let fitting = prefix(rest, width.max(2)).len();
         if fitting == rest.len() || fitting == 0 {
             lines.push(rest.to_owned());
             return lines;
@@ -64,7 +64,7 @@ pub fn paragraph(text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
     wrap(text, width.into()).into_iter().map(|line| Line::styled(line, style)).collect()
 }
 
-/// `text` wrapped, beside `mark`.
+/// Wraps `text` with a hanging indent, and puts `mark` before its first line.
 pub fn hanging(mark: Span<'static>, text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
     let indent = mark.width();
     let marks =

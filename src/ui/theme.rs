@@ -1,4 +1,4 @@
-//! Code names a role, and the theme picks its style.
+//! Themes and their files. Code names a role, and the theme picks its style.
 
 use ratatui::style::{Color, Modifier, Style};
 use serde::Deserialize;
@@ -18,9 +18,9 @@ pub const THEMES: [(&str, &str); 8] = [
 
 const MAX_SHADES: usize = 8;
 
-/// From the foot of a graph or gauge to its top.
+/// A colour gradient, from the bottom of a graph or gauge to its top.
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "Vec<Words>")]
+#[serde(try_from = "Vec<StyleSpec>")]
 pub struct Shades([Style; MAX_SHADES]);
 
 impl Shades {
@@ -33,10 +33,10 @@ impl Shades {
     }
 }
 
-impl TryFrom<Vec<Words>> for Shades {
+impl TryFrom<Vec<StyleSpec>> for Shades {
     type Error = String;
 
-    fn try_from(styles: Vec<Words>) -> Result<Self, String> {
+    fn try_from(styles: Vec<StyleSpec>) -> Result<Self, String> {
         if !(1..=MAX_SHADES).contains(&styles.len()) {
             return Err(format!("list from 1 to {MAX_SHADES} colours"));
         }
@@ -57,11 +57,11 @@ macro_rules! roles {
             $(pub $shades: Shades,)*
         }
 
-        /// A theme as its file has it, which may leave anything out.
+        /// The contents of a theme file, in which every role is optional.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct Draft {
-            $($role: Option<Words>,)*
+            $($role: Option<StyleSpec>,)*
             #[serde(default)]
             shades: DraftShades,
         }
@@ -74,7 +74,7 @@ macro_rules! roles {
 
         impl Draft {
             pub fn over(self, base: &Theme) -> Theme {
-                let flat = |role: &Option<Words>| role.as_ref().map(|it| Shades::flat(it.0));
+                let flat = |role: &Option<StyleSpec>| role.as_ref().map(|it| Shades::flat(it.0));
                 let shades = AllShades {
                     $($shades: self.shades.$shades.or(flat(&self.$flat)).unwrap_or(base.shades.$shades),)*
                 };
@@ -92,9 +92,9 @@ roles!(
 /// A style, from words such as "bold 16 on 75".
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Words(Style);
+struct StyleSpec(Style);
 
-impl TryFrom<String> for Words {
+impl TryFrom<String> for StyleSpec {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -121,7 +121,7 @@ impl TryFrom<String> for Words {
     }
 }
 
-/// One of those that the user can turn to. The error is what is wrong with its file.
+/// A theme that the user can select, or the error in its file.
 pub struct Choice {
     pub name: String,
     pub theme: Result<Theme, String>,

@@ -1,11 +1,11 @@
-//! Routes each input to the open dialog, or else to the table of keys.
+//! Routes each input to the open dialog, or else through the key bindings.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
+use super::bindings::{CONTROL_L, Intent};
 use super::canvas::{Drawn, Hit};
-use super::form;
-use super::intents::{Effect, Handler};
-use super::keys::{CONTROL_L, Intent};
+use super::form::{self, launch, stress};
+use super::handler::{Effect, Handler};
 use super::state::{Dialog, FormKind, State};
 use crate::analysis::{Snapshot, Tone};
 use crate::model::{Action, Outcome, Signal, Text};
@@ -15,19 +15,17 @@ const MAX_FILTER: usize = 200;
 pub enum Input {
     Key(KeyEvent),
     Mouse(MouseEvent),
-    /// What became of an action that `update` asked for.
+    /// The outcome of an action that `update` submitted.
     Answer(Box<Action>, Outcome),
     Notice(Tone, Text),
 }
 
 impl Input {
-    /// Whether it must be judged by the node as it is, even while the screen is paused.
+    /// Whether this input needs the live snapshot even while the screen is paused.
     pub fn needs_the_present(&self, state: &State) -> bool {
         let Self::Key(key) = self else { return false };
-        matches!(
-            state.preferences.keys.intent(key.code),
-            Some(Intent::Abort | Intent::AbortOverdue)
-        )
+        let intent = state.preferences.keys.intent(key.code);
+        matches!(intent, Some(Intent::Abort | Intent::AbortOverdue))
     }
 }
 
@@ -37,8 +35,8 @@ pub fn update(state: &mut State, input: Input, snapshot: &Snapshot, drawn: &Draw
     match input {
         Input::Key(key) => handler.key(key),
         Input::Mouse(mouse) => handler.mouse(mouse),
-        Input::Answer(action, outcome) => handler.answer(*action, outcome),
-        Input::Notice(tone, text) => handler.tell(tone, text),
+        Input::Answer(action, outcome) => handler.show_outcome(*action, outcome),
+        Input::Notice(tone, text) => handler.notify(tone, text),
     }
     handler.effects
 }
@@ -52,7 +50,7 @@ impl Handler<'_> {
         let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {
             KeyCode::Char('c') if with_control => self.effects.push(Effect::Quit),
-            // It works in a dialog too.
+            // Ctrl-L works in a dialog too.
             KeyCode::Char('l') if with_control => self.handle_key(CONTROL_L),
             KeyCode::Char('z') if with_control => self.effects.push(Effect::Suspend),
             // Some terminals send these for Backspace and Enter.
@@ -75,8 +73,8 @@ impl Handler<'_> {
             (None, _) => self.handle_key(key),
             (Some(Dialog::Filter), _) => self.edit_filter(key),
             (Some(_), KeyCode::Esc) => {}
-            (Some(Dialog::Form(kind)), _) => self.fill_in(kind, key),
-            (Some(dialog), _) => self.state.dialog = self.in_dialog(dialog, key),
+            (Some(Dialog::Form(kind)), _) => self.edit_form(kind, key),
+            (Some(dialog), _) => self.state.dialog = self.dialog_key(dialog, key),
         }
     }
 
@@ -94,20 +92,20 @@ impl Handler<'_> {
         self.state.dialog = Some(Dialog::Filter);
     }
 
-    fn fill_in(&mut self, kind: FormKind, key: KeyCode) {
+    fn edit_form(&mut self, kind: FormKind, key: KeyCode) {
         if key == KeyCode::Enter {
             let (form, yes) = (self.state.form(kind), self.state.assume_yes);
             let done = match kind {
                 FormKind::Launch => {
-                    form::launch::spec(form).map(|it| self.submit(Action::Launch(it), yes))
+                    launch::spec(form).map(|it| self.submit(Action::Launch(it), yes))
                 }
                 FormKind::Stress => {
-                    form::stress::spec(form).map(|it| self.submit(Action::Stress(it), yes))
+                    stress::spec(form).map(|it| self.submit(Action::Stress(it), yes))
                 }
                 FormKind::Pin => self.pin(),
             };
-            let Err(mistake) = done else { return };
-            self.state.form_mut(kind).point_at(mistake);
+            let Err(error) = done else { return };
+            self.state.form_mut(kind).show_error(error);
         } else {
             self.state.form_mut(kind).press(key);
         }
@@ -115,7 +113,7 @@ impl Handler<'_> {
     }
 
     /// Returns the dialog that is open afterwards.
-    fn in_dialog(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
+    fn dialog_key(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
         match (&mut dialog, self.state.preferences.keys.intent(key)) {
             (Dialog::Help, Some(intent @ (Intent::Move(_) | Intent::Page(_)))) => {
                 self.scroll(intent);
@@ -134,11 +132,8 @@ impl Handler<'_> {
             }
             (Dialog::Signal { process, label, choice }, Some(Intent::Open)) => {
                 let (signal, meaning) = Signal::ALL[*choice];
-                return Some(Dialog::Confirm {
-                    title: format!("Send {signal}?"),
-                    concerns: vec![format!("To {label}: {meaning}.").into()],
-                    action: Box::new(Action::Signal { process: *process, signal }),
-                });
+                self.confirm_signal(*process, signal, &format!("To {label}: {meaning}."));
+                return self.state.dialog.take();
             }
             (Dialog::Confirm { action, .. }, _) => match key {
                 KeyCode::Enter | KeyCode::Char('y' | 'Y') => {
@@ -176,46 +171,37 @@ impl Handler<'_> {
                 let kind = *kind;
                 self.state.form_mut(kind).click(*index);
             }
-            (Hit::PlayerCommand(command), None) => self.handle(Intent::PlayerCommand(*command)),
+            (Hit::Player(command), None) => self.handle(Intent::Player(*command)),
             (Hit::Heading(metric), None) => self.sort_by(*metric),
-            (Hit::Row(row), None) if selected.as_ref() == Some(row) => {
-                self.handle(Intent::Open);
-            }
+            (Hit::Row(row), None) if selected.as_ref() == Some(row) => self.handle(Intent::Open),
             (Hit::Row(row), None) => self.select(row.clone()),
             _ => {}
         }
     }
 
-    fn answer(&mut self, action: Action, outcome: Outcome) {
+    fn show_outcome(&mut self, action: Action, outcome: Outcome) {
         let (form, title) = match &action {
-            Action::Launch(spec) => {
-                (Some(FormKind::Launch), format!("Launch {}?", spec.kernel.name()))
-            }
-            Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".to_owned()),
+            Action::Launch(it) => (Some(FormKind::Launch), format!("Launch {}?", it.kernel.name())),
+            Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".into()),
             Action::Abort(_) | Action::Signal { .. } | Action::Move(_) => {
-                (None, "Go ahead?".to_owned())
+                (None, "Go ahead?".into())
             }
         };
         match (outcome, form.filter(|_| self.state.dialog.is_none())) {
-            (Outcome::Started(id), _) => {
-                self.show_operation(id, matches!(action, Action::Stress(_)));
-            }
+            (Outcome::Started(id), _) => self.show_operation(id, form == Some(FormKind::Stress)),
             (Outcome::Moved(moved), _) => {
                 if let Action::Move(asked) = action {
-                    self.note_moves(&asked, &moved);
+                    self.record_moves(&asked, &moved);
                 }
             }
-            (Outcome::Done(text), _) => self.tell(Tone::Good, text),
-            (Outcome::NeedsConsent(concerns), _) => {
-                self.state.dialog =
-                    Some(Dialog::Confirm { title, concerns, action: Box::new(action) });
-            }
-            // The form comes back as it was filled in, with the reason.
+            (Outcome::Done(text), _) => self.notify(Tone::Good, text),
+            (Outcome::NeedsConsent(concerns), _) => self.confirm(title, concerns, action),
+            // The form reopens with its values, and shows the reason.
             (Outcome::Refused(reason), Some(kind)) => {
                 self.state.form_mut(kind).error = Some(reason);
                 self.state.dialog = Some(Dialog::Form(kind));
             }
-            (Outcome::Refused(reason), None) => self.tell(Tone::Bad, reason),
+            (Outcome::Refused(reason), None) => self.notify(Tone::Bad, reason),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a view declares.
+//! The definition of a view: its title, its rows and how to draw it.
 
 use ratatui::layout::Rect;
 
@@ -9,7 +9,7 @@ use crate::analysis::Snapshot;
 
 pub struct View {
     pub title: &'static str,
-    /// What can be selected in it, in order.
+    /// The rows that can be selected, in order.
     pub rows: fn(&State, &Snapshot) -> Vec<Row>,
     pub draw: fn(&mut Canvas, Rect),
 }

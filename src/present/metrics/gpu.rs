@@ -1,6 +1,6 @@
 //! The metrics of a GPU.
 
-use super::metric::Shape::{Number, Words};
+use super::metric::Shape::{Number, Text};
 use super::metric::{Metrics, metric};
 use crate::analysis::{Gpu, Snapshot};
 use crate::model::{Absent, Accuracy, GpuState, Health, LiveKernel, Reading, Urgency};
@@ -12,11 +12,11 @@ pub static GPU: Metrics<Gpu> = Metrics::new(&[
         .column("GPU", Number(3), 0).json("index").csv("gpu"),
     metric(|gpu: &Gpu, _| gpu.info.id.uuid().map(Value::text).ok_or(gpu.info.name.clone().err().unwrap_or(Absent::Failed)))
         .json_and_csv("uuid"),
-    metric(|gpu: &Gpu, _| gpu.info.short_name().map(Value::text)).column("name", Words(24), 2),
+    metric(|gpu: &Gpu, _| gpu.info.short_name().map(Value::text)).column("name", Text(24), 2),
     metric(|gpu: &Gpu, _| gpu.info.name.clone().map(Value::text)).json_and_csv("name"),
     metric(|gpu: &Gpu, _| Ok(Value::text(gpu.sample.state.stable_name()))).json_and_csv("state"),
     metric(is_up).prometheus("up", "Whether the GPU answers."),
-    metric(|gpu: &Gpu, seen| Ok(Value::Time(seen.now.since(gpu.sample.read_at))))
+    metric(|gpu: &Gpu, snapshot| Ok(Value::Time(snapshot.now.since(gpu.sample.read_at))))
         .json("data_age_ms").prometheus("data_age_seconds", "Time since the GPU last answered."),
     metric(|gpu: &Gpu, _| gpu.sample.utilisation_percent.map(Value::WholePercent))
         .column("util", Number(4), 0).detail("utilisation").json_and_csv("utilisation_percent")
@@ -46,23 +46,23 @@ pub static GPU: Metrics<Gpu> = Metrics::new(&[
         .prometheus("sm_clock_hertz", "Clock of the multiprocessors."),
     metric(|gpu: &Gpu, _| gpu.sample.memory_clock_mhz.map(Value::Megahertz)).json("memory_clock_mhz"),
     metric(|gpu: &Gpu, _| gpu.sample.throttle.map(Value::Throttle))
-        .column("throttle", Words(20), 6).detail("throttled by").json("throttle_reasons"),
+        .column("throttle", Text(20), 6).detail("throttled by").json("throttle_reasons"),
     metric(|gpu: &Gpu, _| Ok(Value::text(gpu.sample.compute_mode?.stable_name())))
-        .column("mode", Words(10), 8).detail("mode").json("compute_mode"),
+        .column("mode", Text(10), 8).detail("mode").json("compute_mode"),
     metric(|gpu: &Gpu, _| gpu.sample.display_active.map(Value::Flag)).json("display_active"),
     metric(|gpu: &Gpu, _| Ok(gpu.watchdog?.map_or(Value::None("none"), Value::Time)))
-        .column("watchdog", Words(16), 4).detail_as("display", describe_display).json("display_watchdog_ms"),
+        .column("watchdog", Text(16), 4).detail_as("display", describe_display).json("display_watchdog_ms"),
     metric(|gpu: &Gpu, _| gpu.info.pci_address.clone().map(Value::text))
-        .column("PCI", Words(16), 9).json("pci_address"),
+        .column("PCI", Text(16), 9).json("pci_address"),
     metric(|gpu: &Gpu, _| gpu.sample.clients.as_ref().map(|all| Value::Count(all.len() as u64)).map_err(|it| *it))
         .prometheus("processes", "Processes that the driver lists."),
     metric(least_headroom)
         .prometheus("least_headroom_contexts", "How many more contexts fit in the process that has room for the fewest."),
-    metric(|gpu, seen| oldest_kernel(gpu, seen).and_then(|it| it.elapsed(seen.now)).map(Value::Time).ok_or(Absent::Pending))
+    metric(|gpu, snapshot| oldest_kernel(gpu, snapshot).and_then(|it| it.elapsed(snapshot.now)).map(Value::Time).ok_or(Absent::Pending))
         .prometheus("running_kernel_seconds", "How long the oldest watched kernel has run."),
-    metric(|gpu, seen| oldest_kernel(gpu, seen).and_then(|it| it.timeout).map(Value::Time).ok_or(Absent::Pending))
+    metric(|gpu, snapshot| oldest_kernel(gpu, snapshot).and_then(|it| it.timeout).map(Value::Time).ok_or(Absent::Pending))
         .prometheus("running_kernel_timeout_seconds", "The timeout of that kernel."),
-    metric(|gpu, seen| Ok(Value::Count(kernels(gpu, seen).filter(|it| it.urgency(seen.now) == Urgency::Overdue).count() as u64)))
+    metric(|gpu, snapshot| Ok(Value::Count(kernels(gpu, snapshot).filter(|it| it.urgency(snapshot.now) == Urgency::Overdue).count() as u64)))
         .prometheus("overdue_kernels", "Watched kernels that run past their timeout."),
 ]);
 

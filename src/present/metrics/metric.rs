@@ -8,23 +8,23 @@ use crate::words::{Value, explained};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
-    /// Aligned right, and at least this wide so that the table stays still.
+    /// Aligned right, and at least this wide so that columns do not shift.
     Number(u16),
     /// Aligned left, and at most this wide on the screen.
-    Words(u16),
-    /// Takes what the others leave.
-    Rest,
+    Text(u16),
+    /// Takes the width that the other columns leave.
+    Fill,
 }
 
 type Read<T> = fn(&T, &Snapshot) -> Reading<Value>;
 
-/// It appears wherever it has a name.
+/// A metric appears in each output for which it has a name.
 pub struct Metric<T> {
     pub read: Read<T>,
     /// Empty if it has no column.
     pub heading: &'static str,
     pub shape: Shape,
-    /// On a narrow screen the column with the highest goes first.
+    /// On a narrow screen the column with the highest rank is dropped first.
     pub rank: u8,
     label: Option<&'static str>,
     describe: Option<fn(&T) -> String>,
@@ -35,7 +35,7 @@ pub struct Metric<T> {
 }
 
 pub const fn metric<T>(read: Read<T>) -> Metric<T> {
-    let (heading, shape, rank) = ("", Shape::Rest, 0);
+    let (heading, shape, rank) = ("", Shape::Fill, 0);
     Metric {
         read,
         heading,
@@ -58,7 +58,7 @@ impl<T> Metric<T> {
         Self { label: Some(label), ..self }
     }
 
-    /// For a line of the details that says more than the value.
+    /// Like `detail`, for a line that says more than the value.
     pub const fn detail_as(self, label: &'static str, describe: fn(&T) -> String) -> Self {
         Self { describe: Some(describe), ..self.detail(label) }
     }
@@ -100,7 +100,7 @@ impl<T> Metrics<T> {
         self.columns.get_or_init(|| self.all.iter().filter(|it| !it.heading.is_empty()).collect())
     }
 
-    /// The place of a column among `columns`.
+    /// The index of a column in `columns`.
     pub fn position(&self, heading: &str) -> usize {
         self.columns().iter().position(|it| it.heading == heading).expect("it is in the table")
     }

@@ -1,4 +1,4 @@
-//! The tables of what can be shown of a GPU, a process and a thread.
+//! The tables of metrics for GPUs, processes and threads.
 //!
 //! One row gives a reading its column, its line in the details, and its names for scripts.
 

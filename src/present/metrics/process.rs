@@ -1,6 +1,6 @@
 //! The metrics of a process and of a thread.
 
-use super::metric::Shape::{Number, Rest, Words};
+use super::metric::Shape::{Fill, Number, Text};
 use super::metric::{Metrics, metric};
 use crate::analysis::{Process, Snapshot, Thread};
 use crate::model::{Absent, MpsRole, Reading};
@@ -10,10 +10,10 @@ use crate::words::{Value, joined};
 pub static PROCESS: Metrics<Process> = Metrics::new(&[
     metric(|it: &Process, _| Ok(Value::count(it.pid().0))).column("PID", Number(5), 0).json_and_csv("pid"),
     metric(|it: &Process, _| Ok(Value::text(&it.sample.status()?.name))).json_and_csv("name"),
-    metric(|it: &Process, _| Ok(Value::text(&it.sample.status()?.user))).column("user", Words(12), 3).json_and_csv("user"),
+    metric(|it: &Process, _| Ok(Value::text(&it.sample.status()?.user))).column("user", Text(12), 3).json_and_csv("user"),
     metric(|it: &Process, _| Ok(Value::text(it.sample.status()?.state.stable_name()))).json_and_csv("state"),
-    metric(|it: &Process, _| Ok(it.job()?.map_or(Value::None("-"), Value::text))).column("job", Words(22), 4).csv("job"),
-    metric(|it: &Process, _| Ok(Value::Text(gpu_indexes(it)))).column("GPU", Words(15), 1),
+    metric(|it: &Process, _| Ok(it.job()?.map_or(Value::None("-"), Value::text))).column("job", Text(22), 4).csv("job"),
+    metric(|it: &Process, _| Ok(Value::Text(gpu_indexes(it)))).column("GPU", Text(15), 1),
     metric(|it: &Process, _| it.contexts.map(Value::Contexts)).column("ctx", Number(3), 0).json_and_csv("contexts"),
     metric(|it: &Process, _| Ok(Value::text(it.contexts?.accuracy.stable_name()))).json_and_csv("contexts_accuracy"),
     metric(|it: &Process, _| Ok(Value::Count(it.headroom()?.contexts))).column("room", Number(4), 7).csv("headroom"),
@@ -23,11 +23,11 @@ pub static PROCESS: Metrics<Process> = Metrics::new(&[
     metric(|it: &Process, _| Ok(Value::Bytes(it.sample.status()?.resident)))
         .column("host mem", Number(8), 6).json_and_csv("host_memory_bytes"),
     metric(|it: &Process, _| Ok(Value::count(it.sample.status()?.thread_count))).column("threads", Number(7), 8),
-    metric(runs_on).column("runs on", Words(16), 2),
-    metric(|it: &Process, _| Ok(Value::text(kernel(it)))).column("kernel", Words(20), 7),
+    metric(runs_on).column("runs on", Text(16), 2),
+    metric(|it: &Process, _| Ok(Value::text(kernel(it)))).column("kernel", Text(20), 7),
     metric(|it: &Process, _| Ok(Value::Flag(it.watch.is_some()))).json("watched"),
     metric(|it: &Process, _| it.watch.as_ref().map(|it| Value::Count(it.launches)).ok_or(Absent::Unsupported)).json("launches"),
-    metric(|it: &Process, _| Ok(Value::Text(format!("{}{}", mps_prefix(it), command(it))))).column("command", Rest, 0),
+    metric(|it: &Process, _| Ok(Value::Text(format!("{}{}", mps_prefix(it), command(it))))).column("command", Fill, 0),
     metric(|it: &Process, _| it.sample.details()?.command.clone().map(Value::text)).json("command"),
     metric(|it: &Process, _| it.sample.status().map(|_| Value::Text(command(it)))).csv("command"),
 ]);
@@ -35,15 +35,15 @@ pub static PROCESS: Metrics<Process> = Metrics::new(&[
 #[rustfmt::skip]
 pub static THREAD: Metrics<Thread> = Metrics::new(&[
     metric(|it: &Thread, _| Ok(Value::count(it.pid.0))).column("PID", Number(5), 1).json("pid"),
-    metric(|it: &Thread, _| Ok(Value::text(&it.process_name))).column("process", Words(15), 2),
+    metric(|it: &Thread, _| Ok(Value::text(&it.process_name))).column("process", Text(15), 2),
     metric(|it: &Thread, _| Ok(Value::count(it.sample.tid.0))).column("TID", Number(5), 0).json("tid"),
-    metric(|it: &Thread, _| Ok(Value::text(&it.sample.name))).column("thread", Words(15), 0).json("name"),
-    metric(|it: &Thread, _| Ok(Value::text(it.sample.state.stable_name()))).column("state", Words(8), 1).json("state"),
+    metric(|it: &Thread, _| Ok(Value::text(&it.sample.name))).column("thread", Text(15), 0).json("name"),
+    metric(|it: &Thread, _| Ok(Value::text(it.sample.state.stable_name()))).column("state", Text(8), 1).json("state"),
     metric(|it: &Thread, _| it.cpu_percent().map(Value::Percent)).column("CPU", Number(4), 0).json("cpu_percent"),
     metric(|it: &Thread, _| it.wait_percent().map(Value::Percent)).column("waits", Number(5), 0).json("wait_percent"),
     metric(|it: &Thread, _| it.cpu_percent().map(|_| Value::Percent(it.demand()))).column("wants", Number(5), 4),
     metric(|it: &Thread, _| Ok(Value::count(it.sample.last_cpu))).column("last on", Number(7), 3).json("last_cpu"),
-    metric(|it: &Thread, _| Ok(Value::Cpus(it.sample.allowed_cpus.clone()))).column("allowed CPUs", Rest, 0).json("allowed_cpus"),
+    metric(|it: &Thread, _| Ok(Value::Cpus(it.sample.allowed_cpus.clone()))).column("allowed CPUs", Fill, 0).json("allowed_cpus"),
 ]);
 
 fn gpu_indexes(process: &Process) -> String {
@@ -72,7 +72,7 @@ fn mps_prefix(process: &Process) -> &'static str {
     }
 }
 
-/// Its command line, or failing that its name, or failing that the reason.
+/// The command line, or else the name, or else why neither is known.
 pub fn command(process: &Process) -> String {
     let line = process.sample.details().and_then(|details| details.command.clone());
     match (line, process.sample.status()) {

@@ -1,10 +1,10 @@
-//! The `l` form.
+//! The form that starts a launch run.
 
-use super::{DEVICE, Entry, Field, Form, Mistake};
+use super::{Control, DEVICE, Field, Form, FormError};
 use crate::model::{BuiltIn, Kernel, Language, LaunchSpec, Repeat, UserKernel, parse_duration};
 
 const FILE: &str = "a file";
-const LEAVE: &str = "leave it to me";
+const MANUAL_ABORT: &str = "leave it to me";
 
 fn built_in(form: &Form) -> Option<BuiltIn> {
     BuiltIn::named(form.value("kernel"))
@@ -27,18 +27,22 @@ pub fn form() -> Form {
         for_file("arguments", "Like: buf:f32:1024:2 f32:1.5 abort offset", ""),
         for_file("expect", "What buffers must hold afterwards, like: 1=3 2=index", ""),
         Field::typed("timeout", "When it counts as overdue.", "2s"),
-        Field::choice("at timeout", "Whether you or the watchdog aborts it.", &[LEAVE, "abort it"]),
+        Field::choice(
+            "at timeout",
+            "Whether you or the watchdog aborts it.",
+            &[MANUAL_ABORT, "abort it"],
+        ),
         Field::device(),
         Field::api(),
         Field::typed("trials", "A number, or a time such as 10m.", "1"),
         Field::typed("slice", "Do the work in launches of about this length, like 50ms.", ""),
     ];
-    let mut form = Form { title: "Launch a kernel", fields, focus: 0, error: None, adjust };
-    adjust(&mut form);
+    let mut form = Form { title: "Launch a kernel", fields, focus: 0, error: None, on_change };
+    on_change(&mut form);
     form
 }
 
-fn adjust(form: &mut Form) {
+fn on_change(form: &mut Form) {
     // `spin` outlasts its timeout by default, to leave time to try `a`.
     let duration = match built_in(form) {
         Some(BuiltIn::Spin) => "10s",
@@ -47,12 +51,12 @@ fn adjust(form: &mut Form) {
     };
     form.field_mut("kernel").hint =
         built_in(form).map_or("Your own kernel, in a worker.", BuiltIn::purpose);
-    if let Entry::Typed { default, .. } = &mut form.field_mut("duration").entry {
+    if let Control::Typed { default, .. } = &mut form.field_mut("duration").control {
         *default = duration;
     }
 }
 
-pub fn spec(form: &Form) -> Result<LaunchSpec, Mistake> {
+pub fn spec(form: &Form) -> Result<LaunchSpec, FormError> {
     let kernel = match built_in(form) {
         Some(which) => Kernel::BuiltIn { which, duration: form.read("duration", parse_duration)? },
         None => Kernel::User(UserKernel {
@@ -73,7 +77,7 @@ pub fn spec(form: &Form) -> Result<LaunchSpec, Mistake> {
         device: form.optional(DEVICE, str::parse)?,
         api: form.api(),
         timeout: form.read("timeout", parse_duration)?,
-        stop_at_timeout: form.value("at timeout") != LEAVE,
+        stop_at_timeout: form.value("at timeout") != MANUAL_ABORT,
         repeat: form.read("trials", |text| {
             text.parse().map(Repeat::Times).or_else(|_| parse_duration(text).map(Repeat::For))
         })?,

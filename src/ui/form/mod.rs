@@ -1,4 +1,4 @@
-//! Forms whose defaults run on Enter.
+//! Forms and their fields. Enter submits a form with defaults for what was left empty.
 
 pub mod launch;
 pub mod pin;
@@ -10,39 +10,35 @@ use crossterm::event::KeyCode;
 
 use crate::model::{Api, Inventory, Text};
 
-const MAX_ENTRY: usize = 4096;
+const MAX_TEXT: usize = 4096;
 const DEVICE: &str = "device";
 const API: &str = "API";
 
 pub struct Field {
     pub label: &'static str,
     pub hint: &'static str,
-    pub entry: Entry,
-    /// Hidden unless this holds.
+    pub control: Control,
+    /// The field is hidden unless this returns true.
     shown_if: fn(&Form) -> bool,
 }
 
-pub enum Entry {
-    /// Each option is a value and how it is shown.
+pub enum Control {
+    /// Each option is a value and its label.
     Choice { options: Vec<(String, String)>, chosen: usize },
-    /// The default stands until something is typed, so nothing has to be deleted first. So does
-    /// what was typed last time, or "5s" after "2s" would be read as 7 s.
-    Typed { typed: String, default: &'static str, is_old: bool },
+    /// Typing replaces the default, so nothing has to be deleted first. It also replaces the
+    /// previous text; otherwise "5s" typed after "2s" would be read as 7 s.
+    Typed { typed: String, default: &'static str, is_previous: bool },
 }
 
 impl Field {
     fn choice(label: &'static str, hint: &'static str, options: &[&str]) -> Self {
         let options = options.iter().map(|&option| (option.into(), option.into())).collect();
-        Self { label, hint, entry: Entry::Choice { options, chosen: 0 }, shown_if: |_| true }
+        Self { label, hint, control: Control::Choice { options, chosen: 0 }, shown_if: |_| true }
     }
 
     fn typed(label: &'static str, hint: &'static str, default: &'static str) -> Self {
-        Self {
-            label,
-            hint,
-            entry: Entry::Typed { typed: String::new(), default, is_old: false },
-            shown_if: |_| true,
-        }
+        let control = Control::Typed { typed: String::new(), default, is_previous: false };
+        Self { label, hint, control, shown_if: |_| true }
     }
 
     fn device() -> Self {
@@ -50,11 +46,8 @@ impl Field {
     }
 
     fn api() -> Self {
-        Self::choice(
-            API,
-            "By default CUDA on an NVIDIA GPU, and OpenCL elsewhere.",
-            &["default", "CUDA", "OpenCL"],
-        )
+        let hint = "By default CUDA on an NVIDIA GPU, and OpenCL elsewhere.";
+        Self::choice(API, hint, &["default", "CUDA", "OpenCL"])
     }
 
     fn shown_if(self, shown_if: fn(&Form) -> bool) -> Self {
@@ -62,19 +55,22 @@ impl Field {
     }
 
     fn value(&self) -> &str {
-        match &self.entry {
-            Entry::Choice { options, chosen } => &options[*chosen].0,
-            Entry::Typed { typed, default, .. } if typed.trim().is_empty() => default,
-            Entry::Typed { typed, .. } => typed.trim(),
+        match &self.control {
+            Control::Choice { options, chosen } => &options[*chosen].0,
+            Control::Typed { typed, default, .. } if typed.trim().is_empty() => default,
+            Control::Typed { typed, .. } => typed.trim(),
         }
     }
 }
 
 /// A field's label, and what is wrong with it.
-pub struct Mistake(&'static str, String);
+pub struct FormError(&'static str, String);
 
-impl Mistake {
-    /// A whole sentence, about no one field.
+type Parser<T> = fn(&str) -> Result<T, String>;
+type Parsed<T> = Result<T, FormError>;
+
+impl FormError {
+    /// An error that belongs to no single field. `problem` is a whole sentence.
     pub fn general(problem: String) -> Self {
         Self("", problem)
     }
@@ -83,16 +79,16 @@ impl Mistake {
 pub struct Form {
     pub title: &'static str,
     fields: Vec<Field>,
-    /// Among those shown.
+    /// An index into the fields that are shown.
     pub focus: usize,
     pub error: Option<Text>,
-    /// Keeps defaults and hints in step with what has been chosen.
-    adjust: fn(&mut Form),
+    /// Updates the defaults and hints that depend on other fields.
+    on_change: fn(&mut Form),
 }
 
-pub fn edit(text: &mut String, key: KeyCode, longest: usize) {
+pub fn edit(text: &mut String, key: KeyCode, max_len: usize) {
     match key {
-        KeyCode::Char(typed) if text.len() < longest && !typed.is_control() => text.push(typed),
+        KeyCode::Char(typed) if text.len() < max_len && !typed.is_control() => text.push(typed),
         KeyCode::Backspace => drop(text.pop()),
         KeyCode::Delete => text.clear(),
         _ => {}
@@ -112,68 +108,58 @@ impl Form {
         self.fields.iter().find(|field| field.label == label).expect("the form has it").value()
     }
 
-    /// What was typed last time stays. `device` is as `--device` would name it.
+    /// The previous text is kept. `device` has the syntax of `--device`.
     pub fn open(&mut self, inventory: &Inventory, device: Option<&str>) {
         (self.focus, self.error) = (0, None);
         for field in &mut self.fields {
-            if let Entry::Typed { is_old, .. } = &mut field.entry {
-                *is_old = true;
+            if let Control::Typed { is_previous, .. } = &mut field.control {
+                *is_previous = true;
             }
         }
-        let device = device.unwrap_or(self.value(DEVICE)).to_owned();
-        self.list_devices(inventory, &device);
+        self.list_devices(inventory, device);
     }
 
-    /// OpenCL's devices may be found only after the form has opened.
-    pub fn refresh(&mut self, inventory: &Inventory) {
-        let device = self.value(DEVICE).to_owned();
-        self.list_devices(inventory, &device);
-    }
-
-    fn list_devices(&mut self, inventory: &Inventory, wanted: &str) {
+    /// With no `device` the choice is kept. OpenCL devices may be found after the form has opened.
+    pub fn list_devices(&mut self, inventory: &Inventory, device: Option<&str>) {
+        let wanted = device.unwrap_or(self.value(DEVICE));
         let gpus = inventory.gpus.iter().map(|gpu| {
-            (
-                gpu.index.to_string(),
-                format!("GPU {}  {}", gpu.index, gpu.short_name().unwrap_or("")),
-            )
+            let name = gpu.short_name().unwrap_or("");
+            (gpu.index.to_string(), format!("GPU {}  {name}", gpu.index))
         });
-        let others = (inventory.other_devices()).map(|device| {
-            (device.address.to_string(), format!("{}  {}", device.address, device.name))
-        });
+        let others = inventory.other_devices();
+        let others =
+            others.map(|it| (it.address.to_string(), format!("{}  {}", it.address, it.name)));
         let default = (String::new(), "default".to_owned());
         let options: Vec<_> = std::iter::once(default).chain(gpus).chain(others).collect();
         let chosen = options.iter().position(|(value, _)| value == wanted).unwrap_or(0);
-        self.field_mut(DEVICE).entry = Entry::Choice { options, chosen };
+        self.field_mut(DEVICE).control = Control::Choice { options, chosen };
     }
 
     pub fn press(&mut self, key: KeyCode) {
         let labels: Vec<_> = self.shown().map(|field| field.label).collect();
-        let round =
-            |at: usize, count: usize, forward| (at + if forward { 1 } else { count - 1 }) % count;
         self.error = None;
-        match (key, &mut self.field_mut(labels[self.focus]).entry) {
-            (KeyCode::Down | KeyCode::Tab, _) => self.focus = round(self.focus, labels.len(), true),
-            (KeyCode::Up | KeyCode::BackTab, _) => {
-                self.focus = round(self.focus, labels.len(), false);
+        let (focus, count) = (self.focus, labels.len());
+        match (key, &mut self.field_mut(labels[focus]).control) {
+            (KeyCode::Down | KeyCode::Tab, _) => self.focus = (focus + 1) % count,
+            (KeyCode::Up | KeyCode::BackTab, _) => self.focus = (focus + count - 1) % count,
+            (KeyCode::Left, Control::Choice { options, chosen }) => {
+                *chosen = (*chosen + options.len() - 1) % options.len();
             }
-            (
-                KeyCode::Left | KeyCode::Right | KeyCode::Char(' '),
-                Entry::Choice { options, chosen },
-            ) => {
-                *chosen = round(*chosen, options.len(), key != KeyCode::Left);
+            (KeyCode::Right | KeyCode::Char(' '), Control::Choice { options, chosen }) => {
+                *chosen = (*chosen + 1) % options.len();
             }
-            (_, Entry::Typed { typed, is_old, .. }) => {
-                if std::mem::take(is_old) && matches!(key, KeyCode::Char(_)) {
+            (_, Control::Typed { typed, is_previous, .. }) => {
+                if std::mem::take(is_previous) && matches!(key, KeyCode::Char(_)) {
                     typed.clear();
                 }
-                edit(typed, key, MAX_ENTRY);
+                edit(typed, key, MAX_TEXT);
             }
             _ => {}
         }
-        (self.adjust)(self);
+        (self.on_change)(self);
     }
 
-    /// A click selects a field, and a second one turns its choice.
+    /// A click focuses a field, and a second click selects its next option.
     pub fn click(&mut self, index: usize) {
         if self.focus == index {
             self.press(KeyCode::Right);
@@ -182,39 +168,31 @@ impl Form {
         }
     }
 
-    pub fn point_at(&mut self, Mistake(label, problem): Mistake) {
+    pub fn show_error(&mut self, FormError(label, problem): FormError) {
         let position = self.shown().position(|field| field.label == label);
         self.focus = position.unwrap_or(self.focus);
         self.error =
             Some(if label.is_empty() { problem } else { format!("{label}: {problem}.") }.into());
     }
 
-    fn read<T>(
-        &self,
-        label: &'static str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<T, Mistake> {
-        parse(self.value(label)).map_err(|problem| Mistake(label, problem))
+    fn read<T>(&self, label: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Parsed<T> {
+        parse(self.value(label)).map_err(|problem| FormError(label, problem))
     }
 
-    /// None for a field left empty.
-    fn optional<T>(
-        &self,
-        label: &'static str,
-        parse: fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Mistake> {
+    /// Returns None for an empty field.
+    fn optional<T>(&self, label: &'static str, parse: Parser<T>) -> Parsed<Option<T>> {
         self.read(label, |text| (!text.is_empty()).then(|| parse(text)).transpose())
     }
 
-    /// Words, quoted as in a shell.
-    fn list<T: FromStr<Err = String>>(&self, label: &'static str) -> Result<Vec<T>, Mistake> {
+    /// Parses a list of words, quoted as in a shell.
+    fn list<T: FromStr<Err = String>>(&self, label: &'static str) -> Parsed<Vec<T>> {
         self.read(label, |text| {
             let words = shlex::split(text).ok_or("a quote is not closed")?;
             words.iter().map(|word| word.parse()).collect()
         })
     }
 
-    fn count(&self, label: &'static str) -> Result<u32, Mistake> {
+    fn count(&self, label: &'static str) -> Parsed<u32> {
         self.read(label, |text| text.parse().map_err(|_| format!("{text:?} is not a whole number")))
     }
 

@@ -1,6 +1,6 @@
-//! The `p` form.
+//! The form that pins threads.
 
-use super::{Field, Form, Mistake};
+use super::{Field, Form, FormError};
 use crate::analysis::placement::Goal;
 
 const LIST: &str = "a list of CPUs";
@@ -18,11 +18,11 @@ pub fn form(has_thread: bool) -> Form {
             .shown_if(|form| form.value("pin to") == LIST),
         Field::choice(WHICH, "", which),
     ];
-    Form { title: "Pin threads", fields, focus: 1, error: None, adjust: |_| () }
+    Form { title: "Pin threads", fields, focus: 1, error: None, on_change: |_| () }
 }
 
-/// With whether only the selected thread is meant.
-pub fn goal(form: &Form) -> Result<(Goal, bool), Mistake> {
+/// Returns the goal, and whether it applies only to the selected thread.
+pub fn goal(form: &Form) -> Result<(Goal, bool), FormError> {
     let goal = match form.value("pin to") {
         NEAR => Goal::NearGpu,
         SPREAD => Goal::Spread { all_cpus: false },

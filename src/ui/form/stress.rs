@@ -1,12 +1,14 @@
-//! The `s` form.
+//! The form that starts a stress run.
 
-use super::{DEVICE, Field, Form, Mistake};
+use super::{DEVICE, Field, Form, FormError};
 use crate::model::{Reserve, Selector, StressSpec, parse_duration};
 
 const TENTH: &str = "a tenth";
 const KILL: &str = "SIGKILL";
 
 pub fn form() -> Form {
+    let experiments = "Is a ceiling per process, per GPU or per visible GPU?";
+    let end_by = "SIGKILL checks that the driver frees all even so.";
     let fields = vec![
         Field::typed("contexts", "Stop at this many.", "64"),
         Field::typed("hold", "Keep them for this long. An abort frees them sooner.", "30s"),
@@ -18,25 +20,17 @@ pub fn form() -> Form {
         Field::typed("also on", "More devices to take turns, like: 1 2", ""),
         Field::typed("visible", "The GPUs that workers can see, like: 0 1", ""),
         Field::typed("reserve", "GPU and host memory to leave free. 0 exhausts them.", TENTH),
-        Field::choice(
-            "experiments",
-            "Is a ceiling per process, per GPU or per visible GPU?",
-            &["no", "yes"],
-        ),
-        Field::choice(
-            "end by",
-            "SIGKILL checks that the driver frees all even so.",
-            &["clean exit", KILL],
-        ),
+        Field::choice("experiments", experiments, &["no", "yes"]),
+        Field::choice("end by", end_by, &["clean exit", KILL]),
     ];
-    Form { title: "Stress contexts", fields, focus: 0, error: None, adjust: |_| () }
+    Form { title: "Stress contexts", fields, focus: 0, error: None, on_change: |_| () }
 }
 
-pub fn spec(form: &Form) -> Result<StressSpec, Mistake> {
+pub fn spec(form: &Form) -> Result<StressSpec, FormError> {
     let first: Option<Selector> = form.optional(DEVICE, str::parse)?;
     let more = form.list("also on")?;
     if first.is_none() && !more.is_empty() {
-        return Err(Mistake(DEVICE, "choose one to go with `also on`".to_owned()));
+        return Err(FormError(DEVICE, "choose one to go with `also on`".to_owned()));
     }
     Ok(StressSpec {
         devices: first.into_iter().chain(more).collect(),

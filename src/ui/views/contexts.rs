@@ -7,16 +7,10 @@ use super::{details, operations, processes};
 use crate::analysis::{Process, StressRun};
 use crate::present::metrics::{self, Shape};
 use crate::present::{self, Facts};
-use crate::ui::canvas::{Canvas, padded, side_by_side, take_top};
-use crate::ui::keys::Intent;
-use crate::ui::lists;
-use crate::ui::row::Row;
 use crate::ui::text::{fact_lines, fact_width};
 use crate::ui::theme::Shades;
-use crate::ui::view::View;
-use crate::ui::widgets::gauge;
-use crate::ui::widgets::graph::Graph;
-use crate::ui::widgets::table::{Column, Listing, Table};
+use crate::ui::widgets::{Column, Graph, Listing, Table, gauge};
+use crate::ui::{Canvas, Intent, Row, View, lists, padded, side_by_side, take_top};
 use crate::words::cell;
 
 pub const VIEW: View = View {
@@ -28,30 +22,32 @@ pub const VIEW: View = View {
     draw,
 };
 
+const HEADINGS: [&str; 9] =
+    ["PID", "user", "GPU", "ctx", "over time", "room", "limited by", "memory", "command"];
 const STRESSES_SHOWN: usize = 3;
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (snapshot, frame) = (canvas.snapshot, canvas.frame_height());
     let stresses = lists::stresses(snapshot);
     let height = stresses.len().clamp(1, STRESSES_SHOWN) + frame;
-    let offer = canvas.offer(Intent::Stress, "find where making contexts fails, and why");
-    operations::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses, &offer);
+    let hint = canvas.key_hint(Intent::Stress, "find where making contexts fails, and why");
+    operations::draw_list(canvas, take_top(&mut area, height), "Stress runs", &stresses, &hint);
 
     let shown = canvas.state.processes(snapshot);
     let ids: Vec<Row> = shown.iter().map(|process| Row::Process(process.sample.id)).collect();
-    let listing =
-        Listing { title: "Contexts by process", terse: false, ..processes::listing(canvas, &ids) };
+    let listing = Listing {
+        title: "Contexts by process",
+        compact: false,
+        ..processes::listing(canvas, &ids)
+    };
     let stress = match canvas.selected {
         Some(Row::Operation(id)) => snapshot.history.operations.stress(id),
         _ => None,
     };
     let process = canvas.selected.as_ref().and_then(|row| row.process(snapshot));
     let share = usize::from(area.height) * if stress.is_some() { 3 } else { 6 } / 10;
-    let height = if stress.is_some() || process.is_some() {
-        listing.height(canvas).min(share)
-    } else {
-        usize::MAX
-    };
+    let has_panel = stress.is_some() || process.is_some();
+    let height = if has_panel { listing.height(canvas).min(share) } else { usize::MAX };
     listing.draw(canvas, take_top(&mut area, height), |canvas, page, width| {
         table(canvas, &shown[page], width)
     });
@@ -65,34 +61,26 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 
 fn table(canvas: &Canvas, shown: &[&Process], width: u16) -> Table {
     let trend = (usize::from(width).saturating_sub(60) / 2).clamp(9, 72);
-    let mut columns: Vec<Option<Column>> =
-        Column::of_metrics(metrics::PROCESS.columns(), Some(canvas.state.process_sort))
-            .into_iter()
-            .map(Some)
-            .collect();
+    let all = metrics::PROCESS.columns();
+    let columns = Column::of_metrics(all, Some(canvas.state.process_sort));
+    let mut columns: Vec<_> = columns.into_iter().map(Some).collect();
+    let shades = &canvas.theme.shades.contexts;
     let mut table = Table { columns: Vec::new(), rows: vec![Vec::new(); shown.len()] };
-    for heading in
-        ["PID", "user", "GPU", "ctx", "over time", "room", "limited by", "memory", "command"]
-    {
-        let metric = metrics::PROCESS.columns().iter().position(|metric| metric.heading == heading);
+    for heading in HEADINGS {
+        let metric = all.iter().position(|metric| metric.heading == heading);
         table.columns.push(match metric.and_then(|index| columns[index].take()) {
             Some(column) if heading == "room" => Column { rank: 0, ..column },
             Some(column) if heading == "memory" => Column { rank: 4, ..column },
             Some(column) => column,
-            None => Column::new(heading, Shape::Words(72), 1),
+            None => Column::new(heading, Shape::Text(72), 1),
         });
         for (row, process) in table.rows.iter_mut().zip(shown) {
             row.push(match (metric, heading) {
-                (Some(index), _) => {
-                    processes::cell(canvas, process, metrics::PROCESS.columns()[index])
-                }
+                (Some(index), _) => processes::cell(canvas, process, all[index]),
                 (None, "over time") => {
-                    gauge::trend(&process.context_series, 8.0, trend, &canvas.theme.shades.contexts)
-                        .into()
+                    gauge::trend(&process.context_series, 8.0, trend, shades).into()
                 }
-                (None, _) => {
-                    Line::raw(process.headroom().map_or("", |room| room.limited_by.noun()))
-                }
+                (None, _) => Line::raw(process.headroom().map_or("", |it| it.limited_by.noun())),
             });
         }
     }
@@ -103,26 +91,21 @@ fn draw_process(canvas: &mut Canvas, mut area: Rect, process: &Process) {
     let mut facts = Facts::default();
     details::add_headroom(&mut facts, process);
     let lines = fact_lines(&facts, canvas.theme, area.width.saturating_sub(4));
-    let spare = usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
+    let spare = canvas.spare_height(area, lines.len());
     if spare >= canvas.frame_height() + 2 {
         let title = format!("Contexts of {}", process.sample.label());
-        let graph = Graph {
-            title,
-            latest: cell(process.contexts),
-            shades: canvas.theme.shades.contexts,
-            top: None,
-            unit: "",
-        };
+        let (latest, shades) = (cell(process.contexts), canvas.theme.shades.contexts);
+        let graph = Graph { title, latest, shades, top: None, unit: "" };
         graph.of_series(canvas, take_top(&mut area, spare), &process.context_series);
     }
     let inner = canvas.panel(area, "What will stop its next context", "");
-    canvas.put_leading(padded(inner), lines, "Enter");
+    canvas.put_clipped(padded(inner), lines, "Enter");
 }
 
 fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &StressRun) {
     let (theme, frame, width) = (canvas.theme, canvas.frame_height(), area.width.saturating_sub(4));
     let mut lines = fact_lines(&present::stress::facts(stress, 0), theme, width);
-    let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
+    let spare = canvas.spare_height(area, lines.len());
     if spare >= 2 * (frame + 3) {
         let quantities = present::stress::QUANTITIES.chunks(3);
         let shades = &theme.shades;
@@ -140,10 +123,10 @@ fn draw_stress(canvas: &mut Canvas, mut area: Rect, stress: &StressRun) {
         lines = fact_lines(&present::stress::facts(stress, fact_width(width)), theme, width);
     }
     let inner = canvas.panel(area, format!("Stress {}", stress.id), "");
-    canvas.put_leading(padded(inner), lines, "Enter");
+    canvas.put_clipped(padded(inner), lines, "Enter");
 }
 
-/// Against the steps of the run, which fill the graph as it nears its cap.
+/// Plots a quantity against the run's steps, which fill the graph as the run nears its cap.
 fn draw_quantity(
     canvas: &mut Canvas,
     area: Rect,
@@ -152,11 +135,8 @@ fn draw_quantity(
     shades: &Shades,
 ) {
     let steps = &stress.steps;
-    let planned = if stress.end.is_some() {
-        steps.len()
-    } else {
-        stress.spec.max as usize + stress.spec.churn as usize
-    };
+    let cap = stress.spec.max as usize + stress.spec.churn as usize;
+    let planned = if stress.end.is_some() { steps.len() } else { cap };
     let latest = steps.last().and_then(read).map_or("n/a".to_owned(), show);
     let values =
         |count: usize| (0..count).map(|x| steps.get(x * planned / count).and_then(read)).collect();

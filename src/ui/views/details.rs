@@ -1,15 +1,14 @@
-//! Everything about one GPU, device, process, job or event.
+//! The details screen of one GPU, device, process, operation or event.
 
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpu_identity, gpus, health, kernels, threads};
+use super::{gpu_numbering, gpus, health, kernels, threads};
 use crate::analysis::{Gpu, Process, Snapshot, Tone};
 use crate::model::{Focus, GpuState, JobKind, OpenClDevice};
 use crate::present::{self, Facts, metrics};
-use crate::ui::canvas::{Canvas, padded};
-use crate::ui::row::Row;
 use crate::ui::text::{fact_lines, fact_width};
+use crate::ui::{Canvas, Row, padded};
 use crate::words::{Value, age, cell, counted, explained, explained_contexts, joined};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
@@ -19,8 +18,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
         Row::Gpu(id) => snapshot.history.gpu(id).map(|gpu| {
             canvas.drawn.threads = Focus::Gpus;
             let lines = lines_of(gpu_facts(gpu, snapshot));
-            let spare =
-                usize::from(area.height).saturating_sub(lines.len() + canvas.frame_height());
+            let spare = canvas.spare_height(area, lines.len());
             gpus::draw_graphs(canvas, &mut area, gpu, spare);
             (gpu.label(), lines)
         }),
@@ -29,13 +27,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
                 .map(|device| (address.to_string(), lines_of(device_facts(device))))
         }
         Row::Operation(id) => match snapshot.operations.stress(*id) {
-            Some(stress) => Some((
-                format!("Stress {id}"),
-                lines_of(present::stress::facts(stress, fact_width(width))),
-            )),
-            None => snapshot
-                .kernel(*id)
-                .map(|_| (format!("Kernel {id}"), kernels::lines(canvas, *id, width))),
+            Some(stress) => {
+                let facts = present::stress::facts(stress, fact_width(width));
+                Some((format!("Stress {id}"), lines_of(facts)))
+            }
+            None if snapshot.kernel(*id).is_none() => None,
+            None => Some((format!("Kernel {id}"), kernels::lines(canvas, *id, width))),
         },
         Row::Event(number) => {
             snapshot.log.entries.iter().find(|entry| entry.number == *number).map(|entry| {
@@ -49,7 +46,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
             let mut lines = lines_of(process_facts(process, snapshot));
             if process.sample.status.is_ok() {
                 lines.push(Line::default());
-                lines.extend(threads::lines_of(canvas, process, usize::MAX, width));
+                lines.extend(threads::lines(canvas, process, usize::MAX, width));
             }
             (process.sample.label(), lines)
         }),
@@ -69,7 +66,7 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     }
     facts.add("name", explained(info.name.clone()));
     facts.add("UUID", info.id.uuid().unwrap_or("unknown"));
-    gpu_identity::add_numbers(&mut facts, info, &snapshot.inventory);
+    gpu_numbering::add_numbers(&mut facts, info, &snapshot.inventory);
     for (label, text) in metrics::GPU.all.iter().filter_map(|it| it.detail_line(gpu, snapshot)) {
         facts.add(label, text);
     }
@@ -84,10 +81,8 @@ fn device_facts(device: &OpenClDevice) -> Facts {
     facts.add("platform", device.platform_name.to_string());
     let kind = if device.is_cpu { "a CPU" } else { "an accelerator" };
     facts.add("device", format!("{kind} with {}", counted(device.compute_units, "compute unit")));
-    facts.add(
-        "readings",
-        "None: NVML does not cover it. Kernels and stress run on it all the same.",
-    );
+    let readings = "None: NVML does not cover it. Kernels and stress run on it all the same.";
+    facts.add("readings", readings);
     facts
 }
 
@@ -95,21 +90,18 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     let (status, mut facts) = (process.sample.status(), Facts::default());
     facts.add("command", metrics::command(process));
     facts.add("user", explained(status.map(|status| &status.user)));
-    facts.add(
-        "job",
-        explained(process.job().map(|job| {
-            job.map_or("none".to_owned(), |it| match it.kind {
-                JobKind::Pod | JobKind::Container => format!("{it} ({})", it.id),
-                _ => it.to_string(),
-            })
-        })),
-    );
+    let job = process.job().map(|job| match job {
+        None => "none".to_owned(),
+        Some(it) if matches!(it.kind, JobKind::Pod | JobKind::Container) => {
+            format!("{it} ({})", it.id)
+        }
+        Some(it) => it.to_string(),
+    });
+    facts.add("job", explained(job));
     facts.add("state", explained(status.map(|status| status.state.stable_name())));
     let cpu = status.map(|status| {
-        let (load, threads) = (
-            cell(process.cpu_percent().map(Value::Percent)),
-            counted(status.thread_count, "thread"),
-        );
+        let load = cell(process.cpu_percent().map(Value::Percent));
+        let threads = counted(status.thread_count, "thread");
         format!("{load} in {threads}; the main thread may use {}", status.allowed_cpus)
     });
     facts.add("CPU", explained(cpu));
@@ -120,15 +112,12 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
         let instances = snapshot.gpu(&on.gpu).into_iter().flat_map(|gpu| &gpu.sample.instances);
         let own =
             instances.filter(|it| it.pids.as_ref().is_ok_and(|pids| pids.contains(&process.pid())));
-        let part = joined(own.map(|it| format!(" MIG {}", it.index)), ",");
-        format!(
-            "GPU {}{part}: {held}, memory {}, utilisation {busy}",
-            on.index,
-            cell(on.client.memory)
-        )
+        let mig = joined(own.map(|it| format!(" MIG {}", it.index)), ",");
+        let memory = cell(on.client.memory);
+        format!("GPU {}{mig}: {held}, memory {memory}, utilisation {busy}", on.index)
     });
     facts.add_lines("GPUs", gpus);
-    gpu_identity::add_travels(&mut facts, process, snapshot);
+    gpu_numbering::add_gpu_usage(&mut facts, process, snapshot);
     let watched = process.watch.as_ref().map(|watch| {
         format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
     });
@@ -142,19 +131,25 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     facts
 }
 
-/// The tightest limit first.
+/// The tightest limit is listed first.
 pub fn add_headroom(facts: &mut Facts, process: &Process) {
-    let headroom = process.headroom().map(|room| {
-        format!("{} more, then it runs out of {}", room.contexts, room.limited_by.noun())
-    });
+    let headroom = process
+        .headroom()
+        .map(|it| format!("{} more, then it runs out of {}", it.contexts, it.limited_by.noun()));
     facts.add("headroom", explained(headroom));
     let Ok((capacities, cost)) = &process.limits else { return };
     let mut limits: Vec<_> = (capacities.iter())
-        .filter_map(|room| Some((room.fits(cost)?, room, room.limit.part_of(cost)?)))
+        .filter_map(|capacity| {
+            Some((capacity.fits(cost)?, capacity, capacity.limit.part_of(cost)?))
+        })
         .collect();
     limits.sort_by_key(|&(fits, ..)| fits);
-    let lines = limits.iter().map(|&(fits, room, each)| {
-        format!("{}: {room}; {fits} more at {} each", room.limit.noun(), room.limit.amount(each))
+    let lines = limits.iter().map(|&(fits, capacity, each)| {
+        format!(
+            "{}: {capacity}; {fits} more at {} each",
+            capacity.limit.noun(),
+            capacity.limit.amount(each)
+        )
     });
     facts.add_lines("limits", lines);
 }

@@ -5,11 +5,11 @@ use ratatui::text::{Line, Span};
 
 use super::VIEWS;
 use crate::model::{Signal, Text};
-use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
-use crate::ui::form::{Entry, Field, Form};
-use crate::ui::keys::BINDINGS;
+use crate::ui::bindings::BINDINGS;
+use crate::ui::form::{Control, Field, Form};
 use crate::ui::state::Dialog;
 use crate::ui::text::paragraph;
+use crate::ui::{Canvas, Hit, padded, take_bottom};
 
 const WIDTH: u16 = 72;
 const HELP_WIDTH: u16 = 80;
@@ -26,7 +26,7 @@ const LEGEND: [(&str, &str); 7] = [
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let state = canvas.state;
     let Some(dialog) = &state.dialog else { return };
-    // What lies behind a dialog can't be clicked.
+    // The view behind a dialog can't be clicked.
     canvas.drawn.hits.clear();
     match dialog {
         Dialog::Filter => {}
@@ -36,25 +36,23 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         Dialog::Sort { choice } => {
             let items: Vec<_> =
                 state.sort_choices().into_iter().map(|(name, _)| Line::raw(name)).collect();
-            let inner = open(canvas, area, "Sort by", 24, items.len());
+            let inner = open_box(canvas, area, "Sort by", 24, items.len());
             draw_menu(canvas, inner, items, *choice);
         }
         Dialog::Signal { process, choice, .. } => {
             let items = Signal::ALL.map(|(signal, meaning)| {
-                Line::from(vec![
-                    Span::raw(format!("{signal:9}")),
-                    Span::styled(meaning, canvas.theme.dim),
-                ])
+                let meaning = Span::styled(meaning, canvas.theme.dim);
+                Line::from(vec![Span::raw(format!("{signal:9}")), meaning])
             });
             let inner =
-                open(canvas, area, &format!("Signal for pid {}", process.pid), 50, items.len());
+                open_box(canvas, area, &format!("Signal for pid {}", process.pid), 50, items.len());
             draw_menu(canvas, inner, items.to_vec(), *choice);
         }
     }
 }
 
-/// Clears a box in the middle, with room for this many lines, and returns what is inside.
-fn open(canvas: &mut Canvas, area: Rect, title: &str, width: u16, lines: usize) -> Rect {
+/// Draws an empty centred box for this many lines, and returns the area inside.
+fn open_box(canvas: &mut Canvas, area: Rect, title: &str, width: u16, lines: usize) -> Rect {
     let (width, height) = (width.min(area.width), (lines + 2).min(area.height.into()) as u16);
     let (x, y) = (area.x + (area.width - width) / 2, area.y + (area.height - height) / 2);
     let frame = Rect { x, y, width, height };
@@ -86,11 +84,9 @@ fn draw_help(canvas: &mut Canvas, area: Rect) {
     let keys = keys.map(|binding| {
         line(&canvas.state.preferences.keys.full_label(binding, VIEWS.len()), binding.help)
     });
-    let lines: Vec<_> = keys
-        .chain([Line::default()])
-        .chain(LEGEND.map(|(mark, meaning)| line(mark, meaning)))
-        .collect();
-    let inner = open(canvas, area, "Help", HELP_WIDTH, lines.len());
+    let legend = LEGEND.map(|(mark, meaning)| line(mark, meaning));
+    let lines: Vec<_> = keys.chain([Line::default()]).chain(legend).collect();
+    let inner = open_box(canvas, area, "Help", HELP_WIDTH, lines.len());
     canvas.put_scrolled(padded(inner), lines);
 }
 
@@ -99,7 +95,7 @@ fn draw_confirmation(canvas: &mut Canvas, area: Rect, title: &str, concerns: &[T
     let mut lines: Vec<_> =
         concerns.iter().flat_map(|it| paragraph(it, style, text_width(area))).collect();
     lines.extend([Line::default(), Line::raw("Press y or Enter to go ahead, n or Esc to cancel.")]);
-    let inner = open(canvas, area, title, WIDTH, lines.len());
+    let inner = open_box(canvas, area, title, WIDTH, lines.len());
     canvas.put_all(padded(inner), lines);
 }
 
@@ -113,14 +109,14 @@ fn draw_form(canvas: &mut Canvas, area: Rect, form: &Form) {
     });
     let line = |(index, field): (usize, &&Field)| {
         let cursor = if index == form.focus { "_" } else { "" };
-        let value = match &field.entry {
-            Entry::Choice { options, chosen } => Span::raw(format!("‹ {} ›", options[*chosen].1)),
-            Entry::Typed { typed, default, .. } if typed.is_empty() => {
+        let value = match &field.control {
+            Control::Choice { options, chosen } => Span::raw(format!("‹ {} ›", options[*chosen].1)),
+            Control::Typed { typed, default, .. } if typed.is_empty() => {
                 Span::raw(format!("  {}", if default.is_empty() { cursor } else { default }))
             }
-            Entry::Typed { typed, is_old, .. } => {
-                let cursor = if *is_old { "" } else { cursor };
-                // The end is where the typing goes on.
+            Control::Typed { typed, is_previous, .. } => {
+                let cursor = if *is_previous { "" } else { cursor };
+                // Long text shows its end, where the cursor is.
                 let hidden =
                     typed.chars().count().saturating_sub(usize::from(width).saturating_sub(16));
                 let visible: String = typed.chars().skip(hidden).collect();
@@ -129,7 +125,7 @@ fn draw_form(canvas: &mut Canvas, area: Rect, form: &Form) {
         };
         Line::from(vec![Span::styled(format!("{:12}", field.label), theme.dim), value])
     };
-    let mut inner = open(canvas, area, form.title, WIDTH, fields.len() + note.len());
+    let mut inner = open_box(canvas, area, form.title, WIDTH, fields.len() + note.len());
     let note_height = note.len().min(usize::from(inner.height) / 2);
     canvas.put_all(padded(take_bottom(&mut inner, note_height)), note);
     draw_menu(canvas, inner, fields.iter().enumerate().map(line).collect(), form.focus);

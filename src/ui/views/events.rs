@@ -6,10 +6,8 @@ use ratatui::text::Line;
 use super::processes::filter_note;
 use crate::analysis::Entry;
 use crate::present::metrics::Shape;
-use crate::ui::canvas::Canvas;
-use crate::ui::row::Row;
-use crate::ui::view::View;
-use crate::ui::widgets::table::{Column, Listing, Table};
+use crate::ui::widgets::{Column, Listing, Table};
+use crate::ui::{Canvas, Row, View};
 
 pub const VIEW: View = View {
     title: "Events",
@@ -21,27 +19,19 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let events = canvas.state.events(canvas.snapshot);
     let ids: Vec<Row> = events.iter().map(|entry| Row::Event(entry.number)).collect();
     let empty = "None to show. Processes that come and go, hops, Xids, throttling, jobs and actions appear here.";
-    let listing = Listing {
-        title: "Events",
-        note: filter_note(canvas),
-        ids: &ids,
-        empty: empty.to_owned(),
-        terse: false,
-    };
+    let (note, empty) = (filter_note(canvas), empty.to_owned());
+    let listing = Listing { title: "Events", note, ids: &ids, empty, compact: false };
     listing.draw(canvas, area, |canvas, page, _| {
         let row = |entry: &&Entry| {
-            // With its day if it is of another, so that it does not look current.
+            // An event from another day shows its date, so that it does not look current.
             let (stamp, today) = (entry.at.rfc3339(), canvas.snapshot.now.rfc3339());
-            let day = if stamp[..10] == today[..10] {
-                String::new()
-            } else {
-                format!("{} ", &stamp[..10])
-            };
+            let day = &stamp[..10];
+            let day = if today.starts_with(day) { String::new() } else { format!("{day} ") };
             let time = Line::styled(day + &entry.at.time_of_day(), canvas.theme.dim);
             vec![time, Line::styled(entry.text.to_string(), canvas.theme.tone(entry.tone))]
         };
         let columns =
-            vec![Column::new("UTC", Shape::Words(19), 0), Column::new("event", Shape::Rest, 0)];
+            vec![Column::new("UTC", Shape::Text(19), 0), Column::new("event", Shape::Fill, 0)];
         Table { columns, rows: events[page].iter().map(row).collect() }
     });
 }

@@ -6,12 +6,10 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::analysis::Finding;
-use crate::ui::canvas::{Canvas, padded, take_top};
-use crate::ui::keys::Intent;
-use crate::ui::row::Row;
 use crate::ui::text::paragraph;
-use crate::ui::view::View;
-use crate::ui::widgets::table::{mark, page_note};
+use crate::ui::widgets::page_note;
+use crate::ui::widgets::table::mark;
+use crate::ui::{Canvas, Intent, Row, View, padded, take_top};
 
 pub const VIEW: View = View {
     title: "Findings",
@@ -21,37 +19,31 @@ pub const VIEW: View = View {
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    let (width, room) = (
-        area.width.saturating_sub(if canvas.roomy { 4 } else { 2 }),
-        usize::from(area.height).saturating_sub(canvas.frame_height()),
-    );
-    let cure_key = canvas.state.key(Intent::Fix);
-    let is_read_only = canvas.state.read_only || !Intent::Fix.applies(&canvas.state.mode);
+    let (width, height) = (canvas.inner_width(area.width), canvas.spare_height(area, 0));
+    let (fix_key, can_fix) = (canvas.state.key(Intent::Fix), canvas.state.allows(Intent::Fix));
     let lines = |Finding { rule, severity, case, .. }: &Finding| {
         let severity = Span::styled(severity.word(), theme.severity(*severity));
         let mut heading =
             Line::from(vec![severity, Span::styled(format!("  {}", rule.name), theme.title)]);
-        if let Some(fix) = case.fix.filter(|_| !is_read_only) {
+        if let Some(fix) = case.fix.filter(|_| can_fix) {
             heading.extend([
-                Span::styled(format!("   {cure_key}"), theme.key),
+                Span::styled(format!("   {fix_key}"), theme.key),
                 Span::styled(format!(" {}", fix.words()), theme.dim),
             ]);
         }
-        let (message, advice) = (
-            paragraph(&case.message, theme.text, width),
-            paragraph(&case.advice, theme.dim, width),
-        );
+        let message = paragraph(&case.message, theme.text, width);
+        let advice = paragraph(&case.advice, theme.dim, width);
         [vec![heading], message, advice, vec![Line::default()]].concat()
     };
     let blocks: Vec<(Row, Vec<Line>)> =
         snapshot.findings.iter().map(|it| (Row::of_finding(it), lines(it))).collect();
 
-    // Skip as few as keep the selected one whole on the screen.
+    // Scroll only as far as is needed to show the whole selected finding.
     let selected =
         blocks.iter().position(|(id, _)| Some(id) == canvas.selected.as_ref()).unwrap_or(0);
     let fits = |page: Range<usize>| {
-        // The last one needs no blank line after it.
-        blocks[page].iter().map(|(_, lines)| lines.len()).sum::<usize>() <= room + 1
+        // The last finding needs no blank line after it.
+        blocks[page].iter().map(|(_, lines)| lines.len()).sum::<usize>() <= height + 1
     };
     let first = (0..selected).find(|&first| fits(first..selected + 1)).unwrap_or(selected);
     let end = (first + 2..=blocks.len()).take_while(|&end| fits(first..end)).last();
@@ -61,7 +53,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         some => some,
     };
     let mut area = canvas.panel(area, "Findings", note);
-    canvas.drawn.page = room / 4;
+    canvas.drawn.page = height / 4;
     for (id, lines) in blocks.into_iter().skip(first) {
         let mut block = take_top(&mut area, lines.len());
         canvas.put_all(padded(block), lines);
@@ -70,10 +62,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
 
     let mut rest = Vec::new();
     if snapshot.findings.is_empty() {
-        rest.extend([
-            Line::styled("No rule has found anything wrong.", theme.good),
-            Line::default(),
-        ]);
+        rest.push(Line::styled("No rule has found anything wrong.", theme.good));
+        rest.push(Line::default());
     }
     for (reason, rules) in snapshot.unchecked_by_reason() {
         rest.extend(paragraph(&format!("Not checked, as {reason}: {rules}."), theme.dim, width));

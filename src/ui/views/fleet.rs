@@ -1,20 +1,18 @@
-//! Several nodes, worst first, and what is wrong with the selected one.
+//! The fleet screen: the nodes, worst first, and the selected node's findings.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::processes::filter_note;
+use super::processes::{NO_MATCH, filter_note};
 use crate::present::fleet::{METRICS, Node, NodeStatus, summary};
 use crate::present::glyphs;
 use crate::present::metrics::Metric;
-use crate::ui::canvas::{Canvas, padded, take_bottom};
-use crate::ui::row::Row;
 use crate::ui::text::{hanging, paragraph};
-use crate::ui::theme::Theme;
-use crate::ui::widgets::table::{Column, Listing, Table, value_span};
+use crate::ui::widgets::{Listing, Table, value_span};
+use crate::ui::{Canvas, Row, Theme, padded, take_bottom};
 
-/// The trouble has a third of the width before a column of numbers is kept.
+/// The `trouble` column gets a third of the width, even if numeric columns must be dropped.
 const TROUBLE_SHARE: u16 = 3;
 
 fn style(status: NodeStatus, theme: &Theme) -> Style {
@@ -38,18 +36,12 @@ pub fn draw(canvas: &mut Canvas, top: Rect, mut area: Rect, all: &[Node]) {
 
     let nodes = state.nodes(all);
     let ids: Vec<Row> = nodes.iter().map(|node| Row::Node(node.index)).collect();
-    let empty = super::processes::NO_MATCH;
-    let listing = Listing {
-        title: "Nodes",
-        note: filter_note(canvas),
-        ids: &ids,
-        empty: empty.to_owned(),
-        terse: true,
-    };
+    let (note, empty) = (filter_note(canvas), NO_MATCH.to_owned());
+    let listing = Listing { title: "Nodes", note, ids: &ids, empty, compact: true };
     if let Some(node) = nodes.iter().find(|node| canvas.selected == Some(Row::Node(node.index))) {
         let spare = usize::from(area.height).saturating_sub(listing.height(canvas));
         let height = spare.max(usize::from(area.height) / 4);
-        draw_account(canvas, take_bottom(&mut area, height), node);
+        draw_findings(canvas, take_bottom(&mut area, height), node);
     }
     listing.draw(canvas, area, |canvas, page, width| table(&nodes[page], canvas, width));
 }
@@ -60,14 +52,14 @@ fn cell(node: &Node, metric: &Metric<Node>, canvas: &Canvas) -> Line<'static> {
         ("node", _) => theme.title,
         ("state", _) => style(node.status, theme),
         ("trouble", _) => Style::new(),
-        // The state says why, once.
+        // The `state` column already gives the reason.
         (_, Err(_)) => return Line::styled("-", theme.dim),
         ("GPUs", Ok(totals)) if (1..=16).contains(&totals.loads.len()) => {
             let level = |load: &Result<u32, _>| match load {
-                Ok(percent) => Span::styled(
-                    glyphs::level(Some(f64::from(*percent) / 100.0 * 6.0 / 7.0)).to_string(),
-                    theme.load,
-                ),
+                Ok(percent) => {
+                    let share = f64::from(*percent) / 100.0 * 6.0 / 7.0;
+                    Span::styled(glyphs::level(Some(share)).to_string(), theme.load)
+                }
                 Err(_) => Span::styled("?", theme.bad),
             };
             return totals.loads.iter().map(level).collect();
@@ -81,25 +73,23 @@ fn cell(node: &Node, metric: &Metric<Node>, canvas: &Canvas) -> Line<'static> {
 }
 
 fn table(nodes: &[&Node], canvas: &Canvas, width: u16) -> Table {
-    let row =
-        |node: &&Node| METRICS.columns().iter().map(|metric| cell(node, metric, canvas)).collect();
-    let mut columns = Column::of_metrics(METRICS.columns(), None);
-    if let Some(trouble) = columns.last_mut() {
+    let mut table =
+        Table::of_metrics(METRICS.columns(), None, nodes, |it, metric| cell(it, metric, canvas));
+    if let Some(trouble) = table.columns.last_mut() {
         trouble.heading = format!("{:1$}", trouble.heading, usize::from(width / TROUBLE_SHARE));
     }
-    Table { columns, rows: nodes.iter().map(row).collect() }
+    table
 }
 
-fn draw_account(canvas: &mut Canvas, area: Rect, node: &Node) {
+fn draw_findings(canvas: &mut Canvas, area: Rect, node: &Node) {
     let theme = canvas.theme;
     let inner = padded(canvas.panel(area, node.name.clone(), node.status.word()));
     let mut lines = Vec::new();
     if node.totals.is_err() {
         lines.extend(paragraph(&node.trouble, style(node.status, theme), inner.width));
-        lines.extend(
-            (!node.findings.is_empty())
-                .then(|| Line::styled("When it was last heard from:", theme.dim)),
-        );
+        if !node.findings.is_empty() {
+            lines.push(Line::styled("When it was last heard from:", theme.dim));
+        }
     } else if node.findings.is_empty() {
         lines.push(Line::styled("No findings. Press Enter for its dashboard.", theme.dim));
     }
@@ -107,5 +97,5 @@ fn draw_account(canvas: &mut Canvas, area: Rect, node: &Node) {
         let mark = Span::styled(format!("{:9}", severity.word()), theme.severity(*severity));
         lines.extend(hanging(mark, message, Style::new(), inner.width));
     }
-    canvas.put_leading(inner, lines, "Enter");
+    canvas.put_clipped(inner, lines, "Enter");
 }

@@ -6,22 +6,21 @@ use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
-use crate::ui::keys::{BINDINGS, Intent};
-use crate::ui::mode::Mode;
+use crate::ui::bindings::BINDINGS;
 use crate::ui::state::Dialog;
 use crate::ui::text::paragraph;
+use crate::ui::{Canvas, Hit, Intent, Mode, padded, take_bottom};
 
-const NOTICE_LIFE: Duration = Duration::from_secs(5);
+const NOTICE_DURATION: Duration = Duration::from_secs(5);
 
-/// A label, a word, the key that a click presses, and a rank.
+/// A key's label, its description, the key that a click presses, and a rank.
 type Hint = (String, &'static str, KeyCode, u8);
 
 fn message(canvas: &Canvas) -> Vec<Line<'static>> {
     let (state, theme) = (canvas.state, canvas.theme);
     let width = padded(canvas.grid.area).width;
     match &state.notice {
-        Some(notice) if canvas.snapshot.now.since(notice.at) < NOTICE_LIFE => {
+        Some(notice) if canvas.snapshot.now.since(notice.at) < NOTICE_DURATION => {
             paragraph(&notice.text, theme.tone(notice.tone), width)
         }
         _ if !state.paused || matches!(state.mode, Mode::Replay(_)) => Vec::new(),
@@ -30,10 +29,8 @@ fn message(canvas: &Canvas) -> Vec<Line<'static>> {
             paragraph("Paused. The driver stays open while our jobs run.", theme.warning, width)
         }
         _ => {
-            let text = format!(
-                "Paused, and the driver is released. {} resumes.",
-                state.key(Intent::Pause)
-            );
+            let key = state.key(Intent::Pause);
+            let text = format!("Paused, and the driver is released. {key} resumes.");
             paragraph(&text, theme.dim, width)
         }
     }
@@ -60,29 +57,25 @@ fn hints(canvas: &Canvas) -> Vec<Hint> {
         Some(Dialog::Help) => vec![escape("close")],
         Some(Dialog::Filter) => vec![enter("keep"), escape("clear")],
         None => {
-            let usual = BINDINGS.iter().filter_map(|binding| {
+            let bound = BINDINGS.iter().filter_map(|binding| {
                 let ((word, rank), intent) = (binding.footer?, binding.intent());
-                let (label, key) = (
-                    state.preferences.keys.short_label(binding),
-                    state.preferences.keys.key(intent),
-                );
-                let is_idle = key == KeyCode::Enter && state.details.is_some();
-                let works = intent.applies(&state.mode) && !(state.read_only && intent.acts());
+                let keys = &state.preferences.keys;
+                let (label, key) = (keys.short_label(binding), keys.key(intent));
+                let is_useless = key == KeyCode::Enter && state.details.is_some();
                 let (word, rank) = match (intent, &state.mode) {
-                    (Intent::Pause, Mode::Replay(_)) => {
-                        (if state.paused { "play" } else { word }, 0)
-                    }
+                    (Intent::Pause, Mode::Replay(_)) if state.paused => ("play", 0),
+                    (Intent::Pause, Mode::Replay(_)) => (word, 0),
                     (Intent::Open, Mode::Fleet(_)) => ("open the node", 0),
                     _ => (word, rank),
                 };
-                (works && !is_idle).then_some((label, word, key, rank))
+                (state.allows(intent) && !is_useless).then_some((label, word, key, rank))
             });
             let back = match (&state.details, &state.mode) {
                 (Some(_), _) => Some(escape("back")),
                 (None, Mode::Member) => Some(escape("fleet")),
                 (None, _) => None,
             };
-            back.into_iter().chain(usual).collect()
+            back.into_iter().chain(bound).collect()
         }
     }
 }
@@ -92,30 +85,30 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let mut row = take_bottom(&mut area, 1);
     canvas.put_all(area, message(canvas));
     let mut put_next = |canvas: &mut Canvas, line: Line<'static>| {
-        let spot = Rect { width: row.width.min(line.width() as u16), ..row };
-        canvas.put(spot, line);
-        let taken = row.width.min(spot.width + 2);
+        let used = Rect { width: row.width.min(line.width() as u16), ..row };
+        canvas.put(used, line);
+        let taken = row.width.min(used.width + 2);
         (row.x, row.width) = (row.x + taken, row.width - taken);
-        (spot, row.width)
+        (used, row.width)
     };
 
-    let mut room = area.width;
+    let mut space = area.width;
     if matches!(canvas.state.dialog, Some(Dialog::Filter)) {
         let typed = Span::raw(format!("{}_", canvas.state.filter));
-        (_, room) = put_next(canvas, Line::from(vec![Span::styled("filter: ", theme.key), typed]));
+        (_, space) = put_next(canvas, Line::from(vec![Span::styled("filter: ", theme.key), typed]));
     }
     let mut hints = hints(canvas);
     let needed = |hints: &[Hint]| -> usize {
         hints.iter().map(|(label, word, ..)| label.chars().count() + word.len() + 3).sum()
     };
-    while needed(&hints) > usize::from(room) + 2 {
+    while needed(&hints) > usize::from(space) + 2 {
         let ranks = hints.iter().enumerate().map(|(index, &(.., rank))| (rank, index));
         hints.remove(ranks.max().map_or(0, |(_, index)| index));
     }
     for (label, word, key, _) in hints {
         let spans =
             vec![Span::styled(label, theme.key), Span::styled(format!(" {word}"), theme.dim)];
-        let (spot, _) = put_next(canvas, Line::from(spans));
-        canvas.on_click(spot, Hit::Key(key));
+        let (used, _) = put_next(canvas, Line::from(spans));
+        canvas.on_click(used, Hit::Key(key));
     }
 }

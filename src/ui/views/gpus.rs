@@ -1,4 +1,4 @@
-//! The table of GPUs, or what stands in its place on a node with none.
+//! The table of GPUs, or an explanation and the OpenCL devices on a node with none.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -6,20 +6,15 @@ use ratatui::text::{Line, Span};
 
 use crate::analysis::{Gpu, Series};
 use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle};
-use crate::present::metrics::{self, Metric, Shape};
+use crate::present::metrics::{GPU, Metric, Shape};
 use crate::present::without_gpus;
-use crate::ui::canvas::{Canvas, padded, side_by_side, take_bottom, take_top};
-use crate::ui::lists;
-use crate::ui::row::Row;
 use crate::ui::text::paragraph;
-use crate::ui::theme::Theme;
-use crate::ui::widgets::gauge;
-use crate::ui::widgets::graph::Graph;
-use crate::ui::widgets::table::{self, Column, Listing, Table, value_span};
+use crate::ui::widgets::{Column, Graph, Listing, Table, gauge, table, value_span};
+use crate::ui::{Canvas, Row, Theme, lists, padded, side_by_side, take_bottom, take_top};
 use crate::words::{Value, age, cell, counted, joined};
 
 fn listing(ids: &[Row]) -> Listing<'_> {
-    Listing { title: "GPUs", note: String::new(), ids, empty: String::new(), terse: true }
+    Listing { title: "GPUs", note: String::new(), ids, empty: String::new(), compact: true }
 }
 
 fn explanation(canvas: &Canvas, width: u16) -> Vec<Line<'static>> {
@@ -50,31 +45,31 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         return table::list(canvas, inner, &ids[page], lines);
     }
     listing(&ids).draw(canvas, area, |canvas, page, width| {
-        // Gauges take what the most important columns leave, and share it with the others.
+        // Gauges share the width that the most important columns leave with the other columns.
         let width = usize::from(width);
-        let gauges = if width < 78 {
+        let gauge_width = if width < 78 {
             0
         } else {
             (5 + width.saturating_sub(110) / 3).max(width.saturating_sub(112) / 2).min(60)
         };
         let row = |id: &Row| match (id, id.gpu(canvas.snapshot)) {
-            (Row::Instance(_, index), Some(gpu)) => instance_cells(
-                gpu.sample.instances.iter().find(|it| it.index == *index),
-                canvas.theme,
-            ),
-            (_, Some(gpu)) => {
-                metrics::GPU.columns().iter().map(|it| gpu_cell(canvas, gpu, it, gauges)).collect()
+            (Row::Instance(_, index), Some(gpu)) => {
+                let instance = gpu.sample.instances.iter().find(|it| it.index == *index);
+                instance_cells(instance, canvas.theme)
             }
-            (_, None) => device_cells(
-                others.iter().copied().find(|it| *id == Row::Device(it.address)),
-                canvas.theme,
-            ),
+            (_, Some(gpu)) => {
+                GPU.columns().iter().map(|it| gpu_cell(canvas, gpu, it, gauge_width)).collect()
+            }
+            (_, None) => {
+                let device = others.iter().copied().find(|it| *id == Row::Device(it.address));
+                device_cells(device, canvas.theme)
+            }
         };
-        let mut columns = Column::of_metrics(metrics::GPU.columns(), None);
-        // On a node with no display it says "none" in every row, and should crowd out no reading.
+        let mut columns = Column::of_metrics(GPU.columns(), None);
+        // With no display, `watchdog` is "none" in every row and should not displace a reading.
         if history.gpus.iter().all(|gpu| gpu.watchdog == Ok(None)) {
-            let rank = columns[metrics::GPU.position("mode")].rank;
-            columns[metrics::GPU.position("watchdog")].rank = rank;
+            let rank = columns[GPU.position("mode")].rank;
+            columns[GPU.position("watchdog")].rank = rank;
         }
         Table { columns, rows: ids[page].iter().map(row).collect() }
             .with_only(&canvas.state.preferences.columns.gpus)
@@ -96,33 +91,29 @@ fn instance_cells(instance: Option<&MigInstance>, theme: &Theme) -> Vec<Line<'st
         ("name", Some(it)) => {
             let processes =
                 it.pids.as_ref().map(|pids| format!(", {}", counted(pids.len(), "process")));
-            Line::raw(format!(
-                "{} {}{}",
-                it.index,
-                cell(it.profile.clone()),
-                processes.unwrap_or_default()
-            ))
+            let profile = cell(it.profile.clone());
+            Line::raw(format!("{} {profile}{}", it.index, processes.unwrap_or_default()))
         }
         ("memory", Some(it)) => {
             value_span(&it.memory.map(Value::Memory), Style::new(), theme).into()
         }
         _ => Line::default(),
     };
-    metrics::GPU.columns().iter().map(cells).collect()
+    GPU.columns().iter().map(cells).collect()
 }
 
 fn device_cells(device: Option<&OpenClDevice>, theme: &Theme) -> Vec<Line<'static>> {
     let cell = |metric: &&Metric<Gpu>| match metric.heading {
         "GPU" => Line::raw("CL"),
-        // Short, so that it widens no GPU's column. Its details have the name.
+        // Only the address is shown, so that the column is not widened. The details have the name.
         "name" => Line::raw(joined(device.map(|it| it.address), "")),
         "util" | "memory" | "ctx" => Line::styled("n/a", theme.dim),
         _ => Line::default(),
     };
-    metrics::GPU.columns().iter().map(cell).collect()
+    GPU.columns().iter().map(cell).collect()
 }
 
-fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> Line<'static> {
+fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauge_width: usize) -> Line<'static> {
     let (theme, sample, reading) = (canvas.theme, &gpu.sample, (metric.read)(gpu, canvas.snapshot));
     let is_hot = sample.throttle.is_ok_and(|throttle| throttle.includes(Throttle::THERMAL));
     let is_usual = match &reading {
@@ -146,11 +137,16 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
             return Line::styled(format!("silent for {silence}"), theme.bad);
         }
         ("temp", Ok(degrees), _) if is_hot => return Line::styled(format!("!{degrees}"), style),
-        _ if gauges == 0 => return value.into(),
-        ("util", _, _) => gauge::trend(&gpu.series.utilisation, 100.0, gauges, &theme.shades.load),
-        (_, Ok(Value::Memory(memory)), _) => {
-            gauge::meter(memory.used.share_of(memory.total), gauges, &theme.shades.memory, theme)
+        _ if gauge_width == 0 => return value.into(),
+        ("util", _, _) => {
+            gauge::trend(&gpu.series.utilisation, 100.0, gauge_width, &theme.shades.load)
         }
+        (_, Ok(Value::Memory(memory)), _) => gauge::meter(
+            memory.used.share_of(memory.total),
+            gauge_width,
+            &theme.shades.memory,
+            theme,
+        ),
         _ => return value.into(),
     };
     if let Shape::Number(width) = metric.shape {
@@ -159,40 +155,35 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauges: usize) -> 
     gauge.into_iter().chain([value]).collect()
 }
 
-/// The most telling first.
+/// The most useful graph comes first.
 pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> [(Graph, &'a Series); 5] {
-    let theme = canvas.theme;
+    let (series, shades) = (&gpu.series, &canvas.theme.shades);
     let graph = |title: &str, heading, shades, top, unit| {
-        let latest = cell(metrics::GPU.read(heading, gpu, canvas.snapshot));
+        let latest = cell(GPU.read(heading, gpu, canvas.snapshot));
         Graph { title: title.to_owned(), latest, shades, top, unit }
     };
-    let (series, limit) =
-        (&gpu.series, gpu.sample.power_limit_milliwatts.ok().filter(|&mw| mw > 0));
+    let limit = gpu.sample.power_limit_milliwatts.ok().filter(|&mw| mw > 0);
+    let util = format!("{} util", gpu.label());
     [
+        (graph(&util, "util", shades.load, Some(100.0), "%"), &series.utilisation),
+        (graph("memory", "memory", shades.memory, Some(100.0), "%"), &series.memory_percent),
+        (graph("contexts", "ctx", shades.contexts, None, ""), &series.contexts),
+        (graph("temperature", "temp", shades.heat, Some(100.0), "°C"), &series.temperature),
         (
-            graph(&format!("{} util", gpu.label()), "util", theme.shades.load, Some(100.0), "%"),
-            &series.utilisation,
-        ),
-        (graph("memory", "memory", theme.shades.memory, Some(100.0), "%"), &series.memory_percent),
-        (graph("contexts", "ctx", theme.shades.contexts, None, ""), &series.contexts),
-        (graph("temperature", "temp", theme.shades.heat, Some(100.0), "°C"), &series.temperature),
-        (
-            graph("power", "power", theme.shades.heat, limit.map(|mw| f64::from(mw) / 1e3), " W"),
+            graph("power", "power", shades.heat, limit.map(|mw| f64::from(mw) / 1e3), " W"),
             &series.watts,
         ),
     ]
 }
 
-/// In as many rows as fit into `spare`, at the bottom of `area`.
+/// Draws up to two rows of graphs in the bottom `spare` rows of `area`.
 pub fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
     let rows = (spare / (canvas.frame_height() + 3)).min(2);
-    let mut room = take_bottom(area, if rows > 0 { spare } else { 0 });
+    let mut bottom = take_bottom(area, if rows > 0 { spare } else { 0 });
     let mut all = graphs(gpu, canvas).into_iter();
     for count in [3, 2].into_iter().take(rows) {
-        for (column, (graph, series)) in
-            side_by_side(take_top(&mut room, (spare + count % 2 * (rows - 1)) / rows), count)
-                .zip(&mut all)
-        {
+        let row = take_top(&mut bottom, (spare + count % 2 * (rows - 1)) / rows);
+        for (column, (graph, series)) in side_by_side(row, count).zip(&mut all) {
             graph.of_series(canvas, column, series);
         }
     }

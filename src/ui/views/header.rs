@@ -1,15 +1,14 @@
-//! The top of the screen: which node and view this is, and the worst trouble, in words.
+//! The top of the screen: the node, the view tabs and the most severe alert.
 
 use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{VIEWS, place};
+use super::{VIEWS, view_index};
 use crate::analysis::Severity;
 use crate::model::Driver;
-use crate::ui::canvas::{Canvas, Hit, padded, take_top};
-use crate::ui::mode::Mode;
 use crate::ui::text::{paragraph, wrap};
+use crate::ui::{Canvas, Hit, Mode, View, padded, take_top};
 use crate::words::age;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
@@ -21,48 +20,47 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         (state.paused && !matches!(state.mode, Mode::Replay(_)), " PAUSED ", theme.badge),
         (state.read_only, " READ-ONLY ", theme.badge),
     ];
-    // The demo's mark comes first, so that no width can hide it.
+    // The demo badge comes first, so that it is visible at any width.
     let badges = badges.into_iter().filter(|(shown, ..)| *shown);
     let mut left: Line = badges.map(|(_, text, style)| Span::styled(text, style)).collect();
     let product = Span::styled(" gpudog", theme.key);
     let host = Span::styled(format!(" {}", inventory.host), theme.title);
 
     let tabs = |named: bool| {
-        let tabs =
-            VIEWS.iter().zip(1..).map(|(view, number)| match (number == state.view + 1, named) {
-                (true, _) => Span::styled(format!(" {number} {} ", view.title), theme.badge),
-                (false, true) => Span::styled(format!(" {number} {} ", view.title), theme.dim),
-                (false, false) => Span::styled(format!(" {number} "), theme.dim),
-            });
-        tabs.collect::<Vec<_>>()
+        let tab = |(view, number): (&View, usize)| match (number == state.view + 1, named) {
+            (true, _) => Span::styled(format!(" {number} {} ", view.title), theme.badge),
+            (false, true) => Span::styled(format!(" {number} {} ", view.title), theme.dim),
+            (false, false) => Span::styled(format!(" {number} "), theme.dim),
+        };
+        VIEWS.iter().zip(1..).map(tab).collect::<Vec<_>>()
     };
     let width = |tabs: &[Span]| tabs.iter().map(Span::width).sum::<usize>() + 2;
     let named = left.width() + host.width().min(10) + width(&tabs(true)) <= area.width.into();
     let tabs = tabs(named);
-    let room = usize::from(area.width).saturating_sub(width(&tabs)).max(left.width());
+    let space = usize::from(area.width).saturating_sub(width(&tabs)).max(left.width());
 
-    if left.width() + product.width() + host.width() <= room {
+    if left.width() + product.width() + host.width() <= space {
         left.push_span(product);
     }
     left.push_span(host);
     if let Driver::Ready(Ok(version)) = &inventory.driver {
         let driver = Span::styled(format!("  driver {version}"), theme.dim);
-        left.extend((left.width() + driver.width() <= room).then_some(driver));
+        left.extend((left.width() + driver.width() <= space).then_some(driver));
     }
-    canvas.put(Rect { width: area.width.min(room as u16 + 1), ..area }, left);
+    canvas.put(Rect { width: area.width.min(space as u16 + 1), ..area }, left);
 
-    let mut x = area.x + room as u16 + 1;
+    let mut x = area.x + space as u16 + 1;
     for (tab, digit) in tabs.into_iter().zip('1'..) {
-        let spot = Rect { x, width: tab.width() as u16, ..area };
-        if spot.right() <= area.right() {
-            canvas.put(spot, tab);
-            canvas.on_click(spot, Hit::Key(KeyCode::Char(digit)));
+        let tab_area = Rect { x, width: tab.width() as u16, ..area };
+        if tab_area.right() <= area.right() {
+            canvas.put(tab_area, tab);
+            canvas.on_click(tab_area, Hit::Key(KeyCode::Char(digit)));
         }
-        x = spot.right();
+        x = tab_area.right();
     }
 }
 
-pub fn sign(severity: Severity) -> &'static str {
+pub fn severity_mark(severity: Severity) -> &'static str {
     match severity {
         Severity::Info => "i",
         Severity::Warning => "!",
@@ -71,31 +69,26 @@ pub fn sign(severity: Severity) -> &'static str {
 }
 
 /// Takes the rows that it needs off `body`.
-pub fn draw_trouble(canvas: &mut Canvas, body: &mut Rect) {
+pub fn draw_alerts(canvas: &mut Canvas, body: &mut Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    if let Some(trouble) = &canvas.state.feed_trouble {
-        let lines = paragraph(&format!("!! {trouble}"), theme.bad, padded(*body).width);
+    if let Some(error) = &canvas.state.feed_trouble {
+        let lines = paragraph(&format!("!! {error}"), theme.bad, padded(*body).width);
         canvas.put_all(padded(take_top(body, lines.len().min(4))), lines);
     }
     if let Some(silence) = snapshot.silence() {
         let text = format!("! Everything here is {} old: no sample has come since.", age(silence));
         canvas.put(padded(take_top(body, 1)), Span::styled(text, theme.bad));
     }
-    let Some(worst) = snapshot.findings.first().filter(|_| canvas.state.view != place("Findings"))
-    else {
-        return;
-    };
+    let is_listed = canvas.state.view == view_index("Findings");
+    let Some(worst) = snapshot.findings.first().filter(|_| !is_listed) else { return };
     let hint = match snapshot.findings.len() - 1 {
         0 => "  Advice: press 5".to_owned(),
         more => format!("  {more} more: press 5"),
     };
     let width = usize::from(padded(*body).width);
-    let message = wrap(&format!("{} {}", sign(worst.severity), worst.case.message), width);
-    let mut lines: Vec<Line> = message
-        .into_iter()
-        .take(2)
-        .map(|text| Span::styled(text, theme.severity(worst.severity)).into())
-        .collect();
+    let message = wrap(&format!("{} {}", severity_mark(worst.severity), worst.case.message), width);
+    let styled = |text| Line::from(Span::styled(text, theme.severity(worst.severity)));
+    let mut lines: Vec<Line> = message.into_iter().take(2).map(styled).collect();
     if let Some(last) = lines.last_mut().filter(|last| last.width() + hint.len() <= width) {
         last.push_span(Span::styled(hint, theme.dim));
     }

@@ -1,8 +1,8 @@
-//! The lines of a GPU's details that come from its slow readings, and its MIG instances.
+//! The health readings and MIG instances in a GPU's details.
 
 use crate::analysis::{Gpu, Tone};
 use crate::model::{Absent, Bytes, MigInstance, Reading, Repairs};
-use crate::present::Facts;
+use crate::present::{Facts, instance};
 use crate::words::{Value, cell, unknown};
 
 fn rates(rates: Reading<[u64; 2]>) -> String {
@@ -13,7 +13,7 @@ fn rates(rates: Reading<[u64; 2]>) -> String {
     }
 }
 
-/// What a GPU does not support takes one line in all.
+/// All unsupported readings share one line.
 pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
     let health = match &gpu.health {
         Ok(health) => health,
@@ -31,42 +31,20 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
     let nvlink_rates =
         traffic.and_then(|it| it.nvlink_bytes).and(gpu.nvlink.rates.ok_or(Absent::Pending));
     let percent = |reading: Reading<u32>| cell(reading.map(Value::WholePercent));
-    let lines = [
-        (
-            "ECC",
-            health.ecc.map(|it| {
-                format!("{} corrected and {} uncorrected errors", it.corrected, it.uncorrected)
-            }),
-        ),
-        (
-            "PCIe",
-            health.pcie.map(|it| {
-                format!(
-                    "{} of {}{}",
-                    it.current,
-                    it.best,
-                    rates(traffic.and_then(|it| it.pcie_bytes_per_second))
-                )
-            }),
-        ),
-        (
-            "NVLink",
-            health
-                .nvlinks
-                .map(|(up, all)| format!("{up} of {all} links up{}", rates(nvlink_rates))),
-        ),
-        (
-            "video",
-            health.encoder_percent.or(health.decoder_percent).map(|_| {
-                format!(
-                    "encoder {}, decoder {}",
-                    percent(health.encoder_percent),
-                    percent(health.decoder_percent)
-                )
-            }),
-        ),
-        ("fans", health.fan_percent.clone().map(|fans| Value::Percents(fans).to_string())),
-    ];
+    let pcie_rates = traffic.and_then(|it| it.pcie_bytes_per_second);
+    let (encoder, decoder) = (health.encoder_percent, health.decoder_percent);
+    let ecc = health
+        .ecc
+        .map(|it| format!("{} corrected and {} uncorrected errors", it.corrected, it.uncorrected));
+    let pcie = health.pcie.map(|it| format!("{} of {}{}", it.current, it.best, rates(pcie_rates)));
+    let nvlink =
+        health.nvlinks.map(|(up, all)| format!("{up} of {all} links up{}", rates(nvlink_rates)));
+    let video = encoder
+        .or(decoder)
+        .map(|_| format!("encoder {}, decoder {}", percent(encoder), percent(decoder)));
+    let fans = health.fan_percent.clone().map(|fans| Value::Percents(fans).to_string());
+    let lines =
+        [("ECC", ecc), ("PCIe", pcie), ("NVLink", nvlink), ("video", video), ("fans", fans)];
     let mut unsupported = Vec::new();
     for (label, line) in lines {
         match line {
@@ -80,10 +58,7 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
 
 pub fn add_instances(facts: &mut Facts, instances: &[MigInstance]) {
     let lines = instances.iter().flat_map(|it| {
-        [
-            format!("{}: {}", it.index, crate::present::instance(it)),
-            format!("   {}", cell(it.uuid.clone())),
-        ]
+        [format!("{}: {}", it.index, instance(it)), format!("   {}", cell(it.uuid.clone()))]
     });
     facts.add_lines("MIG", lines);
 }

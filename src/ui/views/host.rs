@@ -4,9 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use crate::analysis::Host;
-use crate::ui::canvas::{Canvas, padded};
-use crate::ui::widgets::gauge;
-use crate::ui::widgets::graph::Graph;
+use crate::ui::widgets::{Graph, gauge};
+use crate::ui::{Canvas, padded};
 use crate::words::{Value, cell, counted};
 
 fn load(host: &Host) -> String {
@@ -32,13 +31,8 @@ pub fn draw_line(canvas: &mut Canvas, area: Rect) {
 pub fn draw_graph(canvas: &mut Canvas, area: Rect) {
     let host = &canvas.snapshot.history.host;
     let latest = format!("{}  RAM {}", load(host), memory(host));
-    let graph = Graph {
-        title: "CPU".into(),
-        latest,
-        shades: canvas.theme.shades.cpu,
-        top: Some(100.0),
-        unit: "%",
-    };
+    let shades = canvas.theme.shades.cpu;
+    let graph = Graph { title: "CPU".into(), latest, shades, top: Some(100.0), unit: "%" };
     graph.of_series(canvas, area, &host.cpu_series);
 }
 

@@ -1,4 +1,4 @@
-//! The Kernels view: every launch, and the selected one in full.
+//! The Kernels view: all launch runs and watched kernels, and the selected one in full.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -7,13 +7,9 @@ use super::{gpus, operations};
 use crate::analysis::Process;
 use crate::model::{BuiltIn, OperationId, Repeat};
 use crate::present::{self, Facts};
-use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
-use crate::ui::keys::Intent;
-use crate::ui::lists;
-use crate::ui::row::Row;
 use crate::ui::text::{fact_lines, fact_width, paragraph};
-use crate::ui::view::View;
 use crate::ui::widgets::gauge;
+use crate::ui::{Canvas, Intent, Row, View, lists, padded, take_bottom, take_top};
 use crate::words::{counted, nominal};
 
 pub const VIEW: View = View {
@@ -30,20 +26,20 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let (snapshot, frame, width) =
         (canvas.snapshot, canvas.frame_height(), area.width.saturating_sub(4));
     let height = all.len().min(usize::from(area.height) / 4).max(1) + frame;
-    let offer = canvas.offer(Intent::Launch, "launch one under a timeout, once or as trials");
-    operations::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &offer);
+    let hint = canvas.key_hint(Intent::Launch, "launch one under a timeout, once or as trials");
+    operations::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &hint);
     let (title, lines) = match canvas.selected {
         Some(Row::Operation(id)) => (format!("Kernel {id}"), lines(canvas, id, width)),
         _ => ("Built-in kernels".to_owned(), fact_lines(&built_in(), canvas.theme, width)),
     };
-    // What the GPU did meanwhile is half of why a kernel fails.
+    // The GPU's graphs often explain why a kernel failed.
     let gpu = canvas.selected.as_ref().map_or(snapshot.gpus.first(), |row| row.gpu(snapshot));
     if let Some(gpu) = gpu {
-        let spare = usize::from(area.height).saturating_sub(lines.len() + frame);
+        let spare = canvas.spare_height(area, lines.len());
         gpus::draw_graphs(canvas, &mut area, gpu, spare);
     }
     let inner = padded(canvas.panel(area, title, ""));
-    canvas.put_leading(inner, lines, "Enter");
+    canvas.put_clipped(inner, lines, "Enter");
 }
 
 fn built_in() -> Facts {
@@ -71,14 +67,12 @@ fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
         0 => String::new(),
         others => format!("{} not watched. {HOW_TO_WATCH}", counted(others, "GPU process")),
     };
-    lines.extend(
-        paragraph(&hint, theme.dim, area.width.saturating_sub(4))
-            .into_iter()
-            .filter(|_| !hint.is_empty()),
-    );
+    if !hint.is_empty() {
+        lines.extend(paragraph(&hint, theme.dim, area.width.saturating_sub(4)));
+    }
     let height = (lines.len() + canvas.frame_height()).min(usize::from(area.height) / 4);
     let inner = canvas.panel(take_bottom(area, height), "Watched programs", "");
-    canvas.put_leading(padded(inner), lines, "1");
+    canvas.put_clipped(padded(inner), lines, "1");
 }
 
 pub fn lines(canvas: &Canvas, id: OperationId, width: u16) -> Vec<Line<'static>> {
@@ -86,10 +80,8 @@ pub fn lines(canvas: &Canvas, id: OperationId, width: u16) -> Vec<Line<'static>>
     let Some(launch) = snapshot.operations.launch(id) else {
         let mut facts = Facts::default();
         if let Some(kernel) = snapshot.kernel(id) {
-            facts.add(
-                "kernel",
-                format!("{} on {}, in pid {}", kernel.name, kernel.device, kernel.pid),
-            );
+            let text = format!("{} on {}, in pid {}", kernel.name, kernel.device, kernel.pid);
+            facts.add("kernel", text);
             facts.add("timeout", kernel.timeout.map_or("none".to_owned(), nominal));
             facts.add("owner", snapshot.consequence_of_abort(kernel));
         }

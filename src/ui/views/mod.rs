@@ -1,4 +1,4 @@
-//! One file for each view and panel.
+//! Draws a frame. Each view and panel has a file of its own.
 
 mod contexts;
 mod details;
@@ -7,7 +7,7 @@ mod events;
 mod findings;
 mod fleet;
 mod footer;
-mod gpu_identity;
+mod gpu_numbering;
 mod gpus;
 mod header;
 mod health;
@@ -27,18 +27,19 @@ use super::row::Row;
 use super::state::{Sort, State};
 use super::view::View;
 use crate::analysis::Snapshot;
-use crate::present::{glyphs, metrics};
+use crate::present::glyphs;
+use crate::present::metrics::{self, Metric, Shape};
 
-/// In the order of their keys.
+/// The views, in the order of their digit keys.
 pub const VIEWS: &[View] =
     &[overview::VIEW, kernels::VIEW, contexts::VIEW, threads::VIEW, findings::VIEW, events::VIEW];
 
-/// Below this, boxes would cost rows that eight GPUs and their processes need.
-const ROOMY: (u16, u16) = (100, 32);
+/// Below this width and height, boxes would take rows that eight GPUs and their processes need.
+const MIN_BOXED_SIZE: (u16, u16) = (100, 32);
 
 pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
     let mut area = grid.area;
-    // Most themes leave plain text as it is, and a pass over every cell is dear.
+    // Most themes leave plain text unstyled, and a pass over every cell is expensive.
     if state.theme.text != ratatui::style::Style::new() {
         grid.fill(area, ' ', state.theme.text);
     }
@@ -48,7 +49,7 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
         snapshot,
         theme: &state.theme,
         selected: state.selected(snapshot),
-        roomy: area.width >= ROOMY.0 && area.height >= ROOMY.1,
+        has_boxes: area.width >= MIN_BOXED_SIZE.0 && area.height >= MIN_BOXED_SIZE.1,
         graph_span: None,
         drawn: Drawn::default(),
     };
@@ -59,7 +60,7 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
     } else {
         header::draw(&mut canvas, top);
         timeline::draw(&mut canvas, &mut area);
-        header::draw_trouble(&mut canvas, &mut area);
+        header::draw_alerts(&mut canvas, &mut area);
         match &state.details {
             Some(row) => details::draw(&mut canvas, area, row),
             None => (VIEWS[state.view].draw)(&mut canvas, area),
@@ -80,8 +81,7 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
     drawn
 }
 
-/// The place of a view among `VIEWS`.
-pub fn place(title: &str) -> usize {
+pub fn view_index(title: &str) -> usize {
     VIEWS.iter().position(|view| view.title == title).expect("there is such a view")
 }
 
@@ -109,13 +109,10 @@ impl State {
 
     /// The columns that this view can be sorted by, with whether each holds numbers.
     pub(super) fn sort_choices(&self) -> Vec<(&'static str, bool)> {
-        fn choices<T>(table: &[&metrics::Metric<T>]) -> Vec<(&'static str, bool)> {
-            table
-                .iter()
-                .map(|it| (it.heading, matches!(it.shape, metrics::Shape::Number(_))))
-                .collect()
+        fn choices<T>(table: &[&Metric<T>]) -> Vec<(&'static str, bool)> {
+            table.iter().map(|it| (it.heading, matches!(it.shape, Shape::Number(_)))).collect()
         }
-        if self.view == place("Threads") {
+        if self.view == view_index("Threads") {
             choices(metrics::THREAD.columns())
         } else {
             choices(metrics::PROCESS.columns())
@@ -123,6 +120,10 @@ impl State {
     }
 
     pub(super) fn sort_mut(&mut self) -> &mut Sort {
-        if self.view == place("Threads") { &mut self.thread_sort } else { &mut self.process_sort }
+        if self.view == view_index("Threads") {
+            &mut self.thread_sort
+        } else {
+            &mut self.process_sort
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Launches and stress runs, one line each.
+//! The list of operations: one line for each launch run, stress run or watched kernel.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -6,38 +6,29 @@ use ratatui::text::{Line, Span};
 use crate::analysis::{LaunchRun, StressRun, Tone};
 use crate::model::{LiveKernel, OperationId, Repeat};
 use crate::present::metrics::Shape;
-use crate::ui::canvas::{Canvas, padded};
-use crate::ui::row::Row;
-use crate::ui::widgets::gauge::{self, KernelBar};
-use crate::ui::widgets::table::{self, Column, Table};
+use crate::ui::widgets::{Column, KernelBar, Table, gauge, table};
+use crate::ui::{Canvas, Row, padded};
 use crate::words::{cell, counted, joined, measured, nominal};
 
-/// `offer` says what to press where there are none.
-pub fn draw_list(
-    canvas: &mut Canvas,
-    area: Rect,
-    title: &str,
-    operations: &[OperationId],
-    offer: &str,
-) {
-    let ids: Vec<Row> = operations.iter().copied().map(Row::Operation).collect();
-    let page =
-        table::page(canvas, &ids, usize::from(area.height).saturating_sub(canvas.frame_height()));
+/// `hint` says which key to press when the list is empty.
+pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, ids: &[OperationId], hint: &str) {
+    let rows: Vec<Row> = ids.iter().copied().map(Row::Operation).collect();
+    let page = table::page(canvas, &rows, canvas.spare_height(area, 0));
     let inner = canvas.panel(area, title, table::page_note(&page, ids.len()));
-    if operations.is_empty() {
-        return canvas
-            .put(padded(inner), Span::styled(format!("None yet.{offer}"), canvas.theme.dim));
+    if ids.is_empty() {
+        let text = format!("None yet.{hint}");
+        return canvas.put(padded(inner), Span::styled(text, canvas.theme.dim));
     }
     let width = padded(inner).width;
     let bar = (usize::from(width).saturating_sub(56)).clamp(8, 120);
     let columns = vec![
-        Column::new("", Shape::Words(20), 0),
-        Column::new("", Shape::Words(12), 1),
-        Column::new("", Shape::Rest, 0),
+        Column::new("", Shape::Text(20), 0),
+        Column::new("", Shape::Text(12), 1),
+        Column::new("", Shape::Fill, 0),
     ];
-    let rows = operations[page.clone()].iter().filter_map(|&id| cells(canvas, id, bar)).collect();
-    let lines = Table { columns, rows }.lines(width, canvas.theme);
-    table::list(canvas, inner, &ids[page], lines.into_iter().skip(1));
+    let cells = ids[page.clone()].iter().filter_map(|&id| cells(canvas, id, bar)).collect();
+    let lines = Table { columns, rows: cells }.lines(width, canvas.theme);
+    table::list(canvas, inner, &rows[page], lines.into_iter().skip(1));
 }
 
 fn cells(canvas: &Canvas, id: OperationId, bar: usize) -> Option<Vec<Line<'static>>> {
@@ -59,8 +50,8 @@ fn cells(canvas: &Canvas, id: OperationId, bar: usize) -> Option<Vec<Line<'stati
     Some(vec![Line::styled(name, theme.title), Line::styled(device, theme.dim), state])
 }
 
-/// `launch` is None for another gpudog's kernel.
-pub fn kernel_state(
+/// `launch` is None for a peer's kernel.
+fn kernel_state(
     canvas: &Canvas,
     kernel: &LiveKernel,
     launch: Option<&LaunchRun>,
@@ -80,7 +71,7 @@ pub fn kernel_state(
     let timeout =
         kernel.timeout.map_or(String::new(), |timeout| format!(" of {}", nominal(timeout)));
     line.push_span(format!(" {elapsed:>7}{timeout}  "));
-    line.push_span(Span::styled(urgency.words(), KernelBar::look(urgency, theme).1));
+    line.push_span(Span::styled(urgency.words(), KernelBar::appearance(urgency, theme).1));
     let note = match launch {
         None => format!("  pid {}", kernel.pid),
         Some(launch) if launch.spec.repeat == Repeat::Times(1) => String::new(),
@@ -113,10 +104,8 @@ fn stress_state(canvas: &Canvas, stress: &StressRun, width: usize) -> Line<'stat
                 let memory = step.usage.gpu_memory.unwrap_or(step.usage.host_memory);
                 line.push_span(Span::styled(format!("  {memory}"), theme.memory));
                 if step.count_agrees() == Ok(false) {
-                    line.push_span(Span::styled(
-                        format!("  /proc: {}", cell(step.counted)),
-                        theme.warning,
-                    ));
+                    let text = format!("  /proc: {}", cell(step.counted));
+                    line.push_span(Span::styled(text, theme.warning));
                 }
             }
             line

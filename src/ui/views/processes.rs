@@ -1,17 +1,15 @@
 //! The table of processes.
 
 use ratatui::style::Style;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use crate::analysis::{Gpu, Process};
 use crate::model::RunState;
 use crate::present::grouping::Group;
 use crate::present::metrics::{self, Metric};
-use crate::ui::canvas::Canvas;
-use crate::ui::keys::Intent;
 use crate::ui::lists::ProcessLine;
-use crate::ui::row::Row;
-use crate::ui::widgets::table::{Column, Listing, Table, value_span};
+use crate::ui::widgets::{Listing, Table, value_span};
+use crate::ui::{Canvas, Intent, Row};
 use crate::words::{Value, counted};
 
 pub const NO_MATCH: &str = "Nothing matches the filter. Press Esc to clear it.";
@@ -32,20 +30,13 @@ pub fn listing<'a>(canvas: &Canvas, ids: &'a [Row]) -> Listing<'a> {
     } else if snapshot.gpus.is_empty() {
         "None to show. Press 4 for OpenCL jobs on the CPU, or start gpudog with --pid PID."
     } else if snapshot.gpus.iter().all(Gpu::is_idle) {
-        &format!(
-            "No process is using a GPU.{}",
-            canvas.offer(Intent::Launch, "launch a test kernel")
-        )
+        let hint = canvas.key_hint(Intent::Launch, "launch a test kernel");
+        &format!("No process is using a GPU.{hint}")
     } else {
         "None known, but not every GPU has told who uses it."
     };
-    Listing {
-        title: "Processes",
-        note: filter_note(canvas),
-        ids,
-        empty: empty.to_owned(),
-        terse: !ids.is_empty(),
-    }
+    let (note, empty) = (filter_note(canvas), empty.to_owned());
+    Listing { title: "Processes", note, ids, empty, compact: !ids.is_empty() }
 }
 
 pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Line<'static> {
@@ -68,10 +59,7 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
     let state = process.sample.status().map(|status| status.state);
     if let ("command", Ok(state @ (RunState::Stopped | RunState::Zombie))) = (metric.heading, state)
     {
-        line.spans.insert(
-            0,
-            ratatui::text::Span::styled(format!("{}: ", state.stable_name()), theme.warning),
-        );
+        line.spans.insert(0, Span::styled(format!("{}: ", state.stable_name()), theme.warning));
     }
     line
 }
@@ -82,33 +70,28 @@ fn sum(canvas: &Canvas, group: &Group, metric: &Metric<Process>) -> Line<'static
         "memory" => group.gpu_memory().map(Value::Bytes),
         "CPU" => group.cpu_percent().map(Value::Percent),
         "PID" => Ok(Value::Text("all".into())),
-        "command" => Ok(Value::Text(format!(
-            "{}: {}",
-            group.name,
-            counted(group.processes.len(), "process")
-        ))),
+        "command" => {
+            let count = counted(group.processes.len(), "process");
+            Ok(Value::Text(format!("{}: {count}", group.name)))
+        }
         _ => return Line::default(),
     };
     value_span(&value, canvas.theme.title, canvas.theme).into()
 }
 
 pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
-    let row = |member: &ProcessLine| {
-        let cells = metrics::PROCESS.columns().iter().map(|metric| match member {
-            ProcessLine::Sums(group) => sum(canvas, group, metric),
-            ProcessLine::Process(process) => cell(canvas, process, metric),
-        });
-        cells.collect()
-    };
-    let columns = Column::of_metrics(metrics::PROCESS.columns(), Some(canvas.state.process_sort));
+    let (columns, sort) = (metrics::PROCESS.columns(), Some(canvas.state.process_sort));
+    let table = Table::of_metrics(columns, sort, processes, |line, metric| match line {
+        ProcessLine::Totals(group) => sum(canvas, group, metric),
+        ProcessLine::Process(process) => cell(canvas, process, metric),
+    });
     let all = &canvas.snapshot.processes;
-    // These would say the same in every row. The details say so instead.
-    let is_telling = |place: &usize| match metrics::PROCESS.columns()[*place].heading {
+    // A column that would be the same in every row is hidden. The details still show its value.
+    let is_useful = |index: &usize| match columns[*index].heading {
         "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some()),
         "job" => all.iter().any(|it| matches!(it.job(), Ok(Some(_)))),
         _ => true,
     };
-    let chosen: Vec<usize> =
-        canvas.state.preferences.columns.processes.iter().copied().filter(is_telling).collect();
-    Table { columns, rows: processes.iter().map(row).collect() }.with_only(&chosen)
+    let chosen = canvas.state.preferences.columns.processes.iter().copied();
+    table.with_only(&chosen.filter(is_useful).collect::<Vec<_>>())
 }

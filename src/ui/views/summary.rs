@@ -1,13 +1,13 @@
-//! The findings and the latest events in brief, where the overview has room for them.
+//! The overview's small panels of findings and recent events.
 
 use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::header::sign;
-use crate::ui::canvas::{Canvas, Hit, padded};
+use super::header::severity_mark;
 use crate::ui::text::hanging;
+use crate::ui::{Canvas, Hit, padded};
 use crate::words::age;
 
 pub fn draw_findings(canvas: &mut Canvas, area: Rect) {
@@ -15,18 +15,19 @@ pub fn draw_findings(canvas: &mut Canvas, area: Rect) {
     let inner = padded(canvas.panel(area, "Findings", findings.len().to_string()));
     let mut lines = Vec::new();
     for (finding, left) in findings.iter().zip((1..=findings.len()).rev()) {
-        let mark =
-            Span::styled(format!("{:3}", sign(finding.severity)), theme.severity(finding.severity));
-        let whole = hanging(mark, &finding.case.message, Style::new(), inner.width);
-        if !lines.is_empty()
-            && lines.len() + whole.len() + usize::from(left > 1) > inner.height.into()
-        {
+        let mark = Span::styled(
+            format!("{:3}", severity_mark(finding.severity)),
+            theme.severity(finding.severity),
+        );
+        let wrapped = hanging(mark, &finding.case.message, Style::new(), inner.width);
+        let needed = lines.len() + wrapped.len() + usize::from(left > 1);
+        if !lines.is_empty() && needed > inner.height.into() {
             lines.push(Line::styled(format!("{left} more: press 5"), theme.dim));
             break;
         }
-        lines.extend(whole);
+        lines.extend(wrapped);
     }
-    canvas.put_leading(inner, lines, "5");
+    canvas.put_clipped(inner, lines, "5");
     canvas.on_click(area, Hit::Key(KeyCode::Char('5')));
 }
 
@@ -35,21 +36,17 @@ pub fn draw_events(canvas: &mut Canvas, area: Rect) {
     let inner = padded(canvas.panel(area, "Events", "UTC"));
     let mut lines = Vec::new();
     for entry in snapshot.log.entries.iter().rev() {
-        // A time of day alone would make an old one look current.
+        // A time of day alone would make an old event look current.
         let time = match snapshot.now.since(entry.at) {
             old if old.as_secs() >= 12 * 3600 => format!("{} ago", age(old)),
             _ => entry.at.time_of_day(),
         };
-        let whole = hanging(
-            Span::styled(time + " ", theme.dim),
-            &entry.text,
-            theme.tone(entry.tone),
-            inner.width,
-        );
-        if lines.len() + whole.len() > inner.height.into() {
+        let time = Span::styled(time + " ", theme.dim);
+        let wrapped = hanging(time, &entry.text, theme.tone(entry.tone), inner.width);
+        if lines.len() + wrapped.len() > inner.height.into() {
             break;
         }
-        lines.extend(whole);
+        lines.extend(wrapped);
     }
     if snapshot.log.entries.is_empty() {
         lines.push(Line::styled("None yet.", theme.dim));

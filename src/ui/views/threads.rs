@@ -1,4 +1,4 @@
-//! The Threads view, and one process's threads wherever they are shown.
+//! The Threads view, and the table of one process's threads that other views show.
 
 use std::time::Duration;
 
@@ -9,12 +9,10 @@ use ratatui::text::{Line, Span};
 use super::{host, processes};
 use crate::analysis::{Process, Thread, Threads};
 use crate::model::{Focus, IDLE_THREAD_PERIOD, RunState, Timestamp};
-use crate::present::core_map::{self, Ink};
+use crate::present::core_map::{self, Role};
 use crate::present::metrics::{self, Metric};
-use crate::ui::canvas::{Canvas, padded, take_bottom, take_top};
-use crate::ui::row::Row;
-use crate::ui::view::View;
-use crate::ui::widgets::table::{Column, Listing, Table, notes, page_note, value_span};
+use crate::ui::widgets::{Listing, Table, notes, page_note, value_span};
+use crate::ui::{Canvas, Row, View, lists, padded, take_bottom, take_top};
 use crate::words::age;
 
 pub const VIEW: View = View {
@@ -38,45 +36,35 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         processes::NO_MATCH
     };
     let listing =
-        Listing { title: "Threads", note, ids: &ids, empty: empty.to_owned(), terse: false };
+        Listing { title: "Threads", note, ids: &ids, empty: empty.to_owned(), compact: false };
     listing.draw(canvas, area, |canvas, page, _| {
-        let columns = Column::of_metrics(metrics::THREAD.columns(), Some(canvas.state.thread_sort));
-        Table { columns, rows: cells(canvas, metrics::THREAD.columns(), &threads[page]) }
-            .with_only(&canvas.state.preferences.columns.threads)
+        let (state, columns) = (canvas.state, metrics::THREAD.columns());
+        let cell = |thread: &&Thread, metric: &_| cell(canvas, thread, metric);
+        let table = Table::of_metrics(columns, Some(state.thread_sort), &threads[page], cell);
+        table.with_only(&state.preferences.columns.threads)
     });
 }
 
-/// Beside the threads on a wide screen, and otherwise above them. It takes its room off `area`.
+/// Draws the core map beside the threads on a wide screen, or else above them, and shrinks `area`.
 fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
-    const BESIDE_FROM: u16 = 150;
+    const MIN_WIDTH_BESIDE: u16 = 150;
     let (snapshot, theme, frame) = (canvas.snapshot, canvas.theme, canvas.frame_height());
-    let is_beside = area.width >= BESIDE_FROM;
+    let is_beside = area.width >= MIN_WIDTH_BESIDE;
     let width = if is_beside { (area.width - 96).min(84) } else { area.width };
     let height = (usize::from(area.height) / if is_beside { 1 } else { 2 }).saturating_sub(frame);
-    let span = |(text, ink)| {
-        Span::styled(
-            text,
-            match ink {
-                Ink::Plain => Style::new(),
-                Ink::Dim => theme.dim,
-                Ink::Title => theme.title,
-                Ink::Load => theme.key,
-                Ink::Warning => theme.warning,
-            },
-        )
+    let span = |(text, role)| match role {
+        Role::Plain => Span::raw(text),
+        Role::Dim => Span::styled(text, theme.dim),
+        Role::Title => Span::styled(text, theme.title),
+        Role::Load => Span::styled(text, theme.key),
+        Role::Warning => Span::styled(text, theme.warning),
     };
-    let rows = core_map::map(
-        snapshot,
-        usize::from(width).saturating_sub(if canvas.roomy { 4 } else { 2 }),
-        height,
-    );
+    let rows = core_map::map(snapshot, canvas.inner_width(width).into(), height);
     let mut lines: Vec<Line> =
         rows.into_iter().map(|row| row.into_iter().map(span).collect()).collect();
     if let Some(last) = height.checked_sub(1).filter(|_| lines.len() > height) {
-        lines[last] = Line::styled(
-            format!("{} more lines in `gpudog threads`", lines.len() - last),
-            theme.dim,
-        );
+        let more = format!("{} more lines in `gpudog threads`", lines.len() - last);
+        lines[last] = Line::styled(more, theme.dim);
     }
     let panel = if is_beside {
         let mut panel = Rect { width, ..*area };
@@ -93,8 +81,8 @@ fn draw_cores(canvas: &mut Canvas, area: &mut Rect) {
     canvas.put_all(padded(inner), lines);
 }
 
-/// Threads that were not on show are read only now and then, until the next sample. Idle ones are
-/// even then.
+/// Says how old the thread readings are. Threads that were off the screen are read rarely and stay
+/// old until the next sample. Idle threads are read rarely even when on the screen.
 fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
     let oldest = |time: fn(&Threads) -> Option<Timestamp>| {
         processes.iter().filter_map(|process| time(&process.threads)).min()
@@ -104,7 +92,7 @@ fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
         (Some(read), _) if Some(read) < latest => {
             format!("read {} ago", age(snapshot.now.since(read)))
         }
-        // In whole periods, or the note would change in every frame.
+        // The age is rounded up to whole periods, or the note would change in every frame.
         (_, Some(read)) if !snapshot.inventory.demo => {
             let lag = latest.map_or(Duration::ZERO, |it| it.since(read));
             let periods = lag.div_duration_f64(IDLE_THREAD_PERIOD).ceil().max(1.0) as u32;
@@ -114,57 +102,38 @@ fn staleness(canvas: &Canvas, processes: &[Process]) -> String {
     }
 }
 
-fn cells(
-    canvas: &Canvas,
-    columns: &[&Metric<Thread>],
-    threads: &[&Thread],
-) -> Vec<Vec<Line<'static>>> {
-    let theme = canvas.theme;
-    let row = |thread: &&Thread| {
-        let main = canvas.snapshot.process(thread.pid).and_then(|it| it.sample.status().ok());
-        let is_pinned =
-            main.is_some_and(|main| thread.sample.allowed_cpus.count() < main.allowed_cpus.count());
-        let cell = |metric: &&Metric<Thread>| {
-            let style = match (metric.heading, thread.sample.state) {
-                ("state", RunState::Running) => theme.good,
-                ("state", RunState::Sleeping) => theme.dim,
-                ("state", _) => theme.warning,
-                ("waits", _) if thread.wait_percent().is_ok_and(|it| it >= 25.0) => theme.warning,
-                ("allowed CPUs", _) if is_pinned => theme.warning,
-                _ => Style::new(),
-            };
-            let mut line =
-                Line::from(value_span(&(metric.read)(thread, canvas.snapshot), style, theme));
-            if is_pinned && metric.heading == "allowed CPUs" {
-                line.push_span(Span::styled(" (!)", style));
-            }
-            line
-        };
-        columns.iter().map(cell).collect()
+fn cell(canvas: &Canvas, thread: &Thread, metric: &Metric<Thread>) -> Line<'static> {
+    let (snapshot, theme) = (canvas.snapshot, canvas.theme);
+    let is_pinned = metric.heading == "allowed CPUs" && {
+        let main = snapshot.process(thread.pid).and_then(|it| it.sample.status().ok());
+        main.is_some_and(|main| thread.sample.allowed_cpus.count() < main.allowed_cpus.count())
     };
-    threads.iter().map(row).collect()
+    let style = match (metric.heading, thread.sample.state) {
+        ("state", RunState::Running) => theme.good,
+        ("state", RunState::Sleeping) => theme.dim,
+        ("state", _) => theme.warning,
+        ("waits", _) if thread.wait_percent().is_ok_and(|it| it >= 25.0) => theme.warning,
+        _ if is_pinned => theme.warning,
+        _ => Style::new(),
+    };
+    let mut line = Line::from(value_span(&(metric.read)(thread, snapshot), style, theme));
+    line.extend(is_pinned.then(|| Span::styled(" (!)", style)));
+    line
 }
 
-/// The first `most` of a process's threads, without the columns that name the process.
-pub fn lines_of(
-    canvas: &mut Canvas,
-    process: &Process,
-    most: usize,
-    width: u16,
-) -> Vec<Line<'static>> {
+/// The first `max` threads of a process, without the columns that name the process.
+pub fn lines(canvas: &mut Canvas, process: &Process, max: usize, width: u16) -> Vec<Line<'static>> {
     canvas.drawn.threads = Focus::Of(process.pid());
     let columns = &metrics::THREAD.columns()[metrics::THREAD.position("TID")..];
-    let mut threads = canvas.state.threads_of(process, canvas.snapshot);
-    threads.truncate(most);
-    let table = Table {
-        columns: Column::of_metrics(columns, None),
-        rows: cells(canvas, columns, &threads),
-    };
+    let (all, sort) = (metrics::THREAD.columns(), canvas.state.thread_sort);
+    let mut threads = lists::sorted(process.threads.iter(), all, sort, canvas.snapshot);
+    threads.truncate(max);
+    let table = Table::of_metrics(columns, None, &threads, |it, metric| cell(canvas, it, metric));
     table.lines(width, canvas.theme)
 }
 
 /// The process whose threads the overview shows: the selected one, or the selected GPU's first.
-pub fn subject<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Process> {
+pub fn shown_process<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Process> {
     let (row, snapshot) = (canvas.selected.as_ref(), canvas.snapshot);
     let gpu = row.and_then(|row| row.gpu(snapshot));
     let is_on_gpu =
@@ -174,12 +143,12 @@ pub fn subject<'a>(canvas: &Canvas<'a>, shown: &[&'a Process]) -> Option<&'a Pro
     selected.or(visible.clone().find(is_on_gpu)).or(visible.next())
 }
 
-pub fn draw_of(canvas: &mut Canvas, area: Rect, process: &Process) {
+pub fn draw_panel(canvas: &mut Canvas, area: Rect, process: &Process) {
     let total = process.threads.len();
-    let shown = total.min(usize::from(area.height).saturating_sub(canvas.frame_height() + 1));
+    let shown = total.min(canvas.spare_height(area, 1));
     let note =
         notes([page_note(&(0..shown), total), staleness(canvas, std::slice::from_ref(process))]);
     let inner = padded(canvas.panel(area, format!("Threads of {}", process.sample.label()), note));
-    let lines = lines_of(canvas, process, shown, inner.width);
+    let lines = lines(canvas, process, shown, inner.width);
     canvas.put_all(inner, lines);
 }

@@ -1,4 +1,4 @@
-//! Where a replay is in its recording, with a tick for each finding and event.
+//! The replay's timeline, with a tick for each finding and event.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -6,9 +6,8 @@ use ratatui::text::{Line, Span};
 use crate::analysis::Tone;
 use crate::model::{Text, Timestamp};
 use crate::recording::{Playback, PlayerCommand};
-use crate::ui::canvas::{Canvas, Hit, padded, take_bottom};
-use crate::ui::mode::Mode;
 use crate::ui::text::paragraph;
+use crate::ui::{Canvas, Hit, Mode, padded, take_bottom};
 use crate::words::age;
 
 /// Takes the rows that it needs off `body`.
@@ -16,10 +15,10 @@ pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
     let Mode::Replay(playback) = &canvas.state.mode else { return };
     let Playback { span: (first, last), speed, known_from, damage, .. } = &**playback;
     let (theme, now, row) = (canvas.theme, canvas.snapshot.now, padded(take_bottom(body, 1)));
-    let motion = if canvas.state.paused { "paused" } else { "playing" };
+    let status = if canvas.state.paused { "paused" } else { "playing" };
     let clock = format!(" {} UTC ", now.date_and_time());
     let mut line = Line::from(vec![
-        Span::styled(format!("{motion:7} {speed}x"), theme.key),
+        Span::styled(format!("{status:7} {speed}x"), theme.key),
         Span::styled(clock, theme.title),
     ]);
     let length = Span::styled(format!(" {}", age(last.since(*first))), theme.dim);
@@ -41,22 +40,19 @@ pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
             None if cell > indexed => Span::styled("·", theme.border),
             None => Span::styled("─", if cell < here { theme.key } else { theme.border }),
         });
-        let spot = Rect { x: row.x + (start + cell) as u16, width: 1, ..row };
-        canvas.on_click(
-            spot,
-            Hit::PlayerCommand(PlayerCommand::Place((cell * 1000 / (cells - 1).max(1)) as u16)),
-        );
+        let cell_area = Rect { x: row.x + (start + cell) as u16, width: 1, ..row };
+        let per_mille = (cell * 1000 / (cells - 1).max(1)) as u16;
+        canvas.on_click(cell_area, Hit::Player(PlayerCommand::Place(per_mille)));
     }
     line.push_span(length);
     canvas.put(row, line);
 
-    let partial = known_from.map(|time| {
+    let partial = known_from.map(Timestamp::time_of_day).map(|time| {
         format!(
-            "What came before {} is still being read, so older findings and events are missing.",
-            time.time_of_day()
+            "What came before {time} is still being read, so older findings and events are missing."
         )
     });
-    // It would take rows from all the rest, so it is told at the two ends.
+    // The note on damage takes rows from the view, so it is shown only at the start and the end.
     let is_at_an_end = now >= *last || now.since(*first).as_secs() < 5;
     for note in partial.iter().chain(damage.iter().filter(|_| is_at_an_end)) {
         let lines = paragraph(&Text::from(note.as_str()), theme.warning, row.width);

@@ -1,5 +1,9 @@
 //! The pieces that views are made of.
 
 pub mod gauge;
-pub mod graph;
+mod graph;
 pub mod table;
+
+pub use gauge::KernelBar;
+pub use graph::Graph;
+pub use table::{Column, Listing, Table, notes, page_note, value_span};

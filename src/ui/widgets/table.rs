@@ -1,4 +1,4 @@
-//! Tables that drop their least important columns to fit, and lists that turn a page at a time.
+//! Tables that drop their least important columns to fit, and paged lists.
 
 use std::ops::Range;
 
@@ -8,28 +8,26 @@ use ratatui::text::{Line, Span};
 
 use crate::model::{Absent, Reading};
 use crate::present::metrics::{Metric, Shape};
-use crate::ui::canvas::{Canvas, Hit, padded, take_top};
-use crate::ui::row::Row;
 use crate::ui::state::Sort;
-use crate::ui::text::{fit, width_of};
-use crate::ui::theme::Theme;
+use crate::ui::text::{fit, paragraph, width_of};
+use crate::ui::{Canvas, Hit, Row, Theme, padded, take_top};
 use crate::words::{Value, joined};
 
 const GAP: usize = 2;
-/// What the last column keeps before another is dropped for it.
-const LEAST_REST: usize = 14;
+/// Other columns are dropped to keep the `Fill` column at least this wide.
+const MIN_FILL_WIDTH: usize = 14;
 
 pub struct Column {
     pub heading: String,
     pub shape: Shape,
     pub rank: u8,
-    /// The metric that a click on it sorts by.
-    pub sorts: Option<usize>,
+    /// The metric that a click on the heading sorts by.
+    pub sort_metric: Option<usize>,
 }
 
 impl Column {
     pub fn new(heading: &str, shape: Shape, rank: u8) -> Self {
-        Self { heading: heading.to_owned(), shape, rank, sorts: None }
+        Self { heading: heading.to_owned(), shape, rank, sort_metric: None }
     }
 
     pub fn of_metrics<T>(metrics: &[&Metric<T>], sort: Option<Sort>) -> Vec<Self> {
@@ -40,9 +38,9 @@ impl Column {
                 None => "",
             };
             let heading = format!("{}{arrow}", metric.heading);
-            // Without it, the order of the rows would make no sense.
+            // The sort column is never dropped, or the order of the rows would make no sense.
             let rank = if arrow.is_empty() { metric.rank } else { 0 };
-            Self { heading, shape: metric.shape, rank, sorts: sort.map(|_| index) }
+            Self { heading, shape: metric.shape, rank, sort_metric: sort.map(|_| index) }
         };
         metrics.iter().enumerate().map(column).collect()
     }
@@ -56,7 +54,7 @@ pub fn value_span(reading: &Reading<Value>, style: Style, theme: &Theme) -> Span
     }
 }
 
-/// With no allocation for the usual lengths, of which a frame has hundreds.
+/// Short padding is not allocated, because a frame has hundreds of such spans.
 fn blank(length: usize) -> Span<'static> {
     "                ".get(..length).map_or_else(|| " ".repeat(length).into(), Span::raw)
 }
@@ -67,25 +65,36 @@ pub struct Table {
 }
 
 impl Table {
-    /// Only these columns, in this order.
-    pub fn with_only(self, places: &[usize]) -> Self {
-        fn pick<T>(items: Vec<T>, places: &[usize]) -> Vec<T> {
-            let mut items: Vec<_> = items.into_iter().map(Some).collect();
-            places.iter().filter_map(|&place| items[place].take()).collect()
-        }
-        let rows = self.rows.into_iter().map(|row| pick(row, places)).collect();
-        Self { columns: pick(self.columns, places), rows }
+    /// A row for each item, and a column for each metric.
+    pub fn of_metrics<T, Item>(
+        metrics: &[&Metric<T>],
+        sort: Option<Sort>,
+        items: &[Item],
+        cell: impl Fn(&Item, &Metric<T>) -> Line<'static>,
+    ) -> Self {
+        let row = |item| metrics.iter().map(|metric| cell(item, metric)).collect();
+        Self { columns: Column::of_metrics(metrics, sort), rows: items.iter().map(row).collect() }
     }
 
-    /// The columns that fit, each with its width.
+    /// Keeps only these columns, in this order.
+    pub fn with_only(self, indexes: &[usize]) -> Self {
+        fn pick<T>(items: Vec<T>, indexes: &[usize]) -> Vec<T> {
+            let mut items: Vec<_> = items.into_iter().map(Some).collect();
+            indexes.iter().filter_map(|&index| items[index].take()).collect()
+        }
+        let rows = self.rows.into_iter().map(|row| pick(row, indexes)).collect();
+        Self { columns: pick(self.columns, indexes), rows }
+    }
+
+    /// The index and width of each column that fits.
     fn arrange(&self, width: usize) -> Vec<(usize, usize)> {
         let natural = |(index, column): (usize, &Column)| {
             let cells = self.rows.iter().map(|row| width_of(&row[index]));
             let widest = cells.fold(column.heading.chars().count(), usize::max);
             let width = match column.shape {
-                Shape::Number(least) => widest.max(least.into()),
-                Shape::Words(most) => widest.min(most.into()),
-                Shape::Rest => LEAST_REST.max(column.heading.len()),
+                Shape::Number(min) => widest.max(min.into()),
+                Shape::Text(max) => widest.min(max.into()),
+                Shape::Fill => MIN_FILL_WIDTH.max(column.heading.len()),
             };
             (index, width)
         };
@@ -100,7 +109,7 @@ impl Table {
         }
         let spare = (width + GAP).saturating_sub(needed(&kept));
         for (index, width) in &mut kept {
-            *width += if self.columns[*index].shape == Shape::Rest { spare } else { 0 };
+            *width += if self.columns[*index].shape == Shape::Fill { spare } else { 0 };
         }
         kept
     }
@@ -113,11 +122,9 @@ impl Table {
             let before =
                 if matches!(self.columns[index].shape, Shape::Number(_)) { padding } else { 0 };
             spans.push(blank(before + if position > 0 { GAP } else { 0 }));
-            spans.extend(
-                cell.spans
-                    .into_iter()
-                    .map(|span| Span::styled(span.content, cell.style.patch(span.style))),
-            );
+            let style = cell.style;
+            spans
+                .extend(cell.into_iter().map(|it| Span::styled(it.content, style.patch(it.style))));
             if position + 1 < arranged.len() {
                 spans.push(blank(padding - before));
             }
@@ -134,12 +141,12 @@ impl Table {
         std::iter::once(headings).chain(rows).map(|cells| self.join(cells, &arranged)).collect()
     }
 
-    /// `ids` says what each row is.
+    /// `ids` identifies each row.
     pub fn draw(self, canvas: &mut Canvas, mut area: Rect, ids: &[Row]) {
         let heading = padded(take_top(&mut area, 1));
         let mut x = heading.x;
         for (index, width) in self.arrange(heading.width.into()) {
-            if let Some(metric) = self.columns[index].sorts {
+            if let Some(metric) = self.columns[index].sort_metric {
                 canvas.on_click(Rect { x, width: width as u16, ..heading }, Hit::Heading(metric));
             }
             x += (width + GAP) as u16;
@@ -190,26 +197,30 @@ pub fn page_note(page: &Range<usize>, total: usize) -> String {
     }
 }
 
-/// Those that say anything, for beside a title.
+/// Joins the notes that are not empty, for display beside a title.
 pub fn notes(notes: [String; 2]) -> String {
     joined(notes.into_iter().filter(|note| !note.is_empty()), ", ")
 }
 
-/// A titled table of which only the page on show is ever built.
+/// A table in a panel. Only the visible page is built.
 pub struct Listing<'a> {
     pub title: &'a str,
     pub note: String,
     pub ids: &'a [Row],
-    /// What to say where there are no rows.
+    /// The text shown when there are no rows.
     pub empty: String,
-    /// Leave out the title's rule on a small screen, unless there is a note to put in it.
-    pub terse: bool,
+    /// Whether to omit the title line on a small screen, unless there is a note to show in it.
+    pub compact: bool,
 }
 
 impl Listing<'_> {
+    /// Whether it has no frame, provided that all its rows fit.
+    fn is_bare(&self, canvas: &Canvas) -> bool {
+        self.compact && !canvas.has_boxes && self.note.is_empty()
+    }
+
     pub fn height(&self, canvas: &Canvas) -> usize {
-        let is_bare = self.terse && !canvas.roomy && self.note.is_empty();
-        self.ids.len() + 1 + if is_bare { 0 } else { canvas.frame_height() }
+        self.ids.len() + 1 + if self.is_bare(canvas) { 0 } else { canvas.frame_height() }
     }
 
     pub fn draw(
@@ -218,18 +229,14 @@ impl Listing<'_> {
         area: Rect,
         table: impl FnOnce(&Canvas, Range<usize>, u16) -> Table,
     ) {
-        let fits = self.height(canvas) <= area.height.into();
-        let is_bare = self.terse && !canvas.roomy && self.note.is_empty() && fits;
+        let is_bare = self.is_bare(canvas) && self.height(canvas) <= area.height.into();
         let frame = if is_bare { 0 } else { canvas.frame_height() };
         let page = page(canvas, self.ids, usize::from(area.height).saturating_sub(frame + 1));
         let note = notes([page_note(&page, self.ids.len()), self.note]);
         let inner = if is_bare { area } else { canvas.panel(area, self.title, note) };
         if self.ids.is_empty() {
             let area = padded(inner);
-            return canvas.put_all(
-                area,
-                crate::ui::text::paragraph(&self.empty, canvas.theme.dim, area.width),
-            );
+            return canvas.put_all(area, paragraph(&self.empty, canvas.theme.dim, area.width));
         }
         table(canvas, page.clone(), inner.width).draw(canvas, inner, &self.ids[page]);
     }

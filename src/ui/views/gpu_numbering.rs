@@ -1,4 +1,4 @@
-//! The lines of the details that say which GPU is which, and where a process has been.
+//! The lines of the details on how each API numbers a GPU, and which GPUs a process sees and used.
 
 use crate::analysis::placement::numbering::{self, Numbers};
 use crate::analysis::{History, Process, Tone};
@@ -12,25 +12,17 @@ pub fn add_numbers(facts: &mut Facts, gpu: &GpuInfo, inventory: &Inventory) {
     let agree = others.into_iter().flatten().all(|number| number == gpu.index);
     let (tone, note) = if agree { (Tone::Plain, "") } else { (Tone::Warning, ": they disagree") };
     let opencl = number(opencl.map(|it| it.map(OpenClAddress::numbers)));
-    let numbers = format!(
-        "NVML {}, CUDA {}, OpenCL {opencl}, minor {}{note}",
-        gpu.index,
-        number(cuda),
-        cell(gpu.minor)
-    );
+    let (index, cuda, minor) = (gpu.index, number(cuda), cell(gpu.minor));
+    let numbers = format!("NVML {index}, CUDA {cuda}, OpenCL {opencl}, minor {minor}{note}");
     facts.add_toned("numbers", tone, numbers);
-    facts.add_lines(
-        "to choose it",
-        gpu.id.uuid().map(|uuid| format!("CUDA_VISIBLE_DEVICES={uuid}")),
-    );
+    let variable = gpu.id.uuid().map(|uuid| format!("CUDA_VISIBLE_DEVICES={uuid}"));
+    facts.add_lines("to choose it", variable);
     let (address, node) = (cell(gpu.pci_address.clone()), cell(gpu.numa_node));
-    facts.add(
-        "PCI address",
-        format!("{address}, NUMA node {node}, near CPUs {}", cell(gpu.near_cpus.clone())),
-    );
+    let cpus = cell(gpu.near_cpus.clone());
+    facts.add("PCI address", format!("{address}, NUMA node {node}, near CPUs {cpus}"));
 }
 
-pub fn add_travels(facts: &mut Facts, process: &Process, history: &History) {
+pub fn add_gpu_usage(facts: &mut Facts, process: &Process, history: &History) {
     let inventory = &history.inventory;
     if inventory.gpus.is_empty() {
         return;
@@ -56,11 +48,11 @@ pub fn add_travels(facts: &mut Facts, process: &Process, history: &History) {
             facts.add_toned("its device 0", tone, text);
         }
     }
-    let stay = |GpuPeriod { gpu, from, until }: &GpuPeriod| {
+    let period = |GpuPeriod { gpu, from, until }: &GpuPeriod| {
         let end = until.map_or("now".to_owned(), |until| format!("{} UTC", until.time_of_day()));
         format!("{} from {} to {end}", inventory.gpu_label(gpu), from.time_of_day())
     };
-    facts.add_lines("seen on", process.gpu_timeline.periods.iter().rev().map(stay));
+    facts.add_lines("seen on", process.gpu_timeline.periods.iter().rev().map(period));
 }
 
 fn device_zero(visible: crate::model::Reading<Vec<&GpuInfo>>, process: &Process) -> (Tone, String) {
@@ -70,29 +62,28 @@ fn device_zero(visible: crate::model::Reading<Vec<&GpuInfo>>, process: &Process)
             return (Tone::Plain, format!("unknown: CUDA's order is {}", reason.explanation()));
         }
     };
-    let is_fenced = matches!(process.job(), Ok(Some(job)) if job.kind != JobKind::Unit);
+    let may_be_confined = matches!(process.job(), Ok(Some(job)) if job.kind != JobKind::Unit);
     let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
-    match (computing.find(|on| visible.iter().all(|gpu| gpu.id != on.gpu)), &visible[..]) {
-        (Some(on), _) => (
-            Tone::Warning,
-            format!(
-                "unknown: that would hide GPU {}, which it uses. It has changed the variable since \
-                 it started, or its container or cgroup shows it only some GPUs",
-                on.index
-            ),
-        ),
-        (None, [first, ..]) if is_fenced && process.gpus.iter().all(|on| on.gpu != first.id) => (
-            Tone::Plain,
+    if let Some(on) = computing.find(|on| visible.iter().all(|gpu| gpu.id != on.gpu)) {
+        let text = format!(
+            "unknown: that would hide GPU {}, which it uses. It has changed the variable since \
+             it started, or its container or cgroup shows it only some GPUs",
+            on.index
+        );
+        return (Tone::Warning, text);
+    }
+    let text = match &visible[..] {
+        [first, ..] if may_be_confined && process.gpus.iter().all(|on| on.gpu != first.id) => {
             format!(
                 "GPU {}, unless its job or container has been given only some GPUs",
                 first.index
-            ),
-        ),
-        (None, []) => (Tone::Plain, "none: it sees no GPU".to_owned()),
-        (None, [only]) => (Tone::Plain, format!("GPU {}, the only one that it sees", only.index)),
-        (None, [first, rest @ ..]) => (
-            Tone::Plain,
-            format!("GPU {}; then {}", first.index, joined(rest.iter().map(|gpu| gpu.index), ", ")),
-        ),
-    }
+            )
+        }
+        [] => "none: it sees no GPU".to_owned(),
+        [only] => format!("GPU {}, the only one that it sees", only.index),
+        [first, rest @ ..] => {
+            format!("GPU {}; then {}", first.index, joined(rest.iter().map(|gpu| gpu.index), ", "))
+        }
+    };
+    (Tone::Plain, text)
 }

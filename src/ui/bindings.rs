@@ -1,4 +1,4 @@
-//! The one table of keys. Dispatch, the footer and the help are all made from it.
+//! The table of default key bindings. Dispatch, the footer and the help are built from it.
 
 use crossterm::event::KeyCode::{
     self, BackTab, Char, Down, End, Enter, Esc, F, Home, Left, PageDown, PageUp, Right, Tab, Up,
@@ -7,15 +7,15 @@ use crossterm::event::KeyCode::{
 use super::mode::Mode;
 use crate::recording::PlayerCommand;
 
-/// As its control code, which no user can bind.
+/// Ctrl-L is represented by its control code, which no user can bind.
 pub const CONTROL_L: KeyCode = Char('\x0c');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
-    /// By its place among the views.
+    /// Show the view with this index in `VIEWS`.
     Show(usize),
-    /// This many views on.
-    Turn(isize),
+    /// Move this many views forwards.
+    CycleView(isize),
     Move(isize),
     Page(isize),
     Open,
@@ -38,69 +38,55 @@ pub enum Intent {
     Help,
     Quit,
     Save,
-    PlayerCommand(PlayerCommand),
+    Player(PlayerCommand),
 }
 
 impl Intent {
     pub fn applies(self, mode: &Mode) -> bool {
+        use Intent::{Back, Filter, Help, Move, Open, Page, Quit, Theme};
         match (self, mode) {
-            (Self::PlayerCommand(_), _) => matches!(mode, Mode::Replay(_)),
+            (Self::Player(_), _) => matches!(mode, Mode::Replay(_)),
             (Self::Redraw, _) | (_, Mode::Node | Mode::Member) => true,
             (Self::Save, Mode::Replay(_)) => false,
-            (_, Mode::Replay(_)) => !self.acts(),
-            (_, Mode::Fleet(_)) => matches!(
-                self,
-                Self::Move(_)
-                    | Self::Page(_)
-                    | Self::Open
-                    | Self::Back
-                    | Self::Filter
-                    | Self::Theme
-                    | Self::Help
-                    | Self::Quit
-            ),
+            (_, Mode::Replay(_)) => !self.changes_node(),
+            (_, Mode::Fleet(_)) => {
+                matches!(self, Move(_) | Page(_) | Open | Back | Filter | Theme | Help | Quit)
+            }
         }
     }
 
-    pub fn acts(self) -> bool {
-        matches!(
-            self,
-            Self::Launch
-                | Self::Abort
-                | Self::AbortOverdue
-                | Self::Stress
-                | Self::Signal
-                | Self::Pin
-                | Self::Unpin
-                | Self::Undo
-                | Self::Fix
-        )
+    /// Whether it starts, stops or moves something, which a replay and `--read-only` forbid.
+    pub fn changes_node(self) -> bool {
+        use Intent::{Abort, AbortOverdue, Fix, Launch, Pin, Signal, Stress, Undo, Unpin};
+        matches!(self, Launch | Abort | AbortOverdue | Stress | Signal | Pin | Unpin | Undo | Fix)
     }
 }
 
-/// What a key can do: its name in the configuration file, and its usual keys. One with no name
-/// keeps those, because forms and menus use them too.
-pub type Action = (&'static str, Intent, &'static [KeyCode]);
+/// A name in the configuration file, its intent, and its default keys. An entry with an empty name
+/// can't be rebound, because forms and menus use its keys too.
+pub type KeyAction = (&'static str, Intent, &'static [KeyCode]);
+
+/// A word in the footer, and its rank. The highest rank is dropped first on a narrow screen.
+type FooterHint = Option<(&'static str, u8)>;
 
 /// A line of the help.
 pub struct Binding {
-    /// Where it is not just the list of its keys. `LAST` stands for the number of views.
+    /// Replaces the list of keys in the help. `LAST` stands for the number of views.
     pub label: Option<&'static str>,
     pub help: &'static str,
-    /// Its word in the footer, and its rank there: the highest is the first to give way.
-    pub footer: Option<(&'static str, u8)>,
-    pub actions: &'static [Action],
+    pub footer: FooterHint,
+    pub actions: &'static [KeyAction],
 }
 
-const fn bind(
-    help: &'static str,
-    footer: Option<(&'static str, u8)>,
-    actions: &'static [Action],
-) -> Binding {
+const fn bind(help: &'static str, footer: FooterHint, actions: &'static [KeyAction]) -> Binding {
     Binding { label: None, help, footer, actions }
 }
 
-const fn labelled(label: &'static str, help: &'static str, actions: &'static [Action]) -> Binding {
+const fn labelled(
+    label: &'static str,
+    help: &'static str,
+    actions: &'static [KeyAction],
+) -> Binding {
     Binding { label: Some(label), help, footer: None, actions }
 }
 
@@ -109,29 +95,29 @@ pub const BINDINGS: &[Binding] = &[
     labelled("1-LAST Tab", "switch view", &[
         ("", Intent::Show(0), &[Char('1')]), ("", Intent::Show(1), &[Char('2')]), ("", Intent::Show(2), &[Char('3')]),
         ("", Intent::Show(3), &[Char('4')]), ("", Intent::Show(4), &[Char('5')]), ("", Intent::Show(5), &[Char('6')]),
-        ("", Intent::Turn(1), &[Tab]), ("", Intent::Turn(-1), &[BackTab]),
+        ("", Intent::CycleView(1), &[Tab]), ("", Intent::CycleView(-1), &[BackTab]),
     ]),
     labelled("↑ ↓ j k", "select and scroll; also PgUp, PgDn, Home, End and the mouse", &[
         ("", Intent::Move(-1), &[Up, Char('k')]), ("", Intent::Move(1), &[Down, Char('j')]),
         ("", Intent::Page(-1), &[PageUp]), ("", Intent::Page(1), &[PageDown]),
         ("", Intent::Move(isize::MIN), &[Home]), ("", Intent::Move(isize::MAX), &[End]),
     ]),
-    bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::PlayerCommand(PlayerCommand::Jump(1)), &[Char('n')])]),
-    bind("jump to the one before", None, &[("previous-event", Intent::PlayerCommand(PlayerCommand::Jump(-1)), &[Char('N')])]),
+    bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::Player(PlayerCommand::Jump(1)), &[Char('n')])]),
+    bind("jump to the one before", None, &[("previous-event", Intent::Player(PlayerCommand::Jump(-1)), &[Char('N')])]),
     bind("seek by 10 s; or click the timeline", Some(("seek", 1)), &[
-        ("seek-back", Intent::PlayerCommand(PlayerCommand::Nudge(-1)), &[Left]), ("seek-on", Intent::PlayerCommand(PlayerCommand::Nudge(1)), &[Right]),
+        ("seek-back", Intent::Player(PlayerCommand::Nudge(-1)), &[Left]), ("seek-on", Intent::Player(PlayerCommand::Nudge(1)), &[Right]),
     ]),
     bind("seek by a twentieth of the recording, or at least a minute", None, &[
-        ("leap-back", Intent::PlayerCommand(PlayerCommand::Leap(-1)), &[Char('[')]), ("leap-on", Intent::PlayerCommand(PlayerCommand::Leap(1)), &[Char(']')]),
+        ("leap-back", Intent::Player(PlayerCommand::Leap(-1)), &[Char('[')]), ("leap-on", Intent::Player(PlayerCommand::Leap(1)), &[Char(']')]),
     ]),
     bind("go to the start, or the end", None, &[
-        ("start", Intent::PlayerCommand(PlayerCommand::Place(0)), &[Char('<')]), ("end", Intent::PlayerCommand(PlayerCommand::Place(1000)), &[Char('>')]),
+        ("start", Intent::Player(PlayerCommand::Place(0)), &[Char('<')]), ("end", Intent::Player(PlayerCommand::Place(1000)), &[Char('>')]),
     ]),
     bind("step one sample back, or on", Some(("step", 2)), &[
-        ("step-back", Intent::PlayerCommand(PlayerCommand::Step(-1)), &[Char(',')]), ("step-on", Intent::PlayerCommand(PlayerCommand::Step(1)), &[Char('.')]),
+        ("step-back", Intent::Player(PlayerCommand::Step(-1)), &[Char(',')]), ("step-on", Intent::Player(PlayerCommand::Step(1)), &[Char('.')]),
     ]),
     bind("halve or double the speed", Some(("speed", 1)), &[
-        ("slower", Intent::PlayerCommand(PlayerCommand::Speed(-1)), &[Char('-')]), ("faster", Intent::PlayerCommand(PlayerCommand::Speed(1)), &[Char('+'), Char('=')]),
+        ("slower", Intent::Player(PlayerCommand::Speed(-1)), &[Char('-')]), ("faster", Intent::Player(PlayerCommand::Speed(1)), &[Char('+'), Char('=')]),
     ]),
     bind("launch a test kernel on the selected GPU", Some(("launch", 1)), &[("launch", Intent::Launch, &[Char('l')])]),
     bind("abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[("abort", Intent::Abort, &[Char('a')])]),
@@ -160,6 +146,6 @@ impl Binding {
     }
 }
 
-pub fn actions() -> impl Iterator<Item = &'static Action> {
+pub fn actions() -> impl Iterator<Item = &'static KeyAction> {
     BINDINGS.iter().flat_map(|binding| binding.actions)
 }
