@@ -32,7 +32,7 @@ impl BusyNode {
             interval,
             display_watchdog: 7 * interval,
             pids: Vec::new(),
-            threads: Focus::None,
+            focus: Focus::None,
         };
         let mut records = Demo::new(&settings, None, start).advance(start);
         let (Some(Record::Sample(mut sample)), Record::Inventory(mut inventory)) =

@@ -37,7 +37,7 @@ pub struct FleetApp<'a> {
 impl<'a> FleetApp<'a> {
     pub fn new(nodes: &'a mut [NodeApp], state: State) -> Self {
         for node in &mut *nodes {
-            node.state.mode = Mode::Member;
+            node.state.mode = Mode::FleetNode;
         }
         Self {
             nodes,
@@ -94,7 +94,7 @@ impl App for FleetApp<'_> {
         let snapshot = self.blank.at(clock::now());
         for effect in ui::update(&mut self.state, input, &snapshot, &self.drawn) {
             match effect {
-                Effect::Visit(index) => {
+                Effect::OpenNode(index) => {
                     self.open = Some(index);
                     self.nodes[index].state.set_theme(self.state.theme_index);
                 }

@@ -12,7 +12,7 @@ use ratatui::buffer::CellWidth;
 use ratatui::layout::Position;
 use ratatui::style::Style;
 
-use crate::ui::grid::{Cell, Glyph, Grid, Ink};
+use crate::ui::grid::{Cell, CellStyle, Glyph, Grid};
 
 pub struct FrameDiff {
     grid: Grid,
@@ -25,7 +25,7 @@ pub struct FrameDiff {
 /// The terminal's current style and cursor position.
 #[derive(Default)]
 struct Cursor {
-    ink: Ink,
+    style: CellStyle,
     at: Option<Position>,
 }
 
@@ -52,7 +52,7 @@ impl FrameDiff {
             cells.find(|(_, (it, shown))| Some(**it) != **shown)
         {
             let at = Position { x: (index % width) as u16, y: (index / width) as u16 };
-            self.cursor.prepare(output, at, cell.ink)?;
+            self.cursor.prepare(output, at, cell.style)?;
             match cell.glyph {
                 Glyph::Plain(character) => {
                     output.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?;
@@ -75,24 +75,29 @@ impl FrameDiff {
 }
 
 impl Cursor {
-    fn prepare(&mut self, output: &mut impl Write, at: Position, ink: Ink) -> io::Result<()> {
+    fn prepare(
+        &mut self,
+        output: &mut impl Write,
+        at: Position,
+        style: CellStyle,
+    ) -> io::Result<()> {
         match self.at {
             Some(now) if now == at => {}
             Some(now) if now.y == at.y && now.x < at.x => queue!(output, MoveRight(at.x - now.x))?,
             _ => queue!(output, MoveTo(at.x, at.y))?,
         }
-        if ink.effects != self.ink.effects {
-            let effects = Style::new().add_modifier(ink.effects).into_crossterm();
+        if style.effects != self.style.effects {
+            let effects = Style::new().add_modifier(style.effects).into_crossterm();
             queue!(output, SetAttribute(Attribute::Reset), SetStyle(effects))?;
-            self.ink = Ink::default();
+            self.style = CellStyle::default();
         }
-        if ink.foreground != self.ink.foreground {
-            queue!(output, SetForegroundColor(ink.foreground.into_crossterm()))?;
+        if style.foreground != self.style.foreground {
+            queue!(output, SetForegroundColor(style.foreground.into_crossterm()))?;
         }
-        if ink.background != self.ink.background {
-            queue!(output, SetBackgroundColor(ink.background.into_crossterm()))?;
+        if style.background != self.style.background {
+            queue!(output, SetBackgroundColor(style.background.into_crossterm()))?;
         }
-        self.ink = ink;
+        self.style = style;
         Ok(())
     }
 }

@@ -192,16 +192,16 @@ impl Common {
         Ok(())
     }
 
-    fn open(&self, threads: Focus) -> anyhow::Result<Session> {
-        self.session(self.origin(), threads)?.started()
+    fn open(&self, focus: Focus) -> anyhow::Result<Session> {
+        self.session(self.origin(), focus)?.started()
     }
 
     fn origin(&self) -> Origin {
         if self.demo { Origin::Demo(None) } else { Origin::ThisNode }
     }
 
-    fn session(&self, origin: Origin, threads: Focus) -> anyhow::Result<Session> {
-        Ok(Session::new(origin, self.settings(threads)?, self.config.analysis(), self.read_only))
+    fn session(&self, origin: Origin, focus: Focus) -> anyhow::Result<Session> {
+        Ok(Session::new(origin, self.settings(focus)?, self.config.analysis(), self.read_only))
     }
 
     /// A command's result: the JSON document with `--json`, and otherwise the text.
@@ -214,7 +214,7 @@ impl Common {
         if self.json { json::document(snapshot, body()) } else { output::for_locale(&text()) }
     }
 
-    fn settings(&self, threads: Focus) -> anyhow::Result<Settings> {
+    fn settings(&self, focus: Focus) -> anyhow::Result<Settings> {
         let pids: Vec<Pid> = self.pids.iter().copied().map(Pid).collect();
         let root = Root::configured();
         for &pid in pids.iter().filter(|_| !self.demo) {
@@ -229,7 +229,7 @@ impl Common {
             }
         }
         let Config { interval, display_watchdog, .. } = self.config;
-        Ok(Settings { interval, display_watchdog, pids, threads })
+        Ok(Settings { interval, display_watchdog, pids, focus })
     }
 }
 

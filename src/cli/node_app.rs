@@ -39,13 +39,13 @@ fn displayed<'a>(session: &'a Session, frozen: Option<&'a (Analysis, Timestamp)>
 impl App for NodeApp {
     fn draw(&mut self, grid: &mut Grid) -> Duration {
         let snapshot = displayed(&self.session, self.frozen.as_ref());
-        self.state.follow(&snapshot.inventory);
+        self.state.refresh_devices(&snapshot.inventory);
         self.state.holds_driver = self.session.holds_driver();
         self.state.is_recording = self.session.recorder.is_some();
-        self.state.feed_trouble = crate::present::fleet::feed_trouble(&self.session);
+        self.state.feed_error = crate::present::fleet::feed_error(&self.session);
         self.drawn = ui::draw(grid, &self.state, &snapshot);
         let is_busy = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
-        self.session.set_focus(self.drawn.threads);
+        self.session.set_focus(self.drawn.focus);
         if is_busy { BUSY_FRAME } else { IDLE_FRAME }
     }
 
@@ -73,7 +73,7 @@ impl App for NodeApp {
     }
 
     fn handle(&mut self, input: Input) -> ControlFlow<Effect> {
-        let frozen = self.frozen.as_ref().filter(|_| !input.needs_the_present(&self.state));
+        let frozen = self.frozen.as_ref().filter(|_| !input.needs_live_snapshot(&self.state));
         let effects =
             ui::update(&mut self.state, input, &displayed(&self.session, frozen), &self.drawn);
         self.sync_pause();
@@ -84,14 +84,14 @@ impl App for NodeApp {
                 }
                 Effect::FindDevices => self.session.find_devices(),
                 Effect::Save => self.save(),
-                Effect::Leave => {
+                Effect::BackToFleet => {
                     self.wants_fleet = true;
                     self.session.set_focus(Focus::None);
                 }
                 Effect::Redraw | Effect::Suspend | Effect::Quit => {
                     return ControlFlow::Break(effect);
                 }
-                Effect::PlayerCommand(_) | Effect::Visit(_) => {}
+                Effect::Player(_) | Effect::OpenNode(_) => {}
             }
         }
         ControlFlow::Continue(())

@@ -94,11 +94,11 @@ impl App for ReplayApp {
             self.played_at = Instant::now();
         }
         if was_paused && !self.state.paused && self.player.is_at_end() {
-            self.player.execute(PlayerCommand::Place(0));
+            self.player.execute(PlayerCommand::SeekTo(0));
         }
         for effect in effects {
             match effect {
-                Effect::PlayerCommand(command) => {
+                Effect::Player(command) => {
                     self.state.paused |=
                         matches!(command, PlayerCommand::Step(_) | PlayerCommand::Jump(_));
                     if let Some(mark) = self.player.execute(command) {

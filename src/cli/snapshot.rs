@@ -54,8 +54,9 @@ pub async fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     );
     let mut is_first = true;
     let mut print = |snapshot: Snapshot| {
-        let is_wanted =
-            |process: &&_| grouping::passes(&options.filter, || grouping::words_of(process));
+        let is_wanted = |process: &&_| {
+            grouping::matches_filter(&options.filter, || grouping::filter_text(process))
+        };
         let processes: Vec<_> = snapshot.notable_processes().filter(is_wanted).collect();
         let groups = options.group_by.map(|by| grouping::groups(processes.iter().copied(), by));
         let groups = groups.as_deref();

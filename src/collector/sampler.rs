@@ -42,13 +42,13 @@ struct State {
 impl Sampler {
     pub fn new(mut node: Node, settings: &Settings) -> Self {
         let mut inventory = settings.blank_inventory();
-        node.prepare(&mut inventory, settings.threads);
+        node.prepare(&mut inventory, settings.focus);
         let state =
             State { node, peers: Peers::default(), inventory, latest: None, has_dropped: false };
         Self {
             interval: settings.interval,
             named: settings.pids.clone(),
-            focus: Mutex::new(settings.threads),
+            focus: Mutex::new(settings.focus),
             rereads_threads: AtomicBool::new(false),
             thread: OnceLock::new(),
             state: Mutex::new(state),
@@ -134,7 +134,7 @@ impl Sampler {
         if let Some((_, latest)) = state.latest.as_ref().filter(|(at, _)| at.elapsed() < max_age) {
             return Arc::clone(latest);
         }
-        let threads = *lock(&self.focus);
+        let focus = *lock(&self.focus);
         let peers = state.peers.sample();
         let watched = peers.watched.iter().map(|process| process.pid).collect();
         let must_catch_up = state.has_dropped && collector.send_queue.accepts_samples();
@@ -142,7 +142,7 @@ impl Sampler {
             named: self.named.clone(),
             ours: collector.operations.holders(),
             watched,
-            threads,
+            focus,
             rereads_threads: self.rereads_threads.swap(false, Ordering::Relaxed) || must_catch_up,
         };
         let preview = |inventory: &Inventory, sample: Sample| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::text_file;
 use crate::model::Text;
 use crate::os::files::xdg_folder;
-use crate::ui::{Choice, Draft, THEMES, Theme};
+use crate::ui::{NamedTheme, THEMES, Theme, ThemeFile};
 use crate::words::joined;
 
 /// The name that selects the best theme that the terminal can show.
@@ -43,14 +43,14 @@ pub fn parse_name(text: &str) -> Result<String, String> {
 }
 
 /// A user's theme overrides the built-in one of the same name, or else is based on `dark`.
-pub fn all() -> Vec<Choice> {
-    let mut choices = Choice::embedded();
+pub fn all() -> Vec<NamedTheme> {
+    let mut choices = NamedTheme::embedded();
     let dark = choices[0].theme.clone().unwrap_or_default();
     for (name, path) in user_themes() {
         let known = choices.iter().position(|choice| choice.name == name);
         let base: Theme = known.and_then(|index| choices[index].theme.clone().ok()).unwrap_or(dark);
-        let theme = text_file::read_toml::<Draft>(&path).map(|draft| draft.over(&base));
-        let choice = Choice { name, theme: theme.map_err(|error| format!("{error:#}")) };
+        let theme = text_file::read_toml::<ThemeFile>(&path).map(|file| file.over(&base));
+        let choice = NamedTheme { name, theme: theme.map_err(|error| format!("{error:#}")) };
         match known {
             Some(index) => choices[index] = choice,
             None => choices.push(choice),

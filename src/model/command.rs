@@ -15,7 +15,7 @@ pub struct Settings {
     pub display_watchdog: Duration,
     /// Processes to read as well as those on GPUs.
     pub pids: Vec<Pid>,
-    pub threads: Focus,
+    pub focus: Focus,
 }
 
 impl Settings {

@@ -51,7 +51,7 @@ impl Facts {
 }
 
 /// Says why a node shows no NVIDIA GPU, and what can still be used.
-pub fn without_gpus(inventory: &Inventory) -> Vec<String> {
+pub fn no_gpu_explanation(inventory: &Inventory) -> Vec<String> {
     let mut lines = match (inventory.driver.trouble(), &inventory.driver) {
         (Some((problem, remedy)), _) => vec![problem, remedy.to_owned()],
         (None, crate::model::Driver::Starting) => return vec!["Opening the NVIDIA driver…".into()],

@@ -104,7 +104,7 @@ impl Totals {
 }
 
 /// Why a session has no collector, and when it tries again.
-pub fn feed_trouble(session: &Session) -> Option<String> {
+pub fn feed_error(session: &Session) -> Option<String> {
     let failure = session.failure.as_ref()?;
     Some(match session.retries_in() {
         Some(wait) => format!("{failure} Trying again in {}.", age(wait)),
@@ -117,7 +117,7 @@ impl Node {
     fn of((index, session): (usize, &Session)) -> Self {
         let snapshot = session.snapshot();
         let data_age = snapshot.sampled_at().map(|at| snapshot.now.since(at));
-        let (status, trouble) = match (feed_trouble(session), data_age, &snapshot.findings[..]) {
+        let (status, trouble) = match (feed_error(session), data_age, &snapshot.findings[..]) {
             (Some(trouble), ..) => (NodeStatus::Down, trouble),
             (None, None, _) => (NodeStatus::Connecting, String::new()),
             _ if snapshot.silence().is_some() => {

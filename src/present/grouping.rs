@@ -49,7 +49,7 @@ pub fn groups<'a>(processes: impl IntoIterator<Item = &'a Process>, by: GroupBy)
 }
 
 /// The text that a filter is matched against.
-pub fn words_of(process: &Process) -> String {
+pub fn filter_text(process: &Process) -> String {
     let (name, user) =
         process.sample.status().map_or(("", ""), |status| (&status.name, &status.user));
     let job = process.job().ok().flatten().map_or(String::new(), |job| format!("{job} {}", job.id));
@@ -57,7 +57,7 @@ pub fn words_of(process: &Process) -> String {
 }
 
 /// Every word of the filter must occur in the text, ignoring case.
-pub fn passes(filter: &str, text: impl FnOnce() -> String) -> bool {
+pub fn matches_filter(filter: &str, text: impl FnOnce() -> String) -> bool {
     filter.trim().is_empty() || {
         let text = text().to_lowercase();
         filter.to_lowercase().split_whitespace().all(|word| text.contains(word))

@@ -20,13 +20,13 @@ const MAX_PLAY_TIME: Duration = Duration::from_millis(40);
 pub enum PlayerCommand {
     /// These four go forward if positive.
     Step(i8),
-    Nudge(i8),
-    Leap(i8),
+    Skip(i8),
+    SkipFar(i8),
     Jump(i8),
     /// Doubles the speed this many times.
     Speed(i8),
     /// Seeks to this many thousandths of the recording's length.
-    Place(u16),
+    SeekTo(u16),
 }
 
 /// What the timeline shows.
@@ -37,7 +37,7 @@ pub struct Playback {
     pub ticks: [Option<Tone>; TICKS],
     pub indexed: Option<Timestamp>,
     /// The start of the history, while earlier records are missing from it.
-    pub known_from: Option<Timestamp>,
+    pub history_start: Option<Timestamp>,
     pub damage: Option<String>,
 }
 
@@ -92,7 +92,7 @@ impl Player {
             speed: self.speed,
             ticks: results.ticks,
             indexed: results.reached,
-            known_from: span.map(|(first, _)| first).filter(|_| self.is_partial),
+            history_start: span.map(|(first, _)| first).filter(|_| self.is_partial),
             damage: self.recording.damage.clone().or_else(|| results.error.clone()),
         }
     }
@@ -169,10 +169,10 @@ impl Player {
         };
         match command {
             PlayerCommand::Step(direction) => self.step(direction),
-            PlayerCommand::Nudge(direction) => {
+            PlayerCommand::Skip(direction) => {
                 self.seek(offset(self.position, direction, Duration::from_secs(10)));
             }
-            PlayerCommand::Leap(direction) => {
+            PlayerCommand::SkipFar(direction) => {
                 let by = (last.since(first) / 20).max(Duration::from_mins(1));
                 self.seek(offset(self.position, direction, by));
             }
@@ -181,7 +181,9 @@ impl Player {
                 self.speed =
                     (self.speed * 2f64.powi(times.into())).clamp(*SPEEDS.start(), *SPEEDS.end());
             }
-            PlayerCommand::Place(part) => self.seek(first + last.since(first) * part.into() / 1000),
+            PlayerCommand::SeekTo(part) => {
+                self.seek(first + last.since(first) * part.into() / 1000)
+            }
         }
         None
     }

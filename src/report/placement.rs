@@ -7,7 +7,7 @@ use crate::analysis::placement::collisions;
 use crate::analysis::placement::numbering::{self, Numbers};
 use crate::analysis::{Gpu, Snapshot, Thread};
 use crate::model::{Moved, OpenClAddress, Pid};
-use crate::present::{core_map, metrics, number, without_gpus};
+use crate::present::{core_map, metrics, no_gpu_explanation, number};
 use crate::words::{cell, joined};
 
 /// With more cores than this, the map gives each one character.
@@ -76,7 +76,7 @@ pub fn devices(snapshot: &Snapshot) -> String {
     let columns =
         headings.map(|it| (it, matches!(it, "GPU" | "minor" | "CUDA" | "OpenCL" | "NUMA")));
     let table = if snapshot.gpus.is_empty() {
-        without_gpus(inventory).join("\n")
+        no_gpu_explanation(inventory).join("\n")
     } else {
         aligned(&columns, snapshot.gpus.iter().map(row))
     };

@@ -7,7 +7,7 @@ use crate::model::{Driver, Inventory};
 use crate::os::clock;
 use crate::present::grouping::Group;
 use crate::present::metrics::{self, Metrics, Shape};
-use crate::present::{DEMO_MARK, fleet, instance, without_gpus};
+use crate::present::{DEMO_MARK, fleet, instance, no_gpu_explanation};
 use crate::words::{Value, cell, counted, joined, measured, nominal};
 
 /// Each column is a heading, and whether it is aligned right.
@@ -72,7 +72,7 @@ pub fn snapshot(
 ) -> String {
     let mut parts = vec![heading(snapshot), findings(snapshot.findings.iter())];
     if snapshot.gpus.is_empty() {
-        parts.push(without_gpus(&snapshot.inventory).join("\n"));
+        parts.push(no_gpu_explanation(&snapshot.inventory).join("\n"));
     } else {
         parts.push(of_metrics(&metrics::GPU, &snapshot.gpus, snapshot));
     }

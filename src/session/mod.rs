@@ -211,7 +211,7 @@ impl Session {
     }
 
     pub fn set_focus(&mut self, focus: Focus) {
-        if std::mem::replace(&mut self.settings.threads, focus) != focus {
+        if std::mem::replace(&mut self.settings.focus, focus) != focus {
             self.request(Request::Show(focus));
         }
     }

@@ -57,7 +57,7 @@ impl Node {
         inventory: &mut Inventory,
         preview: impl FnOnce(&Inventory, Sample),
     ) -> (Sample, Vec<(Timestamp, Xid)>) {
-        let (gpus, events) = self.gpus.sample(inventory, interest.threads == Focus::Gpus);
+        let (gpus, events) = self.gpus.sample(inventory, interest.focus == Focus::Gpus);
         let at = clock::now();
         let host = HostSample { cpus: host::cpus(&self.root), memory: host::memory() };
         let online = host.online();

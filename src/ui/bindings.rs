@@ -46,7 +46,7 @@ impl Intent {
         use Intent::{Back, Filter, Help, Move, Open, Page, Quit, Theme};
         match (self, mode) {
             (Self::Player(_), _) => matches!(mode, Mode::Replay(_)),
-            (Self::Redraw, _) | (_, Mode::Node | Mode::Member) => true,
+            (Self::Redraw, _) | (_, Mode::Node | Mode::FleetNode) => true,
             (Self::Save, Mode::Replay(_)) => false,
             (_, Mode::Replay(_)) => !self.changes_node(),
             (_, Mode::Fleet(_)) => {
@@ -105,13 +105,13 @@ pub const BINDINGS: &[Binding] = &[
     bind("jump to the next finding or event", Some(("next event", 1)), &[("next-event", Intent::Player(PlayerCommand::Jump(1)), &[Char('n')])]),
     bind("jump to the one before", None, &[("previous-event", Intent::Player(PlayerCommand::Jump(-1)), &[Char('N')])]),
     bind("seek by 10 s; or click the timeline", Some(("seek", 1)), &[
-        ("seek-back", Intent::Player(PlayerCommand::Nudge(-1)), &[Left]), ("seek-on", Intent::Player(PlayerCommand::Nudge(1)), &[Right]),
+        ("seek-back", Intent::Player(PlayerCommand::Skip(-1)), &[Left]), ("seek-on", Intent::Player(PlayerCommand::Skip(1)), &[Right]),
     ]),
     bind("seek by a twentieth of the recording, or at least a minute", None, &[
-        ("leap-back", Intent::Player(PlayerCommand::Leap(-1)), &[Char('[')]), ("leap-on", Intent::Player(PlayerCommand::Leap(1)), &[Char(']')]),
+        ("leap-back", Intent::Player(PlayerCommand::SkipFar(-1)), &[Char('[')]), ("leap-on", Intent::Player(PlayerCommand::SkipFar(1)), &[Char(']')]),
     ]),
     bind("go to the start, or the end", None, &[
-        ("start", Intent::Player(PlayerCommand::Place(0)), &[Char('<')]), ("end", Intent::Player(PlayerCommand::Place(1000)), &[Char('>')]),
+        ("start", Intent::Player(PlayerCommand::SeekTo(0)), &[Char('<')]), ("end", Intent::Player(PlayerCommand::SeekTo(1000)), &[Char('>')]),
     ]),
     bind("step one sample back, or on", Some(("step", 2)), &[
         ("step-back", Intent::Player(PlayerCommand::Step(-1)), &[Char(',')]), ("step-on", Intent::Player(PlayerCommand::Step(1)), &[Char('.')]),

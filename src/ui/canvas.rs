@@ -35,7 +35,7 @@ pub struct Drawn {
     pub(super) page: usize,
     pub(super) max_scroll: usize,
     /// Whose threads are on the screen, and so are read at every sample.
-    pub threads: Focus,
+    pub focus: Focus,
 }
 
 impl Drawn {
@@ -103,10 +103,10 @@ impl Canvas<'_> {
     pub fn highlight(&mut self, row: Rect) {
         self.put(Rect { width: row.width.min(1), ..row }, Span::styled("▸", self.theme.key));
         for cell in self.grid.row(row) {
-            cell.ink.apply(self.theme.selected);
+            cell.style.apply(self.theme.selected);
             // In reverse video a full bar would look empty.
             if matches!(cell.glyph, Glyph::Plain('▁'..='▓')) {
-                cell.ink.effects.remove(Modifier::REVERSED);
+                cell.style.effects.remove(Modifier::REVERSED);
             }
         }
     }

@@ -11,19 +11,19 @@ use ratatui::text::Span;
 use crate::present::glyphs;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Ink {
+pub struct CellStyle {
     pub foreground: Color,
     pub background: Color,
     pub effects: Modifier,
 }
 
-impl Default for Ink {
+impl Default for CellStyle {
     fn default() -> Self {
-        Cell::BLANK.ink
+        Cell::BLANK.style
     }
 }
 
-impl Ink {
+impl CellStyle {
     pub fn apply(&mut self, style: Style) {
         self.foreground = style.fg.unwrap_or(self.foreground);
         self.background = style.bg.unwrap_or(self.background);
@@ -42,18 +42,22 @@ pub enum Glyph {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cell {
     pub glyph: Glyph,
-    pub ink: Ink,
+    pub style: CellStyle,
 }
 
 impl Cell {
     pub const BLANK: Self = Self {
         glyph: Glyph::Plain(' '),
-        ink: Ink { foreground: Color::Reset, background: Color::Reset, effects: Modifier::empty() },
+        style: CellStyle {
+            foreground: Color::Reset,
+            background: Color::Reset,
+            effects: Modifier::empty(),
+        },
     };
 
     pub fn set(&mut self, character: char, style: Style) {
         self.glyph = Glyph::Plain(character);
-        self.ink.apply(style);
+        self.style.apply(style);
     }
 }
 
@@ -112,7 +116,7 @@ impl Grid {
                 covered.fill(Cell::BLANK);
                 let plain = symbol.parse().ok().filter(|&it| is_plain(it));
                 cell.glyph = plain.map_or(Glyph::Other(index), Glyph::Plain);
-                cell.ink.apply(style);
+                cell.style.apply(style);
                 self.others.extend(plain.is_none().then(|| symbol.to_owned()));
             }
             area = advance(area, width);

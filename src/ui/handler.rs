@@ -5,7 +5,7 @@ use super::canvas::Drawn;
 use super::mode::Mode;
 use super::row::Row;
 use super::state::{Cursor, Dialog, FormKind, Notice, Sort, State};
-use super::theme::Choice;
+use super::theme::NamedTheme;
 use super::views::{VIEWS, view_index};
 use crate::analysis::placement::{Goal, Subject, numbering};
 use crate::analysis::{Fix, Snapshot, Tone};
@@ -24,10 +24,10 @@ pub enum Effect {
     },
     FindDevices,
     Save,
-    PlayerCommand(PlayerCommand),
-    /// Open this node of the fleet. `Leave` returns to the fleet.
-    Visit(usize),
-    Leave,
+    Player(PlayerCommand),
+    /// Open this node of the fleet. `BackToFleet` returns to the fleet.
+    OpenNode(usize),
+    BackToFleet,
     Redraw,
     Suspend,
     Quit,
@@ -49,7 +49,7 @@ impl Handler<'_> {
             _ if !intent.applies(&state.mode) => match state.mode {
                 Mode::Replay(_) => self.info("This is a recording, which can only be looked at."),
                 Mode::Fleet(_) => self.info("That is for one node. Press Enter to open it."),
-                Mode::Node | Mode::Member => {}
+                Mode::Node | Mode::FleetNode => {}
             },
             // The session would refuse it too, but only after a form had been filled in.
             _ if intent.changes_node() && state.read_only => self.notify(Tone::Bad, READ_ONLY),
@@ -69,14 +69,14 @@ impl Handler<'_> {
             }
             Intent::Open => self.open_details(),
             Intent::Back if state.details.is_some() => state.details = None,
-            Intent::Back if state.filter.is_empty() && matches!(state.mode, Mode::Member) => {
+            Intent::Back if state.filter.is_empty() && matches!(state.mode, Mode::FleetNode) => {
                 state.paused = false;
-                self.effects.push(Effect::Leave);
+                self.effects.push(Effect::BackToFleet);
             }
             Intent::Back => state.filter.clear(),
             Intent::Redraw => self.effects.push(Effect::Redraw),
             Intent::Save => self.effects.push(Effect::Save),
-            Intent::Player(command) => self.effects.push(Effect::PlayerCommand(command)),
+            Intent::Player(command) => self.effects.push(Effect::Player(command)),
             Intent::Launch => self.open_form(FormKind::Launch),
             Intent::Stress => self.open_form(FormKind::Stress),
             Intent::Abort => self.abort(),
@@ -100,8 +100,8 @@ impl Handler<'_> {
             Intent::Theme => {
                 state.set_theme(state.theme_index + 1);
                 let (tone, text) = match &state.preferences.themes[state.theme_index] {
-                    Choice { name, theme: Ok(_) } => (Tone::Plain, format!("Theme: {name}")),
-                    Choice { theme: Err(error), .. } => (Tone::Bad, error.clone()),
+                    NamedTheme { name, theme: Ok(_) } => (Tone::Plain, format!("Theme: {name}")),
+                    NamedTheme { theme: Err(error), .. } => (Tone::Bad, error.clone()),
                 };
                 self.notify(tone, text);
             }
@@ -175,7 +175,7 @@ impl Handler<'_> {
         let subject = self.state.selected(snapshot).and_then(|row| match row {
             Row::Group(_) => None,
             Row::Node(index) => {
-                self.effects.push(Effect::Visit(index));
+                self.effects.push(Effect::OpenNode(index));
                 None
             }
             Row::Thread { .. } | Row::Finding { .. } | Row::Instance(..) => {

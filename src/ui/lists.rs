@@ -48,13 +48,13 @@ pub fn sorted<'a, T>(
 
 impl State {
     fn matches_filter(&self, text: impl FnOnce() -> String) -> bool {
-        grouping::passes(&self.filter, text)
+        grouping::matches_filter(&self.filter, text)
     }
 
     pub(super) fn processes<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
         let shown = snapshot
             .notable_processes()
-            .filter(|it| self.matches_filter(|| grouping::words_of(it)));
+            .filter(|it| self.matches_filter(|| grouping::filter_text(it)));
         sorted(shown, metrics::PROCESS.columns(), self.process_sort, snapshot)
     }
 
@@ -73,7 +73,7 @@ impl State {
 
     pub(super) fn threads<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Thread> {
         let shown = snapshot.history.processes.iter().flat_map(|process| {
-            let words = LazyCell::new(|| grouping::words_of(process));
+            let words = LazyCell::new(|| grouping::filter_text(process));
             process.threads.iter().filter(move |thread| {
                 self.matches_filter(|| {
                     format!("{} {} {}", *words, thread.sample.tid, thread.sample.name)

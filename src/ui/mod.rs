@@ -26,7 +26,7 @@ pub use keymap::Keymap;
 pub use mode::Mode;
 pub use preferences::{Columns, Preferences};
 pub use state::State;
-pub use theme::{Choice, Draft, THEMES, Theme};
+pub use theme::{NamedTheme, THEMES, Theme, ThemeFile};
 pub use update::{Input, update};
 pub use views::draw;
 

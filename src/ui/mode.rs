@@ -6,7 +6,7 @@ use crate::recording::Playback;
 pub enum Mode {
     Node,
     /// One node that was opened from a fleet.
-    Member,
+    FleetNode,
     Replay(Box<Playback>),
     Fleet(Vec<fleet::Node>),
 }

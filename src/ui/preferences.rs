@@ -3,19 +3,23 @@
 use serde::{Deserialize, Deserializer, de};
 
 use super::keymap::Keymap;
-use super::theme::Choice;
+use super::theme::NamedTheme;
 use crate::present::metrics::{GPU, Metric, PROCESS, THREAD};
 use crate::words::joined;
 
 pub struct Preferences {
-    pub themes: Vec<Choice>,
+    pub themes: Vec<NamedTheme>,
     pub columns: Columns,
     pub keys: Keymap,
 }
 
 impl Default for Preferences {
     fn default() -> Self {
-        Self { themes: Choice::embedded(), columns: Columns::default(), keys: Keymap::default() }
+        Self {
+            themes: NamedTheme::embedded(),
+            columns: Columns::default(),
+            keys: Keymap::default(),
+        }
     }
 }
 

@@ -70,7 +70,7 @@ pub struct State {
     pub holds_driver: bool,
     pub is_recording: bool,
     /// Why the feed delivers no records.
-    pub feed_trouble: Option<String>,
+    pub feed_error: Option<String>,
     /// An index into `VIEWS`.
     pub(super) view: usize,
     pub(super) cursors: [Cursor; MAX_VIEWS],
@@ -105,7 +105,7 @@ impl State {
             paused: false,
             holds_driver: false,
             is_recording: false,
-            feed_trouble: None,
+            feed_error: None,
             view: 0,
             cursors: Default::default(),
             details: None,
@@ -139,7 +139,7 @@ impl State {
     }
 
     /// Keeps an open form's list of devices up to date.
-    pub fn follow(&mut self, inventory: &Inventory) {
+    pub fn refresh_devices(&mut self, inventory: &Inventory) {
         if let Some(Dialog::Form(kind @ (FormKind::Launch | FormKind::Stress))) = self.dialog {
             self.form_mut(kind).list_devices(inventory, None);
         }

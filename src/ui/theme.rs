@@ -60,19 +60,19 @@ macro_rules! roles {
         /// The contents of a theme file, in which every role is optional.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub struct Draft {
+        pub struct ThemeFile {
             $($role: Option<StyleSpec>,)*
             #[serde(default)]
-            shades: DraftShades,
+            shades: ShadesFile,
         }
 
         #[derive(Default, Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct DraftShades {
+        struct ShadesFile {
             $($shades: Option<Shades>,)*
         }
 
-        impl Draft {
+        impl ThemeFile {
             pub fn over(self, base: &Theme) -> Theme {
                 let flat = |role: &Option<StyleSpec>| role.as_ref().map(|it| Shades::flat(it.0));
                 let shades = AllShades {
@@ -122,15 +122,15 @@ impl TryFrom<String> for StyleSpec {
 }
 
 /// A theme that the user can select, or the error in its file.
-pub struct Choice {
+pub struct NamedTheme {
     pub name: String,
     pub theme: Result<Theme, String>,
 }
 
-impl Choice {
+impl NamedTheme {
     pub fn embedded() -> Vec<Self> {
         let choice = |(name, text): (&str, &str)| {
-            let draft: Draft = toml::from_str(text).expect("the embedded themes are tested");
+            let draft: ThemeFile = toml::from_str(text).expect("the embedded themes are tested");
             Self { name: name.to_owned(), theme: Ok(draft.over(&Theme::default())) }
         };
         THEMES.map(choice).into()

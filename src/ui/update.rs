@@ -22,7 +22,7 @@ pub enum Input {
 
 impl Input {
     /// Whether this input needs the live snapshot even while the screen is paused.
-    pub fn needs_the_present(&self, state: &State) -> bool {
+    pub fn needs_live_snapshot(&self, state: &State) -> bool {
         let Self::Key(key) = self else { return false };
         let intent = state.preferences.keys.intent(key.code);
         matches!(intent, Some(Intent::Abort | Intent::AbortOverdue))

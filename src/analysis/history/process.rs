@@ -18,7 +18,7 @@ const MIN_CONTEXTS_TO_AVERAGE: u32 = 8;
 
 #[derive(Clone)]
 pub struct Process {
-    /// Without its threads, which are in `threads`.
+    /// Without its threads, which are in `focus`.
     pub sample: ProcessSample,
     pub gpus: Vec<GpuUse>,
     pub contexts: Reading<ContextCount>,

@@ -31,7 +31,7 @@ pub(super) struct Basics {
     pub threads: Option<(ThreadCache, Threads)>,
 }
 
-/// `threads` says which threads to read, if any, and gives the online CPUs.
+/// `focus` says which threads to read, if any, and gives the online CPUs.
 pub(super) fn read(
     root: &Root,
     pid: Pid,

@@ -49,7 +49,7 @@ pub struct Interest {
     pub ours: Vec<Pid>,
     /// The processes under `gpudog run`.
     pub watched: Vec<Pid>,
-    pub threads: Focus,
+    pub focus: Focus,
     /// Whether this sample reads all threads, as it does after some have been moved.
     pub rereads_threads: bool,
 }
@@ -105,7 +105,7 @@ impl Processes {
         let Inputs { listed, interest, online, now, .. } = inputs;
         let known = self.tracked.iter().filter(|(_, it)| !it.is_stuck);
         let known = known.map(|(id, tracked)| (id.pid, &tracked.stat));
-        self.discovery.scan(&self.root, online, interest.threads == Focus::Node, known, now);
+        self.discovery.scan(&self.root, online, interest.focus == Focus::Node, known, now);
         let mut samples = self.track(inputs);
         self.read_details(now);
         let in_container = self.hidden == Some(Absent::OutsideNamespace);
@@ -254,7 +254,7 @@ impl Processes {
             let weight = if discovered.contains(pid) { DISCOVERED_WEIGHT } else { 1 };
             Reverse(tracked.map_or(Duration::MAX, |it| now.since(it.threads_read_at) * weight))
         });
-        let (mut spent, focus) = (0, interest.threads);
+        let (mut spent, focus) = (0, interest.focus);
         let depths = by_age.into_iter().filter_map(|(pid, tracked)| {
             let is_shown = focus == Focus::Node || focus == Focus::Of(pid);
             let is_new = tracked.is_none_or(|it| it.thread_reads < 2);

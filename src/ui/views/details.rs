@@ -16,7 +16,7 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
     let lines_of = |facts: Facts| fact_lines(&facts, theme, width);
     let found = match row {
         Row::Gpu(id) => snapshot.history.gpu(id).map(|gpu| {
-            canvas.drawn.threads = Focus::Gpus;
+            canvas.drawn.focus = Focus::Gpus;
             let lines = lines_of(gpu_facts(gpu, snapshot));
             let spare = canvas.spare_height(area, lines.len());
             gpus::draw_graphs(canvas, &mut area, gpu, spare);

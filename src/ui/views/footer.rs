@@ -72,7 +72,7 @@ fn hints(canvas: &Canvas) -> Vec<Hint> {
             });
             let back = match (&state.details, &state.mode) {
                 (Some(_), _) => Some(escape("back")),
-                (None, Mode::Member) => Some(escape("fleet")),
+                (None, Mode::FleetNode) => Some(escape("fleet")),
                 (None, _) => None,
             };
             back.into_iter().chain(bound).collect()

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use crate::analysis::{Gpu, Series};
 use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle};
 use crate::present::metrics::{GPU, Metric, Shape};
-use crate::present::without_gpus;
+use crate::present::no_gpu_explanation;
 use crate::ui::text::paragraph;
 use crate::ui::widgets::{Column, Graph, Listing, Table, gauge, table, value_span};
 use crate::ui::{Canvas, Row, Theme, lists, padded, side_by_side, take_bottom, take_top};
@@ -18,7 +18,7 @@ fn listing(ids: &[Row]) -> Listing<'_> {
 }
 
 fn explanation(canvas: &Canvas, width: u16) -> Vec<Line<'static>> {
-    let sentences = without_gpus(&canvas.snapshot.inventory);
+    let sentences = no_gpu_explanation(&canvas.snapshot.inventory);
     let styles = std::iter::once(canvas.theme.warning).chain(std::iter::repeat(canvas.theme.dim));
     let width = width.saturating_sub(4);
     sentences.iter().zip(styles).flat_map(|(text, style)| paragraph(text, style, width)).collect()

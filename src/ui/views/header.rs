@@ -71,7 +71,7 @@ pub fn severity_mark(severity: Severity) -> &'static str {
 /// Takes the rows that it needs off `body`.
 pub fn draw_alerts(canvas: &mut Canvas, body: &mut Rect) {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
-    if let Some(error) = &canvas.state.feed_trouble {
+    if let Some(error) = &canvas.state.feed_error {
         let lines = paragraph(&format!("!! {error}"), theme.bad, padded(*body).width);
         canvas.put_all(padded(take_top(body, lines.len().min(4))), lines);
     }

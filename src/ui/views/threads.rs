@@ -23,7 +23,7 @@ pub const VIEW: View = View {
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let snapshot = canvas.snapshot;
-    canvas.drawn.threads = Focus::Node;
+    canvas.drawn.focus = Focus::Node;
     draw_cores(canvas, &mut area);
     let threads = canvas.state.threads(snapshot);
     let ids: Vec<Row> = threads.iter().copied().map(Row::of_thread).collect();
@@ -123,7 +123,7 @@ fn cell(canvas: &Canvas, thread: &Thread, metric: &Metric<Thread>) -> Line<'stat
 
 /// The first `max` threads of a process, without the columns that name the process.
 pub fn lines(canvas: &mut Canvas, process: &Process, max: usize, width: u16) -> Vec<Line<'static>> {
-    canvas.drawn.threads = Focus::Of(process.pid());
+    canvas.drawn.focus = Focus::Of(process.pid());
     let columns = &metrics::THREAD.columns()[metrics::THREAD.position("TID")..];
     let (all, sort) = (metrics::THREAD.columns(), canvas.state.thread_sort);
     let mut threads = lists::sorted(process.threads.iter(), all, sort, canvas.snapshot);

@@ -13,7 +13,7 @@ use crate::words::age;
 /// Takes the rows that it needs off `body`.
 pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
     let Mode::Replay(playback) = &canvas.state.mode else { return };
-    let Playback { span: (first, last), speed, known_from, damage, .. } = &**playback;
+    let Playback { span: (first, last), speed, history_start, damage, .. } = &**playback;
     let (theme, now, row) = (canvas.theme, canvas.snapshot.now, padded(take_bottom(body, 1)));
     let status = if canvas.state.paused { "paused" } else { "playing" };
     let clock = format!(" {} UTC ", now.date_and_time());
@@ -42,12 +42,12 @@ pub fn draw(canvas: &mut Canvas, body: &mut Rect) {
         });
         let cell_area = Rect { x: row.x + (start + cell) as u16, width: 1, ..row };
         let per_mille = (cell * 1000 / (cells - 1).max(1)) as u16;
-        canvas.on_click(cell_area, Hit::Player(PlayerCommand::Place(per_mille)));
+        canvas.on_click(cell_area, Hit::Player(PlayerCommand::SeekTo(per_mille)));
     }
     line.push_span(length);
     canvas.put(row, line);
 
-    let partial = known_from.map(Timestamp::time_of_day).map(|time| {
+    let partial = history_start.map(Timestamp::time_of_day).map(|time| {
         format!(
             "What came before {time} is still being read, so older findings and events are missing."
         )

@@ -10,7 +10,7 @@ object! { Settings {
     interval = "interval",
     display_watchdog = "display_watchdog",
     pids = "pids",
-    threads = "threads",
+    focus = "threads",
 } }
 
 variants! { Request {
