@@ -2,7 +2,7 @@
 
 mod findings;
 pub mod history;
-mod lingering;
+mod lingering_findings;
 pub mod placement;
 pub mod rules;
 mod snapshot;
@@ -10,10 +10,10 @@ mod thresholds;
 pub mod verdict;
 
 use crate::model::{Event, EventKind, Outcome, Record, Timestamp};
-use findings::{Check, Context, Memory};
+use findings::{Check, Memory, RuleInput};
 pub use findings::{Finding, Fix, Rule, Scope, Severity};
 pub use history::*;
-use lingering::Lingering;
+use lingering_findings::Lingering;
 use rules::RULES;
 pub use rules::RuleName;
 pub use snapshot::Snapshot;
@@ -67,7 +67,7 @@ impl Analysis {
         wanted.map(move |(rule, memory)| {
             (
                 rule,
-                (rule.check)(&Context { history: &self.history, now, memory: memory.as_deref() }),
+                (rule.check)(&RuleInput { history: &self.history, now, memory: memory.as_deref() }),
             )
         })
     }

@@ -86,7 +86,8 @@ pub fn on(trials: &Trials, history: &History) -> Option<Verdict> {
         };
         (Cause::KernelFault, evidence, advice.to_owned())
     } else {
-        let advice = if facts.faults().all(|fault| matches!(fault, Fault::Exit(_))) {
+        let advice = if facts.failed.iter().all(|trial| matches!(trial.fault, Some(Fault::Exit(_))))
+        {
             "No kernel was seen to fail, so read what the program printed."
         } else if matches!(
             trials.subject,

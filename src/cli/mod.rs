@@ -23,12 +23,12 @@ mod record;
 mod replay;
 mod run;
 mod serve;
-mod service;
 mod snapshot;
 mod stop_signals;
 mod stress;
 pub mod terminal;
 mod threads;
+mod unattended;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

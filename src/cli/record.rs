@@ -7,7 +7,7 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use super::service::{SIGNALS_HELP, Service};
+use super::unattended::{SIGNALS_HELP, Unattended};
 use super::{Common, Exit, output};
 use crate::model::{Bytes, Focus, parse_duration};
 use crate::recording::{Policy, Recorder, Rotation, Writer};
@@ -60,7 +60,7 @@ impl RecordingOptions {
 }
 
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
-    let mut service = Service::new()?;
+    let mut service = Unattended::new()?;
     common.read_only = true;
     let mut session = common.session(common.origin(), Focus::None)?;
     session.recorder = Some(options.recording.recorder(&options.file)?);

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::service::{SIGNALS_HELP, Service};
+use super::unattended::{SIGNALS_HELP, Unattended};
 use super::{Common, Exit, metrics_server, output};
 use crate::model::Focus;
 use crate::report::prometheus;
@@ -25,7 +25,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit> {
-    let mut service = Service::new()?;
+    let mut service = Unattended::new()?;
     let listener = TcpListener::bind(options.listen).await.with_context(|| {
         format!("choose another address with --listen, as {} can't be used", options.listen)
     })?;

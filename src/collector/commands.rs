@@ -17,7 +17,7 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
     let reply = move |outcome| collector.send_event(EventKind::Outcome(id, outcome));
     let ask_consent = |question: String| reply(Outcome::NeedsConsent(vec![question.into()]));
     let in_background = |work: Box<dyn FnOnce() + Send>| {
-        if let Err(error) = collector.spawn("job", work) {
+        if let Err(error) = collector.spawn("operation", work) {
             reply(Outcome::refused(format!("Could not start a thread: {error}.")));
         }
     };

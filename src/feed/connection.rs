@@ -49,7 +49,7 @@ impl Connection {
         let (requests, unsent) = unbounded_channel();
         tokio::spawn(write_requests(unsent, input, remote.is_some()));
         let link = remote.and_then(|remote| Link::new(remote, &mut child, settings.interval));
-        let live = Self {
+        let connection = Self {
             child,
             requests,
             records: BufReader::with_capacity(1 << 16, output),
@@ -61,8 +61,8 @@ impl Connection {
             exit_deadline: None,
         };
         let (settings, is_remote) = (settings.clone(), remote.is_some());
-        live.send(&Opening { settings, is_remote, revision: Some(REVISION) });
-        Ok(live)
+        connection.send(&Opening { settings, is_remote, revision: Some(REVISION) });
+        Ok(connection)
     }
 
     /// A collector that has died is noticed by `next`.

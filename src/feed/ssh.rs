@@ -83,8 +83,8 @@ pub(super) struct Link {
     login_lines: u32,
     last_read_at: Instant,
     timeout: Duration,
-    /// How many of a sample's two parts, GPUs and processes, were checked for missing readings.
-    checked_parts: u8,
+    /// Which parts of a sample have been checked for missing readings.
+    checked_parts: [bool; 4],
     missing_readings: BTreeSet<String>,
 }
 
@@ -99,7 +99,7 @@ impl Link {
             login_lines: 0,
             last_read_at: Instant::now(),
             timeout: LINK_TIMEOUT + 2 * interval,
-            checked_parts: 0,
+            checked_parts: [false; 4],
             missing_readings: BTreeSet::new(),
         })
     }
@@ -119,15 +119,21 @@ impl Link {
         Ok(line.inspect(|_| self.last_read_at = Instant::now()))
     }
 
-    /// Says which readings an older collector lacks. It checks the first sample with a GPU, and
-    /// the first that has a process too.
+    /// Says which readings an older collector lacks. Comparing is expensive, so it checks only
+    /// a sample that is the first to have some part.
     pub fn upgrade_notice(&mut self, decoder: &Decoder, record: &Record) -> Option<Record> {
         let Record::Sample(sample) = record else { return None };
-        let parts = u8::from(!sample.gpus.is_empty()) + u8::from(!sample.processes.is_empty());
-        if parts <= self.checked_parts {
+        let before = self.checked_parts;
+        let parts = [
+            !sample.gpus.is_empty(),
+            !sample.processes.is_empty(),
+            sample.gpus.iter().any(|gpu| gpu.health.is_some()),
+            sample.gpus.iter().any(|gpu| gpu.traffic.is_ok()),
+        ];
+        self.checked_parts = std::array::from_fn(|part| before[part] || parts[part]);
+        if self.checked_parts == before {
             return None;
         }
-        self.checked_parts = parts;
         let missing = decoder.missing_readings(record);
         let new = missing.into_iter().filter(|name| self.missing_readings.insert(name.clone()));
         let names = Some(joined(new, ", ").replace('_', " ")).filter(|names| !names.is_empty())?;

@@ -43,6 +43,7 @@ pub enum LaunchEnd {
     Aborted,
     /// It could not be done: the reason, with any compiler's output after it.
     Impossible(Vec<Text>),
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,6 +12,7 @@ pub enum Limit {
     NodeMemory,
     CgroupMemory,
     AddressSpace,
+    Unknown,
 }
 
 impl Limit {
@@ -22,6 +23,7 @@ impl Limit {
             Self::GpuMemory => "gpu-memory",
             Self::UserThreads | Self::CgroupThreads => "threads",
             Self::NodeMemory | Self::CgroupMemory | Self::AddressSpace => "host-memory",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -33,6 +35,7 @@ impl Limit {
             Self::UserThreads | Self::CgroupThreads => Some(usage.threads),
             Self::NodeMemory | Self::CgroupMemory => Some(usage.host_memory.0),
             Self::AddressSpace => Some(usage.address_space.0),
+            Self::Unknown => None,
         }
     }
 }

@@ -78,8 +78,8 @@ impl LiveKernel {
         }
     }
 
-    pub fn follow(&mut self, news: &LaunchEvent, at: Timestamp) {
-        self.running_since = match *news {
+    pub fn follow(&mut self, event: &LaunchEvent, at: Timestamp) {
+        self.running_since = match *event {
             LaunchEvent::TrialStarted(pid) => {
                 self.pid = pid;
                 Some(at)

@@ -39,7 +39,7 @@ pub struct ProcessSample {
     pub details: Reading<ProcessDetails>,
     /// Present in the samples for which all its threads were read.
     pub threads: Option<Vec<ThreadSample>>,
-    /// Sent in place of `focus` if the other threads have used under 10 ms of CPU time together.
+    /// Sent in place of `threads` if the other threads have used under 10 ms of CPU time together.
     pub active_threads: Option<Vec<ThreadSample>>,
     /// It is read whenever all the threads are.
     pub quota: Option<CpuQuota>,

@@ -126,7 +126,7 @@ impl<K: Copy + Eq + Hash + Send + 'static, T: Send + 'static> BlockingPool<K, T>
 
     fn add_thread(&mut self) -> bool {
         let shared = Arc::clone(&self.shared);
-        let builder = std::thread::Builder::new().name("errand".into());
+        let builder = std::thread::Builder::new().name("blocking-read".into());
         let added = self.threads < MAX_THREADS && builder.spawn(move || shared.work()).is_ok();
         self.threads += usize::from(added);
         added

@@ -65,7 +65,7 @@ impl Player {
         let index = Arc::new(Index::new(&recording, blank.clone()));
         let recording = Arc::new(recording);
         let shared = (Arc::clone(&index), Arc::clone(&recording));
-        std::thread::Builder::new().name("survey".into()).spawn(move || shared.0.run(&shared.1))?;
+        std::thread::Builder::new().name("index".into()).spawn(move || shared.0.run(&shared.1))?;
         let mut player = Self {
             steps: steps(&recording, 0),
             position: recording.span.0,

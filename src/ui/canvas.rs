@@ -5,7 +5,7 @@ use ratatui::layout::{Margin, Position, Rect};
 use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
-use super::bindings::Intent;
+use super::default_keys::Intent;
 use super::grid::{Glyph, Grid};
 use super::row::Row;
 use super::state::State;

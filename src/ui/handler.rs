@@ -1,7 +1,7 @@
 //! Carries out each `Intent` when no dialog is open.
 
-use super::bindings::Intent;
 use super::canvas::Drawn;
+use super::default_keys::Intent;
 use super::mode::Mode;
 use super::row::Row;
 use super::state::{Cursor, Dialog, FormKind, Notice, Sort, State};

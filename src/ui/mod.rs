@@ -1,11 +1,11 @@
 //! The dashboard, as two pure functions: `update` and `draw`. It does no I/O and calls no driver.
 
-mod bindings;
 mod canvas;
+mod configured_keys;
+mod default_keys;
 mod form;
 pub mod grid;
 mod handler;
-mod keymap;
 
 mod lists;
 mod mode;
@@ -21,8 +21,8 @@ mod views;
 mod widgets;
 
 pub use canvas::Drawn;
+pub use configured_keys::Keymap;
 pub use handler::Effect;
-pub use keymap::Keymap;
 pub use mode::Mode;
 pub use preferences::{Columns, Preferences};
 pub use state::State;
@@ -31,7 +31,7 @@ pub use update::{Input, update};
 pub use views::draw;
 
 // Nearly every view and widget needs these.
-use bindings::Intent;
 use canvas::{Canvas, Hit, padded, side_by_side, take_bottom, take_top};
+use default_keys::Intent;
 use row::Row;
 use view::View;

@@ -1,6 +1,6 @@
 //! Pinning, unpinning and undo. Each lists its moves and asks for confirmation first.
 
-use super::bindings::Intent;
+use super::default_keys::Intent;
 use super::form::{self, FormError};
 use super::handler::Handler;
 use super::row::Row;

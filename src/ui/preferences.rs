@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::keymap::Keymap;
+use super::configured_keys::Keymap;
 use super::theme::NamedTheme;
 use crate::present::metrics::{GPU, Metric, PROCESS, THREAD};
 use crate::words::joined;

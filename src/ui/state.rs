@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::bindings::Intent;
+use super::default_keys::Intent;
 use super::form::{self, Form};
 use super::mode::Mode;
 use super::preferences::Preferences;

@@ -2,8 +2,8 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use super::bindings::{CONTROL_L, Intent};
 use super::canvas::{Drawn, Hit};
+use super::default_keys::{CONTROL_L, Intent};
 use super::form::{self, launch, stress};
 use super::handler::{Effect, Handler};
 use super::state::{Dialog, FormKind, State};

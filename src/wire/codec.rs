@@ -17,7 +17,7 @@ use super::versions::Revision;
 pub struct Variant {
     pub name: &'static str,
     pub since: Revision,
-    /// The same of all the values of its enumeration.
+    /// The name and revision of each value of its enumeration.
     pub all: &'static [(&'static str, Revision)],
 }
 

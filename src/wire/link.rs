@@ -52,6 +52,19 @@ pub fn downgrade<T: Wire>(mut message: T, reader: Option<Revision>) -> Option<T>
 /// A request counts only if all of it is understood: a command must not run without some option
 /// of it. The error has the id of such a command, which still needs its outcome.
 pub fn understand(line: &Value) -> Result<Request, Option<CommandId>> {
-    let request = Request::deserialize(line).ok().filter(|request| json!(request) == *line);
+    let request = Request::deserialize(line).ok().filter(|request| extends(&json!(request), line));
     request.ok_or_else(|| CommandId::deserialize(&line["command"]["id"]).ok())
+}
+
+/// Whether `new` is `old`, but for fields that it has gained.
+pub fn extends(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| extends(new, old)))
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| extends(new, old))
+        }
+        _ => new == old,
+    }
 }

@@ -14,6 +14,7 @@ impl Limit {
             Self::NodeMemory => "host memory",
             Self::CgroupMemory => "the cgroup's memory",
             Self::AddressSpace => "address space",
+            Self::Unknown => "a resource that this gpudog does not know",
         }
     }
 
@@ -33,13 +34,16 @@ impl Limit {
             Self::NodeMemory => "Free host memory, or hold fewer contexts at once.",
             Self::CgroupMemory => "Ask for more memory for the job or container.",
             Self::AddressSpace => "Lift the address-space limit with `ulimit -v unlimited`.",
+            Self::Unknown => "Upgrade gpudog here to learn more.",
         }
     }
 
     /// An amount of what this limit counts.
     pub fn amount(self, amount: u64) -> String {
         match self {
-            Self::OpenFiles | Self::UserThreads | Self::CgroupThreads => amount.to_string(),
+            Self::Unknown | Self::OpenFiles | Self::UserThreads | Self::CgroupThreads => {
+                amount.to_string()
+            }
             _ => Bytes(amount).to_string(),
         }
     }

@@ -5,11 +5,14 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::LazyLock;
 
+use gpudog::analysis::trials::Trials;
+use gpudog::analysis::{Analysis, LaunchRun, verdict};
 use gpudog::model::{
     Absent, ClientKind, Driver, EndedKernel, GpuState, Outcome, Record, Request, RunState,
+    TrialStatus,
 };
 use gpudog::wire::delta::{Decoder, Encoder};
-use gpudog::wire::link::{self, Greeting, Opening};
+use gpudog::wire::link::{self, Greeting, Opening, extends};
 use gpudog::wire::peers::{Answer, Question};
 use gpudog::wire::{Known, Revision, Variant, Wire, patch};
 use proptest::prelude::*;
@@ -21,7 +24,7 @@ use crate::parsers::seeded;
 use crate::released::VARIANTS;
 use crate::support::node::Node;
 use crate::support::terminal::Terminal;
-use crate::support::{items, mentions, unchecked_reason};
+use crate::support::{items, mentions, process, unchecked_reason};
 
 fn parse_lines(text: &[u8]) -> Vec<Value> {
     serde_json::Deserializer::from_slice(text).into_iter().map(Result::unwrap).collect()
@@ -70,19 +73,6 @@ fn decode(line: &Value) -> Option<Record> {
 
 fn last_sample() -> Value {
     RECORDS.iter().rfind(|record| record.get("sample").is_some()).unwrap().clone()
-}
-
-/// Whether `new` is `old`, but for fields that it has gained.
-fn extends(new: &Value, old: &Value) -> bool {
-    match (new, old) {
-        (Value::Object(new), Value::Object(old)) => {
-            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| extends(new, old)))
-        }
-        (Value::Array(new), Value::Array(old)) => {
-            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| extends(new, old))
-        }
-        _ => new == old,
-    }
 }
 
 /// Checks that a message is written again as it was read, and returns its variants.
@@ -157,12 +147,8 @@ fn an_unknown_value_costs_only_the_smallest_part_around_it() {
         ("gpus/0/clients/Ok/0/kind", new.clone(), json!("unknown")),
         ("processes/0/status/Ok/state", new.clone(), json!("unknown")),
         ("processes/1/threads/2/state", new.clone(), json!("unknown")),
-        ("processes/0/inspection/Ok/owner/Ok/kind", new, json!("unknown")),
-        (
-            "processes/0/inspection/Ok/rooms/Ok",
-            json!([{ "limit": "queues", "left": 1, "total": 2 }, { "limit": "open-files", "left": 3, "total": 4 }]),
-            json!([{ "limit": "open-files", "left": 3, "total": 4 }]),
-        ),
+        ("processes/0/inspection/Ok/owner/Ok/kind", new.clone(), json!("unknown")),
+        ("processes/0/inspection/Ok/rooms/Ok/0/limit", new, json!("unknown")),
     ] {
         let [written, read] = [written, read].map(|value| {
             let mut sample = last_sample();
@@ -304,7 +290,9 @@ fn a_collector_refuses_a_command_that_it_understands_only_in_part() {
 fn the_dashboard_names_the_readings_that_an_older_node_lacks() {
     let node = Node::real();
     let feed: String = LINES.iter().take(20).map(|line| line.to_string() + "\n").collect();
-    let feed = feed.replace(r#""memory_clock_mhz""#, r#""retired""#);
+    let feed = feed
+        .replace(r#""memory_clock_mhz""#, r#""retired""#)
+        .replace(r#""fan_percent""#, r#""blower""#);
     node.set("feed", format!("{}\n{feed}", kept_messages("from-collector")[0]));
     node.set(
         "bin/ssh",
@@ -316,23 +304,67 @@ fn the_dashboard_names_the_readings_that_an_older_node_lacks() {
     Terminal::open(&node, "--host node7", 160, 40)
         .shows("H100")
         .press("6")
-        .shows("The gpudog on node7 is older, and does not read: memory clock mhz.");
+        .shows("The gpudog on node7 is older, and does not read: fan percent, memory clock mhz.");
+}
+
+/// The kept recording after `edit`, as the argument of `--from`.
+fn edited_recording(node: &Node, edit: impl Fn(&mut Value)) -> String {
+    let mut text = "{\"gpudog_recording\":1}\n".to_owned();
+    for mut record in RECORDS.clone() {
+        edit(&mut record);
+        text += &(record.to_string() + "\n");
+    }
+    node.set("edited.zst", zstd::encode_all(text.as_bytes(), 1).unwrap());
+    node.path("edited.zst").display().to_string()
+}
+
+fn replace(record: &mut Value, place: &str, value: Value) {
+    if let Some(old) = record.pointer_mut(place) {
+        *old = value;
+    }
 }
 
 #[test]
-fn a_gpu_in_an_unknown_state_is_neither_passed_nor_failed() {
+fn what_depends_on_an_unknown_value_is_unknown_and_the_rest_stays() {
     let node = Node::real();
-    let mut sample = last_sample();
-    sample["sample"]["gpus"][0]["state"] = json!("asleep");
-    let inventory = RECORDS.iter().rfind(|record| record.get("inventory").is_some()).unwrap();
-    let text = format!("{{\"gpudog_recording\":1}}\n{inventory}\n{sample}\n");
-    node.set("later.zst", zstd::encode_all(text.as_bytes(), 1).unwrap());
-    let command = format!("snapshot --from {}", node.path("later.zst").display());
-
-    let snapshot = node.json(&command, 0);
-    assert_eq!(snapshot["gpus"][0]["state"], "unknown");
-    assert_eq!(snapshot["gpus"][0]["temperature_celsius"], 66);
+    let file = edited_recording(&node, |record| {
+        replace(record, "/inventory/driver", json!("updating"));
+        replace(record, "/sample/gpus/0/state", json!("asleep"));
+        replace(record, "/sample/gpus/2/traffic", json!({ "Err": "asleep" }));
+        replace(record, "/sample/processes/1/inspection/Ok/rooms/Ok/1/limit", json!("queues"));
+        if record["sample"]["at"] == last_sample()["sample"]["at"] {
+            replace(record, "/sample/gpus/2/health", Value::Null);
+        }
+    });
+    let snapshot = node.json(&format!("snapshot --from {file}"), 0);
+    let gpus = &snapshot["gpus"];
+    assert_eq!(
+        [&gpus[0]["state"], &gpus[0]["temperature_celsius"]],
+        [&json!("unknown"), &json!(66)]
+    );
+    assert_eq!(gpus[2]["health"]["pcie_lanes"], 16);
+    assert_eq!(process(&snapshot, 8160)["unavailable"]["headroom"], "not-recorded");
     mentions(unchecked_reason(&snapshot, "gpu-lost"), "the state of GPU 0");
-    let metrics = node.run(&format!("{command} --format prometheus")).exits(0).stdout;
+    mentions(unchecked_reason(&snapshot, "driver-missing"), "newer gpudog");
+    let metrics = node.run(&format!("snapshot --from {file} --format prometheus")).exits(0).stdout;
     assert_eq!(metrics.matches("gpudog_gpu_up{").count(), 7);
+}
+
+#[test]
+fn an_unknown_end_or_fault_of_a_launch_is_not_taken_for_a_known_one() {
+    let mut analysis = Analysis::default();
+    for mut record in RECORDS.clone() {
+        replace(&mut record, "/event/what/launch/1/ended", json!("preempted"));
+        replace(&mut record, "/event/what/launch/1/trial-ended/fault", json!({ "thermal": 1 }));
+        analysis.ingest(decode(&record).unwrap());
+    }
+    let (history, launches) = (&analysis.history, &analysis.history.operations.launches);
+    assert_eq!(history.operations.running().count(), 0);
+    assert_eq!(
+        [&launches[0], &launches[1]].map(LaunchRun::status),
+        [TrialStatus::Failed, TrialStatus::Unknown]
+    );
+    assert_eq!(launches[2].outcome().1, "ended before it ran");
+    let advice = verdict::on(&Trials::of(&launches[0], history), history).unwrap().advice;
+    assert!(!advice.contains("No kernel was seen to fail"), "{advice}");
 }

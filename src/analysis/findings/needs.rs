@@ -15,7 +15,7 @@ pub const STATE: Need = Need::GpuReading("the state", |gpu| gpu.sample.state == 
 pub const LOAD: Need = Need::GpuReading("the load", |gpu| {
     gpu.sample.utilisation_percent.is_err() && !gpu.sample.listed().is_empty()
 });
-/// For rules that use `Context::holders`.
+/// For rules that use `RuleInput::holders`.
 pub const HOLDERS: [Need; 2] = [
     Need::GpuReading("the processes", |gpu| has_failed(&gpu.sample.clients)),
     Need::VisibleProcesses,

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::case::{Case, Fix};
-use super::context::{Context, Memory, Remembered};
 use super::needs::Need;
+use super::rule_input::{Memory, Remembered, RuleInput};
 use super::severity::{Scope, Severity};
 use crate::model::Inventory;
 use crate::words::joined;
@@ -18,7 +18,7 @@ pub struct Rule {
     pub scope: Scope,
     /// The command to type next, in which the words PID, PIDS and GPU stand for the case's.
     pub next: &'static str,
-    pub check: fn(&Context) -> Check,
+    pub check: fn(&RuleInput) -> Check,
     /// Where one of these is unmet, the rule is reported as checked only in part.
     pub needs: &'static [Need],
     /// What it remembers between samples.
@@ -35,7 +35,7 @@ impl Rule {
         severity: Severity,
         scope: Scope,
         next: &'static str,
-        check: fn(&Context) -> Check,
+        check: fn(&RuleInput) -> Check,
     ) -> Self {
         Self {
             name,

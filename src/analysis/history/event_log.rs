@@ -203,6 +203,7 @@ impl LaunchRun {
             return (Tone::Bad, format!("could not run: {}", joined(reason.first(), "")));
         }
         let text = match (&self.trials[..], self.spec.repeat) {
+            ([], _) if self.status() == TrialStatus::Unknown => "ended before it ran".to_owned(),
             ([], _) => "aborted before it ran".to_owned(),
             ([trial], Repeat::Times(1)) if trial.elapsed.is_zero() => {
                 format!("{} before it was seen to run", trial.status.words())

@@ -63,9 +63,14 @@ impl Gpu {
         );
         let health = match (sample.health.take(), sample.traffic) {
             (Some(health), _) => Ok(*health),
-            (None, Ok(_) | Err(Absent::Pending)) => earlier_health,
             // The GPU answers nothing at all.
-            (None, Err(reason)) => Err(reason),
+            (None, Err(reason))
+                if sample.state.has_failed()
+                    || (reason != Absent::Pending && sample.clients == Err(reason)) =>
+            {
+                Err(reason)
+            }
+            (None, _) => earlier_health,
         };
         let memory_share = sample.memory.map(|memory| memory.used.share_of(memory.total));
         for (series, value) in [

@@ -10,7 +10,7 @@ mod process;
 mod series;
 pub mod statistics;
 mod thread;
-mod threads;
+mod thread_list;
 pub mod trials;
 mod xids;
 
@@ -31,7 +31,7 @@ pub use operations::{LaunchRun, Operations, StressRun};
 pub use process::{GpuUse, Process};
 pub use series::Series;
 pub use thread::Thread;
-pub use threads::Threads;
+pub use thread_list::Threads;
 pub use xids::{LoggedXid, Xids, describe_xid};
 
 #[derive(Clone, Default)]

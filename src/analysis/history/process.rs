@@ -7,8 +7,8 @@ use super::series::{Rate, Series};
 use super::{Thread, Threads, Tick};
 use crate::model::{
     Absent, Api, Bytes, Capacity, Client, ClientKind, ContextCount, CpuQuota, CpuSet, GpuId,
-    GpuMemory, GpuTimeline, Headroom, Inventory, Job, LiveKernel, MpsRole, Pid, ProcessSample,
-    Reading, Sample, Text, Timestamp, Topology, Usage, WatchedProcess, median,
+    GpuMemory, GpuTimeline, Headroom, Inventory, Job, Limit, LiveKernel, MpsRole, Pid,
+    ProcessSample, Reading, Sample, Text, Timestamp, Topology, Usage, WatchedProcess, median,
 };
 
 const MAX_GROWTH_STEPS: usize = 64;
@@ -18,7 +18,7 @@ const MIN_CONTEXTS_TO_AVERAGE: u32 = 8;
 
 #[derive(Clone)]
 pub struct Process {
-    /// Without its threads, which are in `focus`.
+    /// Without its threads, which are in `threads`.
     pub sample: ProcessSample,
     pub gpus: Vec<GpuUse>,
     pub contexts: Reading<ContextCount>,
@@ -207,6 +207,10 @@ impl Process {
         let details = self.sample.details()?;
         let GpuUse { gpu, client, contexts, .. } = self.main_gpu().ok_or(Absent::Unsupported)?;
         let mut capacities = details.capacities.clone()?;
+        // A limit that only a newer gpudog knows could be the tightest.
+        if capacities.iter().any(|it| it.limit == Limit::Unknown) {
+            return Err(Absent::NotRecorded);
+        }
         match sample.gpu(gpu).map_or(Err(Absent::Lost), |gpu| gpu.memory) {
             // Such a GPU shares the host's memory, which is among the capacities already.
             Err(Absent::Unsupported) => {}

@@ -77,6 +77,10 @@ pub fn tally(trials: &[Trial]) -> String {
 
 impl LaunchRun {
     pub fn status(&self) -> TrialStatus {
-        status(&self.trials, matches!(self.end, Some((LaunchEnd::Aborted, _))))
+        let end = self.end.as_ref().map(|(end, _)| end);
+        match status(&self.trials, end == Some(&LaunchEnd::Aborted)) {
+            TrialStatus::Completed if end == Some(&LaunchEnd::Unknown) => TrialStatus::Unknown,
+            status => status,
+        }
     }
 }

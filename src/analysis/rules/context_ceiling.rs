@@ -1,6 +1,6 @@
 //! A process that makes many contexts has little headroom left.
 
-use crate::analysis::findings::{Case, Check, Context, HOLDERS, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, HOLDERS, Rule, RuleInput, Scope, Severity};
 use crate::model::Headroom;
 use crate::words::counted;
 
@@ -12,13 +12,13 @@ pub const RULE: Rule =
 /// A process with fewer contexts is unlikely to make more, however full its GPU is.
 const MIN_CONTEXTS: u32 = 3;
 
-fn check(context: &Context) -> Check {
-    let cases = context.holders()?.filter_map(|(process, on)| {
+fn check(input: &RuleInput) -> Check {
+    let cases = input.holders()?.filter_map(|(process, on)| {
         let Headroom { contexts: headroom, limited_by } = process.headroom().ok()?;
-        let close = context
+        let close = input
             .thresholds
             .context_room
-            .saturating_mul(if process.growth.continues(context.now) { 2 } else { 1 });
+            .saturating_mul(if process.growth.continues(input.now) { 2 } else { 1 });
         if on.contexts.count < MIN_CONTEXTS || headroom > close {
             return None;
         }

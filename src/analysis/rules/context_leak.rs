@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::analysis::findings::{Case, Check, Context, HOLDERS, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, HOLDERS, Rule, RuleInput, Scope, Severity};
 use crate::words::age;
 
 pub const RULE: Rule = Rule::new(
@@ -20,12 +20,12 @@ const MIN_DURATION: Duration = Duration::from_secs(10);
 const ADVICE: &str = "Look for a cuCtxCreate or clCreateContext with no matching destroy or \
     release. An OpenCL context also lives on while any of its queues, buffers or programs does.";
 
-fn check(context: &Context) -> Check {
-    let holders = context.holders()?;
-    context.needs_history(MIN_DURATION)?;
+fn check(input: &RuleInput) -> Check {
+    let holders = input.holders()?;
+    input.needs_history(MIN_DURATION)?;
     let cases = holders.filter_map(|(process, on)| {
         let (growth, (from, span)) = (&process.growth, process.growth.extent()?);
-        (growth.rises() >= RISES && span >= MIN_DURATION && growth.continues(context.now)).then(
+        (growth.rises() >= RISES && span >= MIN_DURATION && growth.continues(input.now)).then(
             || {
                 let message = format!(
                     "{} has gone from {from} to {} contexts on GPU {} in {}, and freed none.",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::{Process, named};
 
 pub const RULE: Rule =
@@ -13,12 +13,12 @@ pub const RULE: Rule =
 const ADVICE: &str = "Raise the quota (limits.cpu in Kubernetes, --cpus in Docker, CPUQuota in \
     systemd), or start fewer threads: programs size their pools by the node's CPUs, not by the quota.";
 
-fn check(context: &Context) -> Check {
+fn check(input: &RuleInput) -> Check {
     let mut groups = BTreeMap::<&str, (f64, f64, Vec<&Process>)>::new();
-    for process in &context.processes {
+    for process in &input.processes {
         if let Some((quota, share)) = process
             .throttling()
-            .filter(|&(_, share)| share >= context.thresholds.cpu_throttled_percent)
+            .filter(|&(_, share)| share >= input.thresholds.cpu_throttled_percent)
         {
             groups.entry(&quota.group).or_insert((quota.cpus, share, Vec::new())).2.push(process);
         }

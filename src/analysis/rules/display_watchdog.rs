@@ -1,17 +1,16 @@
 //! Compute work runs on a GPU that drives a display, whose watchdog ends long kernels.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::History;
 use crate::words::{counted, nominal};
 
 pub const RULE: Rule =
     Rule::new("display-watchdog", Severity::Warning, Scope::Job, "gpudog devices", check);
 
-fn check(context: &Context) -> Check {
-    let cases = context.gpus()?.filter(|gpu| gpu.has_display()).filter_map(|gpu| {
+fn check(input: &RuleInput) -> Check {
+    let cases = input.gpus()?.filter(|gpu| gpu.has_display()).filter_map(|gpu| {
         let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
-        let processes: Vec<_> =
-            computing.filter_map(|client| context.process(client.pid)).collect();
+        let processes: Vec<_> = computing.filter_map(|client| input.process(client.pid)).collect();
         let who = match &processes[..] {
             [] => return None,
             [only] => only.sample.label(),
@@ -20,10 +19,10 @@ fn check(context: &Context) -> Check {
         let message = format!(
             "{} drives a display: its watchdog ends any kernel of {who} that runs about {}.",
             gpu.label(),
-            nominal(context.inventory.display_watchdog),
+            nominal(input.inventory.display_watchdog),
         );
         let pids = processes.iter().map(|process| process.pid()).collect();
-        Some(Case { pids, ..Case::on_gpu(gpu, message, workaround(context)) })
+        Some(Case { pids, ..Case::on_gpu(gpu, message, workaround(input)) })
     });
     Ok(cases.collect())
 }

@@ -1,6 +1,6 @@
 //! The driver's libraries and its kernel module are of different versions.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::model::Driver;
 
 pub const RULE: Rule = Rule::new(
@@ -11,8 +11,8 @@ pub const RULE: Rule = Rule::new(
     check,
 );
 
-fn check(context: &Context) -> Check {
-    match &context.inventory.driver {
+fn check(input: &RuleInput) -> Check {
+    match &input.inventory.driver {
         Driver::Ready(_) => Ok(Vec::new()),
         driver @ Driver::Mismatch => Ok(Vec::from_iter(Case::on_driver(driver))),
         _ => Err("the driver could not be opened".into()),

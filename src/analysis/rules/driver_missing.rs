@@ -1,15 +1,18 @@
 //! An NVIDIA card is on the bus, and no working driver has it.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::model::{Card, Driver};
 use crate::words::{counted, joined};
 
 pub const RULE: Rule =
     Rule::new("driver-missing", Severity::Critical, Scope::Node, "lspci -k -d 10de:", check);
 
-fn check(context: &Context) -> Check {
-    let inventory = &context.inventory;
+fn check(input: &RuleInput) -> Check {
+    let inventory = &input.inventory;
     let cards = inventory.cards.as_ref().ok_or("the PCI bus has not been read")?;
+    if inventory.driver == Driver::Unknown {
+        return Err("only a newer gpudog knows the driver's state".into());
+    }
     let is_listed = |card: &Card| {
         inventory.gpus.iter().any(|gpu| gpu.pci_address.as_ref() == Ok(&card.address))
     };

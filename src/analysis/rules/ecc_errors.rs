@@ -1,6 +1,6 @@
 //! A GPU's memory has had errors, or awaits a repair.
 
-use crate::analysis::findings::{Case, Check, Context, Need, Rule, Scope, Severity, has_failed};
+use crate::analysis::findings::{Case, Check, Need, Rule, RuleInput, Scope, Severity, has_failed};
 use crate::analysis::history::{Gpu, History};
 use crate::model::{EccErrors, Repairs};
 use crate::words::counted;
@@ -16,15 +16,15 @@ pub const RULE: Rule = Rule::new(
     gpu.health.as_ref().is_ok_and(|it| has_failed(&it.ecc) || has_failed(&it.repairs))
 })]);
 
-fn check(context: &Context) -> Check {
-    let gpus = context.gpus_with("ECC errors", |gpu| {
+fn check(input: &RuleInput) -> Check {
+    let gpus = input.gpus_with("ECC errors", |gpu| {
         let health = gpu.health.as_ref().ok()?;
         (health.ecc.is_ok() || health.repairs.is_ok())
             .then_some((health.ecc.ok(), health.repairs.ok()))
     })?;
     Ok(gpus
         .into_iter()
-        .filter_map(|(gpu, (ecc, repairs))| case(context, gpu, ecc, repairs))
+        .filter_map(|(gpu, (ecc, repairs))| case(input, gpu, ecc, repairs))
         .collect())
 }
 

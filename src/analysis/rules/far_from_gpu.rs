@@ -1,6 +1,6 @@
 //! A process is confined to CPUs off its GPU's NUMA node.
 
-use crate::analysis::findings::{Case, Check, Context, Fix, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Fix, Rule, RuleInput, Scope, Severity};
 
 pub const RULE: Rule =
     Rule::new("far-from-gpu", Severity::Warning, Scope::Job, "gpudog devices", check)
@@ -11,16 +11,16 @@ const MEMORY_STAYS: &str = "Memory that it already has stays where it is.";
 const ASK_SCHEDULER: &str =
     "Its cpuset has no CPU there, so ask the scheduler: in Slurm, --gres-flags=enforce-binding.";
 
-fn check(context: &Context) -> Check {
-    let holders = context.holders()?;
-    if context.inventory.topology.0.len() > 1
-        && context.gpus.iter().all(|gpu| gpu.info.numa_node.is_err())
+fn check(input: &RuleInput) -> Check {
+    let holders = input.holders()?;
+    if input.inventory.topology.0.len() > 1
+        && input.gpus.iter().all(|gpu| gpu.info.numa_node.is_err())
     {
         return Err("this machine does not say which NUMA node a GPU is on".into());
     }
     let cases = holders.filter_map(|(process, on)| {
         let (node, near) =
-            (context.inventory.gpu(&on.gpu)?.numa_node.ok()?, context.near_cpus(process)?);
+            (input.inventory.gpu(&on.gpu)?.numa_node.ok()?, input.near_cpus(process)?);
         let mut cpus = process.busy_cpus();
         if cpus.count() == 0 {
             cpus = process.sample.status().ok()?.allowed_cpus.clone();
@@ -33,7 +33,7 @@ fn check(context: &Context) -> Check {
             "{label} runs on CPU {cpus}, but GPU {} is on NUMA node {node}, with CPU {near}.",
             on.index
         );
-        let is_usable = process.usable_cpus(&context.host.online).intersection(&near).count() > 0;
+        let is_usable = process.usable_cpus(&input.host.online).intersection(&near).count() > 0;
         let advice = if is_usable {
             format!("Run `gpudog pin {} --near-gpu`. {MEMORY_STAYS}", process.pid())
         } else {

@@ -1,18 +1,18 @@
 //! A process has left one GPU, and is now on another.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 
 pub const RULE: Rule = Rule::new("gpu-hop", Severity::Warning, Scope::Job, "gpudog devices", check);
 
-fn check(context: &Context) -> Check {
-    context.gpus().map(drop)?;
-    let cases = context.processes.iter().filter_map(|process| {
+fn check(input: &RuleInput) -> Check {
+    input.gpus().map(drop)?;
+    let cases = input.processes.iter().filter_map(|process| {
         let hop =
             process.gpu_timeline.hops.last().filter(|hop| process.gpu_timeline.is_on(&hop.to))?;
         let home = process.gpu_timeline.home.as_ref()?;
         Some(Case {
             grade: (hop.to == *home).then_some((Severity::Info, Scope::Job)),
-            message: context.describe_hop(process, hop),
+            message: input.describe_hop(process, hop),
             advice: format!(
                 "A new context goes to device 0 unless the program chooses again. Let it see only \
                  its own GPU: CUDA_VISIBLE_DEVICES={home}, or `gpudog run --device`."

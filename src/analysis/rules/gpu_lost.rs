@@ -1,6 +1,6 @@
 //! The driver can no longer reach a GPU.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, STATE, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, STATE, Scope, Severity};
 use crate::analysis::history::Gpu;
 use crate::model::GpuState;
 
@@ -11,8 +11,8 @@ pub const RULE: Rule =
 const ADVICE: &str = "Look for Xid 79 in `dmesg`, drain the node and reboot it. If it happens \
     again, check the card's power and seating.";
 
-fn check(context: &Context) -> Check {
-    let lost = context.gpus()?.filter(|gpu| gpu.sample.state == GpuState::Lost);
+fn check(input: &RuleInput) -> Check {
+    let lost = input.gpus()?.filter(|gpu| gpu.sample.state == GpuState::Lost);
     let case = |gpu: &Gpu| {
         Case::on_gpu(gpu, format!("{} is lost: the driver can't use it.", gpu.label()), ADVICE)
     };

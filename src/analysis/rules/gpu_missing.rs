@@ -1,6 +1,6 @@
 //! The driver lists fewer GPUs than the node should have.
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::model::Driver;
 use crate::words::counted;
 
@@ -10,10 +10,9 @@ pub const RULE: Rule =
 const ADVICE: &str = "If the bus has them all, read `dmesg` for why the driver passed one over. If \
     not, check the card's power and seating.";
 
-fn check(context: &Context) -> Check {
-    let (expected, listed) =
-        (context.thresholds.expect_gpus as usize, context.inventory.gpus.len());
-    if expected > 0 && context.inventory.driver == Driver::Starting {
+fn check(input: &RuleInput) -> Check {
+    let (expected, listed) = (input.thresholds.expect_gpus as usize, input.inventory.gpus.len());
+    if expected > 0 && input.inventory.driver == Driver::Starting {
         return Err("the driver has not answered yet".into());
     }
     Ok(Vec::from_iter((listed < expected).then(|| {

@@ -1,7 +1,7 @@
 //! A process holds GPU memory, and has not used the GPU for a long time.
 
 use crate::analysis::findings::{
-    Case, Check, Context, HOLDERS, LOAD, Remembered, Rule, Scope, Severity, Since,
+    Case, Check, HOLDERS, LOAD, Remembered, Rule, RuleInput, Scope, Severity, Since,
 };
 use crate::analysis::history::History;
 use crate::model::{Bytes, MpsRole, ProcessId, Reading, Timestamp};
@@ -26,15 +26,14 @@ impl Remembered for Idle {
     }
 }
 
-fn check(context: &Context) -> Check {
-    let (holders, thresholds) = (context.holders()?, &context.thresholds);
-    context.needs_history(thresholds.idle_for)?;
+fn check(input: &RuleInput) -> Check {
+    let (holders, thresholds) = (input.holders()?, &input.thresholds);
+    input.needs_history(thresholds.idle_for)?;
     let cases = holders
         .filter(|(process, _)| process.mps_role() != Some(MpsRole::Server))
         .filter_map(|(process, on)| {
-            let since = context.remembered::<Idle>().0.get(&process.sample.id)?;
-            let idle =
-                Some(context.now.since(since)).filter(|&idle| idle >= thresholds.idle_for)?;
+            let since = input.remembered::<Idle>().0.get(&process.sample.id)?;
+            let idle = Some(input.now.since(since)).filter(|&idle| idle >= thresholds.idle_for)?;
             let held = process.gpu_memory().ok().filter(|&held| held >= thresholds.idle_memory)?;
             let message = format!(
                 "{} holds {held} on GPU {}, and has not used it for {}.",

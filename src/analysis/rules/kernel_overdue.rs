@@ -1,15 +1,15 @@
 //! A kernel is still running after its timeout.
 
-use crate::analysis::findings::{Case, Check, Context, Fix, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Fix, Rule, RuleInput, Scope, Severity};
 use crate::model::{LiveKernel, Urgency};
 use crate::words::nominal;
 
 pub const RULE: Rule =
     Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check);
 
-fn check(context: &Context) -> Check {
+fn check(input: &RuleInput) -> Check {
     let overdue =
-        context.live_kernels().filter(|kernel| kernel.urgency(context.now) == Urgency::Overdue);
+        input.live_kernels().filter(|kernel| kernel.urgency(input.now) == Urgency::Overdue);
     let case = |LiveKernel { id, pid, name, gpu, device, timeout, .. }: &LiveKernel| Case {
         message: format!(
             "{name} on {device} has run past its timeout of {}.",

@@ -1,7 +1,7 @@
 //! A GPU has long been fully busy with low power and no memory traffic, as when a kernel spins.
 
 use crate::analysis::findings::{
-    Case, Check, Context, LOAD, Need, Remembered, Rule, Scope, Severity, Since, has_failed,
+    Case, Check, LOAD, Need, Remembered, Rule, RuleInput, Scope, Severity, Since, has_failed,
 };
 use crate::analysis::history::History;
 use crate::model::{GpuId, Timestamp};
@@ -41,18 +41,18 @@ impl Remembered for Spinning {
     }
 }
 
-fn check(context: &Context) -> Check {
-    let gpus = context.gpus_with("its load and power", |gpu| {
+fn check(input: &RuleInput) -> Check {
+    let gpus = input.gpus_with("its load and power", |gpu| {
         gpu.sample
             .memory_traffic_percent
             .and(gpu.sample.power_limit_milliwatts)
             .and(gpu.sample.power_milliwatts)
             .ok()
     })?;
-    context.needs_history(context.thresholds.stuck_for)?;
+    input.needs_history(input.thresholds.stuck_for)?;
     let cases = gpus.into_iter().filter_map(|(gpu, power)| {
-        let span = context.now.since(context.remembered::<Spinning>().0.get(&gpu.info.id)?);
-        (span >= context.thresholds.stuck_for).then(|| {
+        let span = input.now.since(input.remembered::<Spinning>().0.get(&gpu.info.id)?);
+        (span >= input.thresholds.stuck_for).then(|| {
             let watts = Value::watts(power);
             let message = format!(
                 "{} may be stuck: fully busy for {}, with no memory traffic and only {watts}.",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::analysis::findings::{
-    Case, Check, Context, Need, Remembered, Rule, Scope, Severity, has_failed,
+    Case, Check, Need, Remembered, Rule, RuleInput, Scope, Severity, has_failed,
 };
 use crate::analysis::history::History;
 use crate::model::{Bytes, GpuId, Timestamp};
@@ -65,12 +65,12 @@ impl Peaks {
     }
 }
 
-fn check(context: &Context) -> Check {
+fn check(input: &RuleInput) -> Check {
     let (gpus, thresholds) =
-        (context.gpus_with("its memory", |gpu| gpu.sample.memory.ok())?, &context.thresholds);
-    context.needs_history(thresholds.memory_rising_for)?;
+        (input.gpus_with("its memory", |gpu| gpu.sample.memory.ok())?, &input.thresholds);
+    input.needs_history(thresholds.memory_rising_for)?;
     let cases = gpus.into_iter().filter_map(|(gpu, memory)| {
-        let (from, to, span) = context.remembered::<Peaks>().rise(&gpu.info.id, context.now)?;
+        let (from, to, span) = input.remembered::<Peaks>().rise(&gpu.info.id, input.now)?;
         (span >= thresholds.memory_rising_for).then_some(())?;
         (100.0 * memory.used.share_of(memory.total) >= thresholds.memory_percent).then(|| {
             let seconds = span.as_secs_f64() * memory.free.0 as f64 / (to - from).0.max(1) as f64;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::analysis::findings::{Case, Check, Context, Remembered, Rule, Scope, Severity, Since};
+use crate::analysis::findings::{Case, Check, Remembered, Rule, RuleInput, Scope, Severity, Since};
 use crate::analysis::history::{Gpu, History};
 use crate::model::{Bytes, GpuId, Reading, Timestamp};
 
@@ -44,15 +44,15 @@ fn unowned(Gpu { sample, contexts, .. }: &Gpu, history: &History) -> Option<Byte
     Some(memory.used - owned.ok()?).filter(|&unowned| unowned > slack)
 }
 
-fn check(context: &Context) -> Check {
-    let gpus = context.gpus()?;
-    if !context.inventory.sees_all_processes {
+fn check(input: &RuleInput) -> Check {
+    let gpus = input.gpus()?;
+    if !input.inventory.sees_all_processes {
         return Err("some processes are hidden, by a container or by hidepid".into());
     }
     let cases = gpus.filter_map(|gpu| {
-        let since = context.remembered::<Orphaned>().0.get(&gpu.info.id)?;
-        let bytes = unowned(gpu, context)?;
-        let lasts = context.has_lasted(since, MIN_DURATION);
+        let since = input.remembered::<Orphaned>().0.get(&gpu.info.id)?;
+        let bytes = unowned(gpu, input)?;
+        let lasts = input.has_lasted(since, MIN_DURATION);
         let message = format!("{} has {bytes} in use that no process owns.", gpu.label());
         let advice = format!(
             "`sudo fuser -v /dev/nvidia{}` shows who still has it open, often a dead job's \

@@ -1,6 +1,6 @@
 //! A GPU at work has a slower or narrower link than it and its slot allow.
 
-use crate::analysis::findings::{Case, Check, Context, Need, Rule, Scope, Severity, has_failed};
+use crate::analysis::findings::{Case, Check, Need, Rule, RuleInput, Scope, Severity, has_failed};
 use crate::model::PcieLink;
 
 pub const RULE: Rule = Rule::new(
@@ -18,8 +18,8 @@ pub const RULE: Rule = Rule::new(
 const ADVICE: &str = "Transfers to and from the host are slow. Reseat the card and its riser, and \
     check the slot's setting in the BIOS.";
 
-fn check(context: &Context) -> Check {
-    let mut gpus = context.gpus_with("its link", |gpu| {
+fn check(input: &RuleInput) -> Check {
+    let mut gpus = input.gpus_with("its link", |gpu| {
         gpu.health.as_ref().ok().and_then(|health| Some((health.pcie.ok()?, health.was_busy)))
     })?;
     gpus.retain(|(_, (_, was_busy))| *was_busy);

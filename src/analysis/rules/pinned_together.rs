@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analysis::findings::{Case, Check, Context, Fix, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Fix, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::{History, Process, Thread, named};
 use crate::analysis::placement::collisions;
 use crate::model::{CpuSet, Pid};
@@ -13,11 +13,11 @@ pub const RULE: Rule =
         .lingering()
         .about_cpus();
 
-fn check(context: &Context) -> Check {
-    context.host.cpu_percent.map_err(|_| "the CPUs' load is not known")?;
+fn check(input: &RuleInput) -> Check {
+    input.host.cpu_percent.map_err(|_| "the CPUs' load is not known")?;
     // Jobs that each pin a worker to every one of the same CPUs are one case.
     let mut alike = BTreeMap::<BTreeSet<Pid>, (CpuSet, Vec<&Thread>)>::new();
-    for collision in collisions(context) {
+    for collision in collisions(input) {
         let (cpus, threads) =
             alike.entry(collision.threads.iter().map(|it| it.pid).collect()).or_default();
         *cpus = cpus.union(&collision.cpus);
@@ -25,7 +25,7 @@ fn check(context: &Context) -> Check {
     }
     Ok(alike
         .into_iter()
-        .filter_map(|(pids, (cpus, threads))| case(context, pids, &cpus, &threads))
+        .filter_map(|(pids, (cpus, threads))| case(input, pids, &cpus, &threads))
         .collect())
 }
 

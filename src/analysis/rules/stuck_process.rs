@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::analysis::findings::{
-    Case, Check, Context, Fix, HOLDERS, Remembered, Rule, Scope, Severity, Since,
+    Case, Check, Fix, HOLDERS, Remembered, Rule, RuleInput, Scope, Severity, Since,
 };
 use crate::analysis::history::{GpuUse, History, Process};
 use crate::model::{ProcessId, RunState, Timestamp};
@@ -41,11 +41,11 @@ impl Remembered for States {
     }
 }
 
-fn check(context: &Context) -> Check {
-    let cases = context.holders()?.filter_map(|(process, on)| {
+fn check(input: &RuleInput) -> Check {
+    let cases = input.holders()?.filter_map(|(process, on)| {
         let label = process.sample.label();
-        context
-            .has_lasted(context.remembered::<States>().0.get(&process.sample.id)?, MIN_DURATION)
+        input
+            .has_lasted(input.remembered::<States>().0.get(&process.sample.id)?, MIN_DURATION)
             .then_some(())?;
         match process.sample.status().ok()?.state {
             RunState::Stopped => {
@@ -66,13 +66,13 @@ fn check(context: &Context) -> Check {
     Ok(cases.collect())
 }
 
-fn check_waits(context: &Context) -> Check {
-    let Ok(holders) = context.holders() else { return Ok(Vec::new()) };
+fn check_waits(input: &RuleInput) -> Check {
+    let Ok(holders) = input.holders() else { return Ok(Vec::new()) };
     let mut blocked = holders.filter(|(it, _)| it.threads.blocked().next().is_some()).peekable();
     if blocked.peek().is_some() {
-        context.needs_history(context.thresholds.blocked_for)?;
+        input.needs_history(input.thresholds.blocked_for)?;
     }
-    Ok(blocked.filter_map(|(process, on)| long_wait(context, process, on, context.now)).collect())
+    Ok(blocked.filter_map(|(process, on)| long_wait(input, process, on, input.now)).collect())
 }
 
 fn long_wait(history: &History, process: &Process, on: &GpuUse, now: Timestamp) -> Option<Case> {

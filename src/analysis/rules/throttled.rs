@@ -1,6 +1,6 @@
 //! Something holds a GPU's clocks down.
 
-use crate::analysis::findings::{Case, Check, Context, Need, Rule, Scope, Severity, has_failed};
+use crate::analysis::findings::{Case, Check, Need, Rule, RuleInput, Scope, Severity, has_failed};
 use crate::model::Throttle;
 use crate::words::{Value, cell};
 
@@ -14,8 +14,8 @@ pub const RULE: Rule = Rule::new(
 .lingering()
 .needs(&[Need::GpuReading("the throttling", |gpu| has_failed(&gpu.sample.throttle))]);
 
-fn check(context: &Context) -> Check {
-    let gpus = context.gpus_with("what holds its clocks down", |gpu| gpu.sample.throttle.ok())?;
+fn check(input: &RuleInput) -> Check {
+    let gpus = input.gpus_with("what holds its clocks down", |gpu| gpu.sample.throttle.ok())?;
     let cases =
         gpus.into_iter().filter(|(gpu, _)| gpu.sample.is_throttled()).map(|(gpu, throttle)| {
             let (severity, advice) = if throttle.includes(Throttle::THERMAL) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::findings::{Case, Check, Context, Rule, Scope, Severity};
+use crate::analysis::findings::{Case, Check, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::{History, LoggedXid, describe_xid};
 use crate::model::{Absent, Timestamp, XidRemedy};
 use crate::words::age;
@@ -12,8 +12,8 @@ pub const RULE: Rule =
 /// NVML's events come without the kernel's log, so the log's absence is reported apart from them.
 pub const LOG: Rule = Rule { check: check_log, ..RULE };
 
-fn check_log(context: &Context) -> Check {
-    match context.inventory.kernel_log {
+fn check_log(input: &RuleInput) -> Check {
+    match input.inventory.kernel_log {
         Some(Ok(())) => Ok(Vec::new()),
         Some(Err(Absent::NoPermission)) => {
             Err("this user may not read the kernel's log, so earlier Xids are unknown".into())
@@ -24,10 +24,10 @@ fn check_log(context: &Context) -> Check {
     }
 }
 
-fn check(context: &Context) -> Check {
+fn check(input: &RuleInput) -> Check {
     let mut alike = BTreeMap::<_, (usize, &LoggedXid)>::new();
     for logged in
-        context.xids.0.iter().filter(|it| context.now.since(it.at) <= context.thresholds.xid_window)
+        input.xids.0.iter().filter(|it| input.now.since(it.at) <= input.thresholds.xid_window)
     {
         let xid = &logged.xid;
         let key = (
@@ -38,10 +38,7 @@ fn check(context: &Context) -> Check {
         );
         alike.entry(key).and_modify(|known| *known = (known.0 + 1, logged)).or_insert((1, logged));
     }
-    Ok(alike
-        .into_values()
-        .map(|(times, latest)| case(context, times, latest, context.now))
-        .collect())
+    Ok(alike.into_values().map(|(times, latest)| case(input, times, latest, input.now)).collect())
 }
 
 fn case(

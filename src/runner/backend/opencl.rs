@@ -18,8 +18,10 @@ use opencl3::platform::get_platforms;
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use super::opencl_parameters as parameters;
-use super::{Backend, BufferId, Hardware, Kind, Launch, Progress, Signature, Source, Value};
+use super::{
+    Backend, BufferId, Hardware, Kind, Launch, Progress, Signature, Source, Value,
+    opencl_parameters as parameters,
+};
 use crate::model::{Fault, GpuId, OpenClAddress, OpenClDevice, PciAddress, Place, Target, Text};
 use crate::runner::RunError;
 

@@ -1,9 +1,9 @@
 //! The GPUs of all vendors. A vendor is a folder that implements `GpuSource`, and a line in `open`.
 
+mod hang_detection;
+pub mod last_call;
 mod nvidia;
-pub mod progress;
 mod source;
-mod thread;
 mod vendor;
 
 use crate::model::{Card, Driver, GpuSample, Inventory, Xid};

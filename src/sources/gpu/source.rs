@@ -16,7 +16,7 @@ pub trait GpuSource: 'static {
     /// It is called before each sample until it gives a UUID.
     fn identify(&mut self) -> GpuInfo;
 
-    /// Call `progress::record` after each call to the driver, or a slow sample counts as a hang.
+    /// Call `last_call::record` after each call to the driver, or a slow sample counts as a hang.
     fn sample(&mut self, id: &GpuId, due: Due) -> GpuSample;
 
     /// The errors that the driver has reported since the last call. The first call comes after the

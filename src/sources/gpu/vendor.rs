@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
+use super::hang_detection::{CALL_TIMEOUT, GpuThread};
 use super::source::GpuSource;
-use super::thread::{CALL_TIMEOUT, GpuThread};
 use crate::model::{Card, Driver, Xid};
 use crate::os::Root;
 

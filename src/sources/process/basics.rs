@@ -31,7 +31,7 @@ pub(super) struct Basics {
     pub threads: Option<(ThreadCache, Threads)>,
 }
 
-/// `focus` says which threads to read, if any, and gives the online CPUs.
+/// `threads` says which threads to read, if any, and gives the online CPUs.
 pub(super) fn read(
     root: &Root,
     pid: Pid,

@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 
 use super::VIEWS;
 use crate::model::{Signal, Text};
-use crate::ui::bindings::BINDINGS;
+use crate::ui::default_keys::BINDINGS;
 use crate::ui::form::{Control, Field, Form};
 use crate::ui::state::Dialog;
 use crate::ui::text::paragraph;

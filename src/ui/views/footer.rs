@@ -6,7 +6,7 @@ use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::ui::bindings::BINDINGS;
+use crate::ui::default_keys::BINDINGS;
 use crate::ui::state::Dialog;
 use crate::ui::text::paragraph;
 use crate::ui::{Canvas, Hit, Intent, Mode, padded, take_bottom};

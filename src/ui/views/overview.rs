@@ -4,8 +4,8 @@ use ratatui::layout::Rect;
 
 use super::{gpus, host, operations, processes, summary, threads};
 use crate::analysis::Process;
-use crate::ui::lists::ProcessLine;
-use crate::ui::{Canvas, Intent, Row, View, lists, side_by_side, take_bottom, take_top};
+use crate::ui::lists::{self, ProcessLine};
+use crate::ui::{Canvas, Intent, Row, View, side_by_side, take_bottom, take_top};
 
 pub const VIEW: View = View {
     title: "Overview",

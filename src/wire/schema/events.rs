@@ -7,8 +7,8 @@ object! { Event { at = "at", kind = "what" } }
 
 variants! { EventKind {
     Outcome(id, outcome) = "outcome",
-    Launch(id, news) = "launch",
-    Stress(id, news) = "stress",
+    Launch(id, event) = "launch",
+    Stress(id, event) = "stress",
     PeerKernels(it) = "peer-kernels",
     Xid(it) = "xid",
     Preview(it) = "sketch",
@@ -46,7 +46,8 @@ variants! { LaunchEnd {
     Finished = "finished",
     Aborted = "aborted",
     Impossible(it) = "impossible",
-} else Self::Finished }
+    Unknown = "unknown" since 1 => Self::Aborted,
+} else Self::Unknown }
 
 variants! { StressEvent {
     Began(spec, target) = "began",

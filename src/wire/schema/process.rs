@@ -65,7 +65,8 @@ variants! { Limit {
     NodeMemory = "node-memory",
     CgroupMemory = "cgroup-memory",
     AddressSpace = "address-space",
-} }
+    Unknown = "unknown" since 1,
+} else Self::Unknown }
 
 object! { CudaEnvironment { visible_devices = "visible_devices", device_order = "device_order" } }
 

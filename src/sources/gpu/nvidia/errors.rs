@@ -3,7 +3,7 @@
 use nvml_wrapper::error::NvmlError;
 
 use crate::model::{Absent, Driver, Reading};
-use crate::sources::gpu::progress;
+use crate::sources::gpu::last_call;
 
 impl From<NvmlError> for Absent {
     fn from(error: NvmlError) -> Self {
@@ -31,6 +31,6 @@ impl From<NvmlError> for Driver {
 }
 
 pub(super) fn reading<T>(answer: Result<T, NvmlError>) -> Reading<T> {
-    progress::record();
+    last_call::record();
     answer.map_err(Absent::from)
 }

@@ -14,7 +14,7 @@ use crate::session::Session;
 pub const SIGNALS_HELP: &str =
     "SIGUSR1 lets go of the driver, for a reset or an upgrade. SIGUSR2 takes it again.";
 
-pub struct Service {
+pub struct Unattended {
     stop: StopSignals,
     /// This is None under `nohup`.
     hang_up: Option<Signal>,
@@ -22,7 +22,7 @@ pub struct Service {
     resume: Signal,
 }
 
-impl Service {
+impl Unattended {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             stop: StopSignals::catch()?,

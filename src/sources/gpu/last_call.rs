@@ -8,12 +8,12 @@ use std::time::Duration;
 use crate::model::Timestamp;
 use crate::os::clock;
 
-thread_local!(static CURRENT: OnceCell<Progress> = const { OnceCell::new() });
+thread_local!(static CURRENT: OnceCell<LastCall> = const { OnceCell::new() });
 
 #[derive(Clone, Default)]
-pub(super) struct Progress(Arc<AtomicU64>);
+pub(super) struct LastCall(Arc<AtomicU64>);
 
-impl Progress {
+impl LastCall {
     pub fn bind_to_this_thread(self) {
         CURRENT.with(|current| current.set(self).ok());
     }

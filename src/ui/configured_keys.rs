@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crossterm::event::KeyCode::{self, Char, F, Left, Right};
 use serde::{Deserialize, Deserializer, de};
 
-use super::bindings::{Binding, CONTROL_L, Intent, KeyAction, actions};
+use super::default_keys::{Binding, CONTROL_L, Intent, KeyAction, actions};
 use crate::words::joined;
 
 /// Each key, with what it does.

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use super::progress::Progress;
+use super::last_call::LastCall;
 use super::source::{Due, GpuSource};
 use crate::model::{Absent, Client, GpuId, GpuInfo, GpuSample, GpuState};
 use crate::os::clock;
@@ -30,7 +30,7 @@ pub struct GpuThread {
     responses: Receiver<Response>,
     /// Set while a request is pending. No second one is sent, so nothing piles up.
     requested_at: Option<Instant>,
-    progress: Progress,
+    last_call: LastCall,
     /// The first response counts as part of opening the driver, and shares that deadline.
     first_deadline: Option<Instant>,
 }
@@ -38,8 +38,8 @@ pub struct GpuThread {
 impl GpuThread {
     pub fn start<S: GpuSource>(library: &'static S::Library, index: u32, due: Instant) -> Self {
         let ((requests, request_rx), (response_tx, responses)) = (channel(), channel());
-        let progress = Progress::default();
-        let own_progress = progress.clone();
+        let last_call = LastCall::default();
+        let own_progress = last_call.clone();
         let work = move || {
             own_progress.bind_to_this_thread();
             serve(S::new(library, index), &request_rx, &response_tx);
@@ -55,7 +55,7 @@ impl GpuThread {
             requests,
             responses,
             requested_at: None,
-            progress,
+            last_call,
             first_deadline: Some(due),
         }
     }
@@ -77,7 +77,7 @@ impl GpuThread {
             self.info.id = GpuId::unidentified(index);
             self.sample.id = self.info.id.clone();
         }
-        let silence = waited(self).min(self.progress.age().unwrap_or(Duration::MAX));
+        let silence = waited(self).min(self.last_call.age().unwrap_or(Duration::MAX));
         let is_late = self.first_deadline.is_some_and(|due| Instant::now() >= due);
         let is_hung = is_late || silence >= UNRESPONSIVE_AFTER;
         let (state, reason) = match self.sample.state {
@@ -123,7 +123,7 @@ fn serve(mut source: impl GpuSource, requests: &Receiver<bool>, responses: &Send
         // The first response leaves out health, so that it is quick.
         let health = health_due.is_some_and(|due| in_detail || Instant::now() >= due);
         let sample = source.sample(&info.id, Due { health, traffic: in_detail });
-        if sample.state == GpuState::Ok && (health || health_due.is_none()) {
+        if sample.health.is_some() || (sample.state == GpuState::Ok && health_due.is_none()) {
             health_due = Some(Instant::now() + if health { HEALTH_PERIOD } else { Duration::ZERO });
         }
         let xids = early_xids.as_mut().map(|it| [std::mem::take(it), source.take_xids()].concat());

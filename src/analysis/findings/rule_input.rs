@@ -9,13 +9,13 @@ use crate::analysis::history::{Gpu, GpuUse, History, Process};
 use crate::model::Timestamp;
 use crate::words::nominal;
 
-pub struct Context<'a> {
+pub struct RuleInput<'a> {
     pub history: &'a History,
     pub now: Timestamp,
     pub memory: Option<&'a dyn Memory>,
 }
 
-impl Deref for Context<'_> {
+impl Deref for RuleInput<'_> {
     type Target = History;
 
     fn deref(&self) -> &History {
@@ -23,7 +23,7 @@ impl Deref for Context<'_> {
     }
 }
 
-impl Context<'_> {
+impl RuleInput<'_> {
     pub fn remembered<T: Remembered>(&self) -> &T {
         let memory = self.memory.and_then(|memory| (memory as &dyn Any).downcast_ref());
         memory.expect("the rule declares it with `remembers`")
@@ -73,7 +73,7 @@ pub trait Remembered: Clone + Default + Send + Sync + 'static {
     }
 }
 
-/// `Remembered`, in a form that rules of any state can share a list in.
+/// `Remembered` as a trait object, so that one list can hold the states of all rules.
 pub trait Memory: Any + Send + Sync {
     fn update(&mut self, history: &History, at: Timestamp);
     fn copy(&self) -> Box<dyn Memory>;
