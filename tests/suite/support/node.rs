@@ -149,11 +149,13 @@ impl Node {
     /// A shell script that is gpudog on this node.
     #[allow(dead_code, reason = "tests/ssh.rs uses it")]
     pub fn as_script(&self) -> String {
+        // It names another release, to test the link between the two.
+        let remote = std::env::var("GPUDOG_REMOTE_BINARY");
         let settings =
             self.environment.iter().map(|(name, value)| format!("{name}={}", value.display()));
         let words: Vec<String> = settings
             .chain(self.wrappers.clone())
-            .chain([self.binary.display().to_string()])
+            .chain([remote.unwrap_or_else(|_| self.binary.display().to_string())])
             .collect();
         format!("exec env {} \"$@\"", shlex::try_join(words.iter().map(String::as_str)).unwrap())
     }
