@@ -182,7 +182,7 @@ impl Player {
                     (self.speed * 2f64.powi(times.into())).clamp(*SPEEDS.start(), *SPEEDS.end());
             }
             PlayerCommand::SeekTo(part) => {
-                self.seek(first + last.since(first) * part.into() / 1000)
+                self.seek(first + last.since(first) * part.into() / 1000);
             }
         }
         None

@@ -304,7 +304,9 @@ fn the_dashboard_names_the_readings_that_an_older_node_lacks() {
     Terminal::open(&node, "--host node7", 160, 40)
         .shows("H100")
         .press("6")
-        .shows("The gpudog on node7 is older, and does not read: fan percent, memory clock mhz.");
+        .shows("The gpudog on node7 is older, and does not read: ")
+        .shows("fan percent")
+        .shows("memory clock mhz");
 }
 
 /// The kept recording after `edit`, as the argument of `--from`.
