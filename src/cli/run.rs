@@ -18,13 +18,14 @@ use super::{Common, Exit, output};
 use crate::analysis::History;
 use crate::analysis::trials::{self, Subject, Trials};
 use crate::model::{
-    Conditions, Focus, GpuId, MAX_TRIALS, Selector, Text, Trial, TrialStatus, parse_duration,
+    Conditions, Focus, GpuId, MAX_TRIALS, Selector, Text, TimeoutRule, Timeouts, Trial,
+    TrialStatus, parse_duration,
 };
 use crate::os::clock;
 use crate::report::run::Run;
 use crate::report::{self, json};
 use crate::runner::device_lookup::allowed_gpu;
-use crate::watch::{self, Attempt, OnTimeout, Policy, Supervisor, TimeoutRule, Timeouts};
+use crate::watch::{self, Attempt, OnTimeout, Policy, Supervisor};
 
 const AFTER_HELP: &str = "\
 Examples:

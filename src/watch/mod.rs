@@ -4,7 +4,6 @@
 
 mod attempt;
 mod group_signals;
-mod kernel_name;
 #[allow(dead_code, reason = "the library uses the rest")]
 mod ledger;
 mod library;
@@ -13,12 +12,9 @@ mod parent;
 mod process;
 mod socket;
 mod supervisor;
-mod timeouts;
 mod totals;
 
 pub use attempt::Attempt;
-pub use kernel_name::KernelName;
 pub use parent::exit_like;
 pub use supervisor::{OnTimeout, Policy, Supervisor};
-pub use timeouts::{TimeoutRule, Timeouts};
 pub use totals::{DeviceUsed, DriverFailure, KernelTimes, Overdue, Response, Totals};

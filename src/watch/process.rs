@@ -4,11 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::KernelName;
 use super::ledger::{self, LogEntry, Running, Sum};
 use super::socket::MappedLedger;
 use super::totals::{DeviceUsed, DriverFailure, KernelTimes, Totals};
-use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, ProcessId, Text, Timestamp};
+use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, KernelName, ProcessId, Text, Timestamp};
 
 pub struct Process {
     pub id: ProcessId,

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::KernelName;
-use crate::model::{Api, Fault, GpuId, Hop, Pid, Text};
+use crate::model::{Api, Fault, GpuId, Hop, KernelName, Pid, Text};
 
 /// The longest that a list of incidents gets, so that a run of weeks stays small.
 const MAX_LISTED: usize = 1000;

@@ -5,9 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 use serde::Serialize;
 
 use super::{error, list, object, trials};
-use crate::model::{Absent, Hop, Pid, milliseconds};
+use crate::model::{Absent, Hop, KernelName, Pid, milliseconds};
 use crate::report::run::Run;
-use crate::watch::{Attempt, DeviceUsed, DriverFailure, KernelName, KernelTimes, Overdue, Totals};
+use crate::watch::{Attempt, DeviceUsed, DriverFailure, KernelTimes, Overdue, Totals};
 
 pub fn body(run: &Run) -> impl Serialize {
     let totals = run.totals;

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{MAX_MESSAGES, OnTimeout, Supervisor};
-use crate::model::{Api, EndedKernel, GpuId, OperationId, Pid, ProcessId, Text};
+use crate::model::{
+    Api, EndedKernel, GpuId, KernelName, OperationId, Pid, ProcessId, Text, Timeout,
+};
 use crate::os::{pidfd, process_tree};
 use crate::peers::{deliberate_xids, ended_kernels};
 use crate::watch::ledger::Running;
+use crate::watch::messages;
 use crate::watch::process::Process;
-use crate::watch::timeouts::Timeout;
 use crate::watch::totals::{Overdue, Response, push_bounded};
-use crate::watch::{KernelName, messages};
 use crate::words::{clipped, nominal};
 
 /// A long launch that has not ended.

@@ -2,7 +2,7 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-use crate::model::Text;
+use super::Text;
 
 /// Templates can expand a short symbol into a name of unbounded length.
 const MAX_LENGTH: usize = 8192;

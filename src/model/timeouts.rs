@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
-use super::KernelName;
-use crate::model::parse_duration;
+use super::{KernelName, parse_duration};
 
 /// `TIME`, `PATTERN=TIME` or `PATTERN=none`.
 #[derive(Clone, Debug, PartialEq)]
