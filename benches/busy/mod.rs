@@ -29,6 +29,7 @@ impl BusyNode {
     pub fn new(start: Timestamp) -> Self {
         let interval = Duration::from_secs(1);
         let settings = Settings {
+            reads_process_memory: Some(true),
             interval,
             display_watchdog: 7 * interval,
             pids: Vec::new(),

@@ -3,6 +3,7 @@
 mod findings;
 pub mod history;
 mod lingering_findings;
+pub mod outside_proof;
 pub mod placement;
 pub mod rules;
 mod snapshot;
@@ -65,10 +66,9 @@ impl Analysis {
     ) -> impl Iterator<Item = (&'static Rule, Check)> {
         let wanted = RULES.iter().zip(&self.memories).filter(move |(rule, _)| is_wanted(rule));
         wanted.map(move |(rule, memory)| {
-            (
-                rule,
-                (rule.check)(&RuleInput { history: &self.history, now, memory: memory.as_deref() }),
-            )
+            let is_silenced = &|name: &str| self.silenced.iter().any(|it| it.0 == name);
+            let (history, memory) = (&self.history, memory.as_deref());
+            (rule, (rule.check)(&RuleInput { history, now, memory, is_silenced }))
         })
     }
 

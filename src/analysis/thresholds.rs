@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::model::{Bytes, parse_duration};
+use crate::model::{Bytes, KernelName, TimeoutRule, parse_duration};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -32,6 +32,32 @@ pub struct Thresholds {
     pub blocked_for: Duration,
     #[serde(deserialize_with = "percent")]
     pub cpu_throttled_percent: f64,
+    #[serde(deserialize_with = "typed_time")]
+    pub hang_after: Duration,
+    #[serde(deserialize_with = "optional_time")]
+    pub kernel_timeout: Option<Duration>,
+    #[serde(deserialize_with = "patterns")]
+    pub kernel_timeouts: Vec<TimeoutRule>,
+}
+
+const DEFAULT_KERNEL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The timeout of a kernel that was launched without one.
+pub struct ConfiguredTimeout {
+    pub span: Duration,
+    /// Whether the user has chosen it.
+    pub is_set: bool,
+}
+
+impl Thresholds {
+    pub fn timeout_of(&self, name: &KernelName) -> Option<ConfiguredTimeout> {
+        let set = match TimeoutRule::first_match(&self.kernel_timeouts, name) {
+            Some(rule) => Some(rule.span?),
+            None => self.kernel_timeout,
+        };
+        let span = set.unwrap_or(DEFAULT_KERNEL_TIMEOUT.min(self.hang_after));
+        Some(ConfiguredTimeout { span, is_set: set.is_some() })
+    }
 }
 
 impl Default for Thresholds {
@@ -50,6 +76,9 @@ impl Default for Thresholds {
             stuck_power_percent: 40.0,
             blocked_for: Duration::from_secs(30),
             cpu_throttled_percent: 25.0,
+            hang_after: Duration::from_mins(10),
+            kernel_timeout: None,
+            kernel_timeouts: Vec::new(),
         }
     }
 }
@@ -58,6 +87,21 @@ pub fn typed_time<'de, D: Deserializer<'de>>(source: D) -> Result<Duration, D::E
     let text = String::deserialize(source)
         .map_err(|_| de::Error::custom("write a time in quotes, like \"10m\""))?;
     parse_duration(&text).map_err(de::Error::custom)
+}
+
+fn optional_time<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
+    typed_time(source).map(Some)
+}
+
+fn patterns<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<TimeoutRule>, D::Error> {
+    const EXAMPLE: &str = "[\"gemm*=5s\", \"persistent*=none\"]";
+    let texts = Vec::<String>::deserialize(source)
+        .map_err(|_| de::Error::custom(format!("write a list, like {EXAMPLE}")))?;
+    let rule = |text: &String| match text.parse::<TimeoutRule>()? {
+        rule if rule.has_pattern() => Ok(rule),
+        _ => Err(format!("{text:?} has no pattern; set kernel-timeout, or write {EXAMPLE}")),
+    };
+    texts.iter().map(rule).collect::<Result<_, String>>().map_err(de::Error::custom)
 }
 
 fn size<'de, D: Deserializer<'de>>(source: D) -> Result<Bytes, D::Error> {

@@ -7,27 +7,19 @@ use clap::Args;
 use tokio::time::Instant;
 
 use super::from_recording::FromRecording;
-use super::{Common, Exit, operation, output};
+use super::{Common, Exit, active_checks, output};
 use crate::analysis::rules::active_check::{self, Attempt};
+use crate::analysis::rules::kernel_overdue;
 use crate::analysis::{Analysis, Finding, History, Scope, Severity, Snapshot};
-use crate::model::{
-    Action, BuiltIn, ComputeMode, Focus, GpuState, Kernel, LaunchSpec, Outcome, Repeat, Selector,
-    TrialStatus, parse_duration,
-};
+use crate::model::{Focus, TrialStatus, parse_duration};
 use crate::recording::MarkFinder;
-use crate::report::doctor::{self, Onset};
+use crate::report::doctor::{self, Onset, Passed};
 use crate::report::json;
-use crate::session::{READ_ONLY, Session};
-use crate::words::joined;
+use crate::session::READ_ONLY;
 
 /// A short interval detects a hung GPU soon after its time limit.
 const QUICK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ONSETS: usize = 10_000;
-const BATCH_SIZE: usize = 8;
-const KERNEL_TIME: Duration = Duration::from_millis(100);
-const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
-/// This includes creating contexts, which the kernel's timeout leaves out.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Options {
@@ -43,7 +35,7 @@ pub struct Options {
     /// Watch for this long first, for the rules that need history
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, conflicts_with = "from")]
     span: Option<Duration>,
-    /// Also run a verified kernel on each GPU
+    /// Also run a verified kernel on each GPU, and prove that kernels can be seen from outside there
     #[arg(long, conflicts_with = "from")]
     active: bool,
     #[command(flatten)]
@@ -84,7 +76,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         session.read_until(deadline, |history| history.sampled_at() >= Some(due)).await?;
     }
     let attempt =
-        if options.active { Some(run_kernels(&mut session, common).await?) } else { None };
+        if options.active { Some(active_checks::run(&mut session, common).await?) } else { None };
     session.close().await;
     report(options, common, session.snapshot(), attempt, None)
 }
@@ -96,65 +88,32 @@ fn report(
     attempt: Option<Attempt>,
     onsets: Option<&[Onset]>,
 ) -> anyhow::Result<Exit> {
-    for check in active_check::checks(snapshot.history, attempt) {
+    for check in active_check::checks(snapshot.history, attempt.as_ref()) {
         snapshot.add(&active_check::RULE, check);
+    }
+    let mut passed = Passed::default();
+    for (gpu, result) in attempt.into_iter().flat_map(|attempt| attempt.proofs) {
+        let gpu = snapshot.inventory.gpu_label(&gpu);
+        match result {
+            Ok(()) => passed.seen_from_outside.push(gpu),
+            Err(reason) => {
+                let reason = format!(
+                    "on {gpu}, a test kernel does not prove the view from outside: {reason}"
+                );
+                snapshot.add(&kernel_overdue::RULE, Err(reason.into()));
+            }
+        }
     }
     let fails = |finding: &Finding| match options.fail_on {
         Some(least) => finding.severity >= least,
         None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
     };
     let has_failed = snapshot.findings.iter().any(fails);
-    let launches = snapshot.operations.launches.iter();
-    let passed = launches
+    let verified = active_check::verified_launches(snapshot.history)
         .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
-    let verified: Vec<String> = passed.map(|launch| launch.target.label.to_string()).collect();
-    let body = || json::findings::doctor(&snapshot, has_failed, &verified, onsets);
-    let text = || doctor::text(&snapshot, has_failed, &verified, onsets);
+    passed.verified = verified.map(|launch| launch.target.label.to_string()).collect();
+    let body = || json::findings::doctor(&snapshot, has_failed, &passed, onsets);
+    let text = || doctor::text(&snapshot, has_failed, &passed, onsets);
     output::print_result(&common.render(&snapshot, body, text))?;
     Ok(if has_failed { Exit::ProblemFound } else { Exit::Done })
-}
-
-async fn run_kernels(session: &mut Session, common: &Common) -> anyhow::Result<Attempt> {
-    let (mut attempt, mut devices) = (Attempt::default(), Vec::new());
-    for gpu in &session.history.gpus {
-        if gpu.sample.state != GpuState::Ok {
-            attempt.skipped.push(format!("{} does not answer", gpu.label()));
-        } else if gpu.sample.compute_mode == Ok(ComputeMode::Prohibited) {
-            attempt.skipped.push(format!("the compute mode of {} allows no kernel", gpu.label()));
-        } else {
-            devices.push(Some(Selector::Index(gpu.info.index)));
-        }
-        if !gpu.sample.clients.as_ref().is_ok_and(Vec::is_empty) {
-            attempt.shared.push(gpu.info.id.clone());
-        }
-    }
-    devices.extend(session.history.gpus.is_empty().then_some(None));
-    for batch in devices.chunks(BATCH_SIZE) {
-        for device in batch {
-            let action = Action::Launch(LaunchSpec {
-                kernel: Kernel::BuiltIn { which: BuiltIn::Compute, duration: KERNEL_TIME },
-                device: device.clone(),
-                api: None,
-                timeout: KERNEL_TIMEOUT,
-                stop_at_timeout: true,
-                repeat: Repeat::Times(1),
-                slice: None,
-            });
-            let mut outcome = operation::submit(session, action.clone(), common.yes).await?;
-            if matches!(&outcome, Outcome::NeedsConsent(concerns) if operation::ask_consent(concerns).unwrap_or(false))
-            {
-                outcome = operation::submit(session, action, true).await?;
-            }
-            attempt.skipped.extend(match outcome {
-                Outcome::NeedsConsent(concerns) => {
-                    Some(format!("{} Pass --yes to go ahead all the same", joined(concerns, " ")))
-                }
-                Outcome::Refused(reason) => Some(reason.trim_end_matches('.').to_owned()),
-                _ => None,
-            });
-        }
-        let is_idle = |history: &History| history.operations.running().next().is_none();
-        session.read_until(Instant::now() + CHECK_TIMEOUT, is_idle).await?;
-    }
-    Ok(attempt)
 }

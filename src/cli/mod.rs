@@ -1,6 +1,8 @@
 //! The command line, with one file for each subcommand.
 
 mod abort;
+mod active_checks;
+mod attach;
 mod background_session;
 mod completions;
 mod config;
@@ -26,6 +28,8 @@ mod serve;
 mod snapshot;
 mod stop_signals;
 mod stress;
+mod summary;
+mod target;
 pub mod terminal;
 mod threads;
 mod unattended;
@@ -114,7 +118,9 @@ enum Command {
     Launch(launch::Options),
     /// Run any CUDA or OpenCL program, time its kernels, and stop one that hangs
     Run(run::Options),
-    /// Stop a kernel that another gpudog on this node has launched, or watches
+    /// Hold processes that are running already, and their children, to timeouts
+    Attach(attach::Options),
+    /// Stop a running kernel. If no gpudog started it, that kills its process
     Abort(abort::Options),
     /// Create contexts until something stops it, and name what did
     Stress(stress::Options),
@@ -228,8 +234,9 @@ impl Common {
                 );
             }
         }
-        let Config { interval, display_watchdog, .. } = self.config;
-        Ok(Settings { interval, display_watchdog, pids, focus })
+        let Config { interval, display_watchdog, read_process_memory, .. } = self.config;
+        let reads_process_memory = Some(read_process_memory);
+        Ok(Settings { interval, display_watchdog, pids, focus, reads_process_memory })
     }
 }
 
@@ -310,6 +317,7 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Snapshot(options)) => block_on(snapshot::run(&options, &common)),
         Some(Command::Launch(options)) => block_on(launch::run(options, &common)),
         Some(Command::Run(options)) => run::run(&options, &common),
+        Some(Command::Attach(options)) => block_on(attach::run(&options, &mut common)),
         Some(Command::Abort(options)) => block_on(abort::run(&options, &mut common)),
         Some(Command::Stress(options)) => block_on(stress::run(options, &common)),
         Some(Command::Doctor(options)) => block_on(doctor::run(&options, &mut common)),

@@ -61,8 +61,13 @@ pub async fn start(
 }
 
 pub fn ask_consent(concerns: &[Text]) -> anyhow::Result<bool> {
+    ask(concerns, "--yes")
+}
+
+/// Without a terminal, the error names the option that gives the answer.
+pub fn ask(concerns: &[Text], option: &str) -> anyhow::Result<bool> {
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-    ensure!(can_ask, "{} Pass --yes to go ahead all the same.", joined(concerns, " "));
+    ensure!(can_ask, "{} Pass {option} to go ahead all the same.", joined(concerns, " "));
     write!(io::stderr(), "{}\nGo ahead? [y/N] ", joined(concerns, "\n"))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;

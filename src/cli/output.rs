@@ -39,3 +39,8 @@ pub fn for_locale(text: &str) -> String {
 pub fn say(message: impl Display) {
     writeln!(io::stderr(), "{message}").ok();
 }
+
+/// For messages among those of a watched program.
+pub fn say_as_gpudog(message: &str) {
+    say(format_args!("gpudog: {}", for_locale(message)));
+}

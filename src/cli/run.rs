@@ -1,20 +1,17 @@
 //! `gpudog run`.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::io::ErrorKind;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use clap::Args;
-use rustix::fs::fstat;
-use rustix::stdio;
 
 use super::background_session::BackgroundSession;
-use super::{Common, Exit, output};
+use super::output::{self, say_as_gpudog as say};
+use super::summary::SummaryOptions;
+use super::{Common, Exit};
 use crate::analysis::History;
 use crate::analysis::trials::{self, Subject, Trials};
 use crate::model::{
@@ -71,19 +68,11 @@ pub struct Options {
     /// Free any thread that gets pinned, to the CPUs that gpudog itself was given
     #[arg(long)]
     unpin: bool,
-    /// Write the summary to this file as well, as JSON
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
-    /// Print no summary
-    #[arg(long, short)]
-    quiet: bool,
+    #[command(flatten)]
+    summary: SummaryOptions,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
-}
-
-fn say(message: &str) {
-    output::say(format_args!("gpudog: {}", output::for_locale(message)));
 }
 
 impl Options {
@@ -115,6 +104,7 @@ impl Options {
         }
         let mut settings = common.settings(Focus::None)?;
         settings.interval = settings.interval.min(TRIAL_INTERVAL);
+        settings.reads_process_memory = Some(false);
         let (background, history) = BackgroundSession::start(settings)?;
         if let Some(device) = &self.device {
             let gpu = allowed_gpu(&history.inventory, device).map_err(|why| anyhow!(why))?;
@@ -128,13 +118,7 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
     ensure!(!common.demo, "`run` starts a real program, so it has no demo. Leave out --demo.");
     ensure!(!common.read_only, "{}", crate::session::READ_ONLY);
     let policy = options.policy()?;
-    // The report is opened first, so that a wrong path wastes no run. Its old contents stay until
-    // there is a new report.
-    let report = options.report.as_ref().map(|path| {
-        let file = File::options().append(true).create(true).open(path);
-        file.with_context(|| format!("cannot write the report to {}", path.display()))
-    });
-    let report = report.transpose()?.map(|file| (is_standard_stream(&file), file));
+    let summary = options.summary.open(common)?;
     let program = Text::from_bytes(options.command[0].as_encoded_bytes());
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
@@ -181,7 +165,10 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
             (Trials::new(trials, Subject::Program, &gpus, (began, None), history), status, history)
         }),
     };
-    let reported = write_summary(&run, report, options, common);
+    let facts = report::run::summary(&run, output::TEXT_WIDTH).to_text(false);
+    let reported =
+        summary.write(json::run::body(&run), &(facts + &report::run::kernels(run.totals)));
+    let reported = reported.inspect_err(|error| say(&format!("{error:#}")));
     drop((supervisor, series));
 
     let exit = match (options.trials, last.status) {
@@ -195,12 +182,6 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         Err(error) if matches!(exit, Exit::Program(0)) => Err(error),
         _ => Ok(exit),
     }
-}
-
-/// With `--report /dev/stdout`, truncating the file would lose the program's own output.
-fn is_standard_stream(file: &File) -> bool {
-    let identity = |descriptor| fstat(descriptor).map(|it| (it.st_dev, it.st_ino));
-    [stdio::stdout(), stdio::stderr()].into_iter().any(|it| identity(it) == identity(file.as_fd()))
 }
 
 struct Series {
@@ -224,28 +205,4 @@ impl Series {
             gpus.max_by_key(|gpu| (gpu.display_active.ok(), gpu.temperature_celsius.ok()));
         self.trials.push(Trial { conditions: Conditions::of(most_at_risk), ..attempt.as_trial() });
     }
-}
-
-/// Standard output belongs to the program, so the summary goes to standard error.
-fn write_summary(
-    run: &Run,
-    report: Option<(bool, File)>,
-    options: &Options,
-    common: &Common,
-) -> anyhow::Result<()> {
-    let document = || json::local_document(false, json::run::body(run));
-    if !options.quiet {
-        let text = || {
-            let facts = report::run::summary(run, output::TEXT_WIDTH).to_text(false);
-            output::for_locale(&(facts + &report::run::kernels(run.totals)))
-        };
-        output::say(if common.json { document() } else { text() }.trim_end());
-    }
-    let Some((is_shared, mut file)) = report else { return Ok(()) };
-    if !is_shared {
-        // Truncating fails on a pipe or a terminal, which is harmless.
-        file.set_len(0).ok();
-    }
-    let written = file.write_all(document().as_bytes()).context("cannot write the report");
-    written.inspect_err(|error| say(&format!("{error:#}")))
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::Collector;
 use crate::actions::{affinity, signal};
-use crate::model::{Action, BuiltIn, Command, EventKind, LaunchEvent, Outcome, Pid, StressEvent};
+use crate::model::{
+    Action, BuiltIn, Command, EventKind, LaunchEvent, Outcome, Pid, Signal, StressEvent,
+};
 use crate::peers::{self, PeerService};
 use crate::runner::device_lookup::WorkerDevices;
 use crate::runner::guard::{self, Approved};
@@ -30,6 +32,15 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
         }
         Action::Abort(operation) => {
             ask_consent(format!("Kernel {operation} is in the care of another gpudog."));
+        }
+        Action::KillProcessOf(kernel) if confirmed => in_background(Box::new(move || {
+            reply(match collector.observe(Duration::ZERO).sample.process_running(kernel) {
+                Ok(process) => signal::send(process, Signal::Kill),
+                Err(refusal) => refusal,
+            });
+        })),
+        Action::KillProcessOf(kernel) => {
+            ask_consent(format!("Aborting {kernel} kills pid {}.", kernel.collector));
         }
         Action::Signal { process, signal } if confirmed => reply(signal::send(process, signal)),
         Action::Signal { process, signal } => {

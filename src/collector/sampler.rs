@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Collector;
 use crate::model::{
-    Driver, EventKind, Focus, Inventory, LiveKernel, Pid, Record, Sample, Settings,
+    Driver, EventKind, Focus, Inventory, LiveKernel, Pid, ProcessSample, Record, Sample, Settings,
 };
 use crate::os::{clock, lock};
 use crate::peers::{Peers, deliberate_xids};
@@ -24,6 +24,7 @@ const PEER_POLL: Duration = Duration::from_millis(100);
 pub struct Sampler {
     interval: Duration,
     named: Vec<Pid>,
+    reads_process_memory: bool,
     focus: Mutex<Focus>,
     rereads_threads: AtomicBool,
     thread: OnceLock<Thread>,
@@ -48,6 +49,7 @@ impl Sampler {
         Self {
             interval: settings.interval,
             named: settings.pids.clone(),
+            reads_process_memory: settings.reads_process_memory == Some(true),
             focus: Mutex::new(settings.focus),
             rereads_threads: AtomicBool::new(false),
             thread: OnceLock::new(),
@@ -74,7 +76,9 @@ impl Sampler {
                 due += self.interval;
             }
             let discovered = sample.processes.iter().filter(|process| process.incidental).count();
-            if settled.is_none_or(|(old_focus, count)| old_focus != focus || count < discovered) {
+            if settled.is_none_or(|(old_focus, count)| old_focus != focus || count < discovered)
+                || sample.processes.iter().any(ProcessSample::is_work_pending)
+            {
                 rates_due = now + FIRST_GAP;
             }
             settled = sample.is_settled(inventory).then_some((focus, discovered));
@@ -143,6 +147,7 @@ impl Sampler {
             ours: collector.operations.holders(),
             watched,
             focus,
+            reads_process_memory: self.reads_process_memory,
             rereads_threads: self.rereads_threads.swap(false, Ordering::Relaxed) || must_catch_up,
         };
         let preview = |inventory: &Inventory, sample: Sample| {

@@ -26,6 +26,7 @@ pub struct Config {
     #[serde(skip)]
     pub theme_error: Option<String>,
     pub ascii: bool,
+    pub read_process_memory: bool,
     pub silence: Vec<RuleName>,
     pub columns: Columns,
     pub keys: Keymap,
@@ -40,6 +41,7 @@ impl Default for Config {
             theme: themes::AUTO.to_owned(),
             theme_error: None,
             ascii: false,
+            read_process_memory: true,
             silence: Vec::new(),
             columns: Columns::default(),
             keys: Keymap::default(),

@@ -16,6 +16,8 @@ pub struct Settings {
     /// Processes to read as well as those on GPUs.
     pub pids: Vec<Pid>,
     pub focus: Focus,
+    /// None from the first release's front end, which has no use for what that shows.
+    pub reads_process_memory: Option<bool>,
 }
 
 impl Settings {
@@ -67,8 +69,13 @@ pub enum Action {
     Launch(LaunchSpec),
     Stress(StressSpec),
     Abort(OperationId),
+    /// Kills the process of a kernel that is seen from outside, if that kernel still runs.
+    KillProcessOf(OperationId),
     Move(Vec<Move>),
-    Signal { process: ProcessId, signal: Signal },
+    Signal {
+        process: ProcessId,
+        signal: Signal,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +97,8 @@ impl Outcome {
 }
 
 /// A launch run, a stress run or a watched kernel. Any peer can find its gpudog by this id.
+///
+/// A kernel that is seen from outside has no gpudog, and has its own process's pid there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OperationId {
     pub collector: Pid,

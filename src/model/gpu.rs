@@ -53,6 +53,7 @@ pub struct GpuInfo {
     pub pci_address: Reading<Text>,
     /// The `M` of `/dev/nvidiaM`, which need not equal the index.
     pub minor: Reading<u32>,
+    pub cuda_cores: Reading<u32>,
     pub numa_node: Reading<u32>,
     pub near_cpus: Reading<CpuSet>,
 }
@@ -65,6 +66,7 @@ impl GpuInfo {
             name: Err(reason),
             pci_address: Err(reason),
             minor: Err(reason),
+            cuda_cores: Err(reason),
             numa_node: Err(reason),
             near_cpus: Err(reason),
         }

@@ -1,11 +1,31 @@
 //! A kernel's name, in the forms that people read and type.
 
 use cpp_demangle::{DemangleOptions, Symbol};
+use wildmatch::WildMatch;
 
 use super::Text;
 
 /// Templates can expand a short symbol into a name of unbounded length.
 const MAX_LENGTH: usize = 8192;
+const MAX_LISTED: usize = 120;
+
+/// The templates of libraries that run whatever operation they are given, each with its family.
+const GENERIC_KERNELS: [(&str, &str); 8] = [
+    ("*elementwise_kernel*", "elementwise"),
+    ("kernelPointwiseApply?", "elementwise"),
+    ("reduce_kernel", "reduce"),
+    ("multi_tensor_apply_kernel", "foreach"),
+    ("Kernel", "cutlass"),
+    ("Kernel2", "cutlass"),
+    ("device_kernel", "cutlass"),
+    ("kernel", "kernel"),
+];
+
+/// The words in those templates' arguments that name no operation.
+const GENERIC_WORDS: &str = "anonymous namespace lambda operator const unsigned signed char short \
+    int long float double bool void true false complex Half BFloat16 Float8_* array Array tuple \
+    gpu_* *_kernel_impl_nocast TensorIterator* Scalar BinaryFunctor ?UnaryFunctor ReduceOp \
+    func_wrapper_t *TensorList*Metadata* OpaqueType *OffsetCalculator enable_*";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KernelName {
@@ -66,6 +86,28 @@ impl KernelName {
         self.qualified().rsplit("::").next().unwrap_or_default().trim_matches(['(', ')']).to_owned()
     }
 
+    /// The `name` of a running kernel in reports.
+    pub fn listed(&self) -> Text {
+        let bare = self.bare();
+        match bare.char_indices().nth(MAX_LISTED - 1).filter(|_| bare.chars().count() > MAX_LISTED)
+        {
+            Some((end, _)) => format!("{}…", &bare[..end]).into(),
+            None => bare.into(),
+        }
+    }
+
+    /// The part that tells kernels apart. In a template that runs many operations, that is the
+    /// operation: `MulFunctor (elementwise)`.
+    pub fn short(&self) -> String {
+        let (bare, concise) = (self.listed().to_string(), self.concise());
+        let generic = GENERIC_KERNELS.iter().find(|(pattern, _)| matches(pattern, &bare));
+        let named = generic.and_then(|(_, family)| {
+            let (_, arguments) = concise.split_once(&format!("{bare}<"))?;
+            Some(format!("{} ({family})", operation_in(arguments)?))
+        });
+        named.unwrap_or(bare)
+    }
+
     /// Returns the most informative form that fits `width`, or else a short one that may not.
     pub fn brief(&self, width: usize) -> String {
         let concise = self.concise();
@@ -79,9 +121,13 @@ impl KernelName {
     }
 
     /// Returns every form that a timeout pattern is matched against.
-    pub fn forms(&self) -> impl Iterator<Item = String> {
-        let symbol = self.symbol().map(ToString::to_string);
-        [self.bare(), self.qualified(), self.concise(), self.full()].into_iter().chain(symbol)
+    pub fn forms(&self) -> Vec<String> {
+        let forms = [self.bare(), self.short(), self.qualified(), self.concise(), self.full()];
+        forms.into_iter().chain(self.symbol().map(ToString::to_string)).collect()
+    }
+
+    pub fn is_nccl(&self) -> bool {
+        self.bare().starts_with("nccl")
     }
 
     /// Returns why this kernel may run long without being hung, if there is such a reason.
@@ -89,9 +135,20 @@ impl KernelName {
         match self {
             Self::Graph => Some("a graph is many kernels"),
             Self::Unknown => Some("a kernel with no name may be NCCL's"),
-            Self::Symbol(_) => {
-                self.bare().starts_with("nccl").then_some("NCCL waits for its peers")
-            }
+            Self::Symbol(_) => self.is_nccl().then_some("NCCL waits for its peers"),
         }
     }
+}
+
+fn matches(pattern: &str, word: &str) -> bool {
+    WildMatch::new(pattern).matches(word)
+}
+
+/// The first word of these template arguments that is no namespace, number or generic word.
+fn operation_in(arguments: &str) -> Option<&str> {
+    let paths = arguments.split(|it: char| !it.is_ascii_alphanumeric() && !"_:".contains(it));
+    paths.filter_map(|path| path.rsplit("::").next()).find(|word| {
+        word.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_')
+            && !GENERIC_WORDS.split(' ').any(|pattern| matches(pattern, word))
+    })
 }

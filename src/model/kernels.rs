@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    CpuSet, GpuId, GpuTimeline, LaunchEvent, LaunchSpec, OperationId, Pid, Target, Text, Timestamp,
+    CpuSet, GpuId, GpuTimeline, KernelName, LaunchEvent, LaunchSpec, OperationId, Pid, Target,
+    Text, Timestamp,
 };
 
 /// What a gpudog reports to its peers.
@@ -55,6 +56,24 @@ pub struct LiveKernel {
     pub timeout: Option<Duration>,
     /// None while it compiles, and between trials.
     pub running_since: Option<Timestamp>,
+    /// For a kernel whose end nobody reports: when it was last seen to run.
+    pub seen_until: Option<Timestamp>,
+    pub details: Option<KernelDetails>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KernelDetails {
+    pub name: KernelName,
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+}
+
+/// How gpudog knows of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SeenBy {
+    Launch,
+    Run,
+    Outside,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +94,8 @@ impl LiveKernel {
             device: target.label.clone(),
             timeout: Some(spec.timeout),
             running_since: None,
+            seen_until: None,
+            details: None,
         }
     }
 
@@ -89,7 +110,12 @@ impl LiveKernel {
     }
 
     pub fn elapsed(&self, now: Timestamp) -> Option<Duration> {
-        self.running_since.map(|start| now.since(start))
+        self.running_since.map(|start| self.seen_until.unwrap_or(now).since(start))
+    }
+
+    /// The name that the screen shows.
+    pub fn short_name(&self) -> String {
+        self.details.as_ref().map_or_else(|| self.name.to_string(), |it| it.name.short())
     }
 
     pub fn urgency(&self, now: Timestamp) -> Urgency {

@@ -23,6 +23,7 @@ mod text;
 mod timeouts;
 mod topology;
 mod units;
+mod work;
 mod xid;
 
 pub use command::*;
@@ -48,4 +49,5 @@ pub use text::*;
 pub use timeouts::*;
 pub use topology::*;
 pub use units::*;
+pub use work::*;
 pub use xid::*;

@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{
-    Absent, Bytes, Capacity, CpuQuota, CpuSet, CudaEnvironment, Job, Reading, Text, Traces,
+    Absent, Activity, Bytes, Capacity, ContextWork, CpuQuota, CpuSet, CudaEnvironment, Job,
+    Reading, Text, Traces,
 };
 
 /// How often idle threads on the screen are read, unless a node has too many for that.
@@ -43,6 +44,8 @@ pub struct ProcessSample {
     pub active_threads: Option<Vec<ThreadSample>>,
     /// It is read whenever all the threads are.
     pub quota: Option<CpuQuota>,
+    /// What its contexts do on NVIDIA GPUs.
+    pub work: Reading<Vec<ContextWork>>,
 }
 
 impl ProcessSample {
@@ -54,6 +57,7 @@ impl ProcessSample {
             quota: None,
             status: Err(reason),
             details: Err(reason),
+            work: Err(reason),
             threads: None,
             active_threads: None,
         }
@@ -65,6 +69,17 @@ impl ProcessSample {
 
     pub fn details(&self) -> Reading<&ProcessDetails> {
         self.details.as_ref().map_err(|reason| *reason)
+    }
+
+    pub fn work(&self) -> Reading<&[ContextWork]> {
+        self.work.as_deref().map_err(|reason| *reason)
+    }
+
+    /// Whether its kernels, or their names, are about to be known.
+    pub fn is_work_pending(&self) -> bool {
+        self.work.iter().flatten().any(|ContextWork { activity, running, .. }| {
+            *activity == Activity::Pending || running.iter().any(|launch| launch.is_name_pending)
+        })
     }
 
     pub fn is_mps_server(&self) -> bool {

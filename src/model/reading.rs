@@ -16,4 +16,8 @@ pub enum Absent {
     Failed,
     /// Left out of a recording, or written by a release that lacks it or has a newer form of it.
     NotRecorded,
+    /// The configuration forbids reading it.
+    TurnedOff,
+    /// What was read has failed a check.
+    Unrecognised,
 }

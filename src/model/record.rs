@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{
     Absent, Bytes, Card, ClientKind, ContextCounts, CpuSet, Driver, Event, GpuId, GpuInfo,
-    GpuSample, OpenClDevice, PeerState, Pid, ProcessSample, Reading, Text, Timestamp, Topology,
-    count_contexts,
+    GpuSample, OpenClDevice, OperationId, Outcome, PeerState, Pid, ProcessId, ProcessSample,
+    Reading, Text, Timestamp, Topology, count_contexts,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +76,16 @@ impl Sample {
 
     pub fn process(&self, pid: Pid) -> Option<&ProcessSample> {
         self.processes.iter().find(|process| process.id.pid == pid)
+    }
+
+    /// The process of a kernel that is seen from outside, or else the refusal to kill it.
+    pub fn process_running(&self, kernel: OperationId) -> Result<ProcessId, Outcome> {
+        let process = self.process(kernel.collector).filter(|process| {
+            let mut launches = process.work.iter().flatten().flat_map(|it| &it.running);
+            launches.any(|launch| launch.serial == kernel.serial)
+        });
+        let refusal = || format!("{kernel} is not seen to run any more, so nothing was killed.");
+        process.map(|process| process.id).ok_or_else(|| Outcome::refused(refusal()))
     }
 
     /// A process's contexts on the GPUs where it computes, in their order.

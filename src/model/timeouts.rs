@@ -1,5 +1,6 @@
 //! Parses `--timeout` rules, and finds the one that applies to a kernel.
 
+use std::cell::LazyCell;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::{KernelName, parse_duration};
 #[derive(Clone, Debug, PartialEq)]
 pub struct TimeoutRule {
     pattern: Option<String>,
-    span: Option<Duration>,
+    pub span: Option<Duration>,
 }
 
 impl FromStr for TimeoutRule {
@@ -31,6 +32,22 @@ impl FromStr for TimeoutRule {
     }
 }
 
+impl TimeoutRule {
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    pub fn first_match<'a>(rules: &'a [Self], name: &KernelName) -> Option<&'a Self> {
+        let forms = LazyCell::new(|| name.forms());
+        rules.iter().find(|rule| rule.matches(&forms))
+    }
+
+    fn matches(&self, forms: &[String]) -> bool {
+        let glob = self.pattern.as_deref().map(WildMatch::new_case_insensitive);
+        glob.is_some_and(|glob| forms.iter().any(|form| glob.matches(form)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timeout {
     pub span: Duration,
@@ -41,8 +58,8 @@ pub struct Timeout {
 #[derive(Clone, Debug, Default)]
 pub struct Timeouts {
     general: Option<Duration>,
-    /// Each pattern, its timeout, and whether it has matched a kernel.
-    patterns: Vec<(String, Option<Duration>, bool)>,
+    /// Each rule with a pattern, and whether it has matched a kernel.
+    patterns: Vec<(TimeoutRule, bool)>,
 }
 
 impl Timeouts {
@@ -53,23 +70,23 @@ impl Timeouts {
             return Err("--timeout is given twice with no pattern. Keep one.".to_owned());
         }
         let general = general.first().and_then(|rule| rule.span);
-        let patterns = patterns.into_iter().filter_map(|it| Some((it.pattern?, it.span, false)));
-        Ok(Self { general, patterns: patterns.collect() })
+        Ok(Self { general, patterns: patterns.into_iter().map(|rule| (rule, false)).collect() })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.general.is_none() && self.patterns.iter().all(|(_, span, _)| span.is_none())
+        self.shortest().is_none()
+    }
+
+    pub fn shortest(&self) -> Option<Duration> {
+        self.patterns.iter().filter_map(|(rule, _)| rule.span).chain(self.general).min()
     }
 
     /// Returns the timeout of the first pattern that matches, or else the general one.
     pub fn of(&mut self, name: &KernelName) -> Option<Timeout> {
-        let forms: Vec<String> =
-            if self.patterns.is_empty() { Vec::new() } else { name.forms().collect() };
-        let mut first = None;
-        for (pattern, span, has_matched) in &mut self.patterns {
-            let glob = WildMatch::new_case_insensitive(pattern);
-            if forms.iter().any(|form| glob.matches(form)) {
-                (first, *has_matched) = (first.or(Some(*span)), true);
+        let (forms, mut first) = (LazyCell::new(|| name.forms()), None);
+        for (rule, has_matched) in &mut self.patterns {
+            if rule.matches(&forms) {
+                (first, *has_matched) = (first.or(Some(rule.span)), true);
             }
         }
         match first {
@@ -84,6 +101,6 @@ impl Timeouts {
             names.for_each(|name| _ = self.of(name));
         }
         let unused = self.patterns.iter().filter(|(.., has_matched)| !has_matched);
-        unused.map(|(pattern, ..)| pattern.clone()).collect()
+        unused.filter_map(|(rule, _)| rule.pattern.clone()).collect()
     }
 }

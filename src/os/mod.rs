@@ -4,6 +4,7 @@ mod blocking_pool;
 pub mod child;
 pub mod clock;
 pub mod files;
+pub mod memory;
 pub mod pidfd;
 pub mod process_tree;
 pub mod scheduler;

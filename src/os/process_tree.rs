@@ -15,14 +15,22 @@ pub fn identify(pid: Pid) -> ProcessId {
     ProcessId { pid, started: stat(pid).map(|stat| stat.started) }
 }
 
+/// A main thread that has ended shows as a zombie while the others go on.
+fn is_live(stat: &Stat) -> bool {
+    stat.state != RunState::Zombie || stat.thread_count > 1
+}
+
 fn identify_live(pid: Pid) -> Option<ProcessId> {
-    // A main thread that has ended shows as a zombie while the others go on.
-    let stat = stat(pid).filter(|stat| stat.state != RunState::Zombie || stat.thread_count > 1)?;
-    Some(ProcessId { pid, started: Some(stat.started) })
+    Some(ProcessId { pid, started: Some(stat(pid).filter(is_live)?.started) })
+}
+
+/// None once the process has ended.
+pub fn live_stat(process: ProcessId) -> Option<Stat> {
+    stat(process.pid).filter(|stat| is_live(stat) && Some(stat.started) == process.started)
 }
 
 pub fn is_alive(process: ProcessId) -> bool {
-    identify_live(process.pid) == Some(process)
+    live_stat(process).is_some()
 }
 
 pub fn is_descendant(pid: Pid) -> bool {

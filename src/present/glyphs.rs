@@ -35,7 +35,7 @@ pub fn ascii(glyph: char) -> Option<char> {
         '°' => ' ',
         'µ' => 'u',
         '▸' | '›' | '→' => '>',
-        '‹' | '←' => '<',
+        '‹' | '←' | '≤' => '<',
         '↑' => '^',
         '↓' => 'v',
         '\u{2800}'..='\u{28ff}' => match (glyph as u32 & 0xff).count_ones() {

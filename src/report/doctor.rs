@@ -11,6 +11,13 @@ const MAX_PROCESSES: usize = 8;
 /// A finding as it was when it began, in a recording.
 pub type Onset = (Timestamp, Finding);
 
+/// The devices that have passed each test of `--active`.
+#[derive(Default)]
+pub struct Passed {
+    pub verified: Vec<String>,
+    pub seen_from_outside: Vec<String>,
+}
+
 /// The readings behind a finding, as they are now.
 pub fn evidence(finding: &Finding, snapshot: &Snapshot) -> Vec<String> {
     let (Finding { rule, scope, case, .. }, inventory) = (finding, &snapshot.inventory);
@@ -91,7 +98,7 @@ fn count_by_severity<'a>(findings: impl Iterator<Item = &'a Finding>) -> String 
 pub fn text(
     snapshot: &Snapshot,
     has_failed: bool,
-    verified: &[String],
+    Passed { verified, seen_from_outside }: &Passed,
     onsets: Option<&[Onset]>,
 ) -> String {
     let counts = count_by_severity(snapshot.findings.iter());
@@ -113,6 +120,12 @@ pub fn text(
     parts.extend(snapshot.findings.iter().map(|finding| entry(finding, snapshot)));
     if !verified.is_empty() {
         parts.push(format!("A verified kernel ran on {}.", verified.join(", ")));
+    }
+    if !seen_from_outside.is_empty() {
+        parts.push(format!(
+            "A test kernel's name, shape, start and end were seen rightly from outside on {}.",
+            seen_from_outside.join(", ")
+        ));
     }
     let unchecked = snapshot.unchecked_by_reason().into_iter();
     parts.push(titled("Not checked:", unchecked.map(|(why, rules)| format!("  {rules}: {why}"))));

@@ -1,5 +1,6 @@
 //! What gpudog prints, with one file for each format or command.
 
+pub mod attach;
 pub mod csv;
 pub mod doctor;
 pub mod json;

@@ -31,7 +31,10 @@ pub fn summary(run: &Run, width: usize) -> Facts {
     };
     facts.add("gpudog", outcome);
     facts.add_lines("not watched", &totals.not_watched);
-    facts.add_lines("devices", totals.devices.keys().map(|it| format!("{it}, through {}", it.api)));
+    let through = |api| format!(", through {api}");
+    let devices = totals.devices.keys();
+    facts
+        .add_lines("devices", devices.map(|it| format!("{it}{}", joined(it.api.map(through), ""))));
     if totals.processes > 0 {
         let (created, destroyed) = (totals.contexts_created, totals.contexts_destroyed);
         let processes = counted(totals.processes, "process");

@@ -92,7 +92,7 @@ pub fn snapshot(
     } else if !snapshot.gpus.is_empty() && snapshot.gpus.iter().all(Gpu::is_idle) {
         parts.push("No process is using a GPU.".to_owned());
     }
-    if snapshot.live_kernels().next().is_some() {
+    if snapshot.all_kernels().next().is_some() {
         parts.push(kernels(snapshot));
     }
     sections(parts)
@@ -133,15 +133,17 @@ pub(super) fn heading(snapshot: &Snapshot) -> String {
 }
 
 fn kernels(snapshot: &Snapshot) -> String {
-    let columns = ["id", "kernel", "device", "state", "elapsed", "timeout"];
-    let rows = snapshot.live_kernels().map(|kernel| {
+    let columns = ["id", "kernel", "device", "state", "elapsed", "timeout", "PID", "seen by"];
+    let rows = snapshot.all_kernels().map(|kernel| {
         vec![
             kernel.id.to_string(),
-            kernel.name.to_string(),
+            kernel.short_name(),
             kernel.device.to_string(),
             kernel.urgency(snapshot.now).words().to_owned(),
             kernel.elapsed(snapshot.now).map_or("-".to_owned(), measured),
             kernel.timeout.map_or("none".to_owned(), nominal),
+            kernel.pid.to_string(),
+            snapshot.seen_by(kernel).stable_name().to_owned(),
         ]
     });
     aligned(&columns.map(|heading| (heading, false)), rows)

@@ -15,7 +15,7 @@ use crate::model::{
 /// How long a worker's kernel gets to honour the abort flag before the worker is killed.
 const FLAG_GRACE: Duration = Duration::from_millis(50);
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
-/// How old the GPU readings recorded with a trial may be, unless the trial failed.
+/// How old the GPU readings recorded with a trial may be, in a series.
 const CONDITIONS_AGE: Duration = Duration::from_millis(500);
 
 /// The permit to run kernels in this process. Its value is whether the driver is still usable here.
@@ -102,7 +102,9 @@ impl Launcher<'_> {
 
     fn conditions(&self, status: TrialStatus) -> Conditions {
         let Some(gpu) = self.target.gpu() else { return Conditions::of(None) };
-        let max_age = if status == TrialStatus::Failed { Duration::ZERO } else { CONDITIONS_AGE };
+        // After a single trial, this is also the last sample in which its context lives.
+        let is_fresh = status == TrialStatus::Failed || self.spec.repeat == Repeat::Times(1);
+        let max_age = if is_fresh { Duration::ZERO } else { CONDITIONS_AGE };
         Conditions::of(self.operation.collector.observe(max_age).sample.gpu(gpu))
     }
 

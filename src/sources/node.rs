@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::gpu::Gpus;
 use super::host::kernel_log::KernelLog;
 use super::host::{self, topology};
+use super::outside::{Outside, expected_contexts};
 use super::process::{Inputs, Interest, Processes};
 use crate::model::{
     Absent, CpuSet, Driver, Focus, GpuSample, HostSample, Inventory, PeerState, Pid, ProcessSample,
@@ -16,6 +17,7 @@ pub struct Node {
     root: Root,
     gpus: Gpus,
     processes: Processes,
+    outside: Outside,
     /// None until the driver has answered once, so that opening the log does not delay that.
     log: Option<Reading<KernelLog>>,
     /// The driver's state at the last sample, once that had settled.
@@ -32,6 +34,7 @@ impl Node {
         Self {
             gpus: Gpus::open(),
             processes: Processes::new(root.clone()),
+            outside: Outside::default(),
             root,
             log: None,
             settled_driver: None,
@@ -74,11 +77,34 @@ impl Node {
             Inputs { listed: &listed, gpus: &sample.gpus, interest, online: &online, now: at };
         sample.processes = self.processes.sample(inputs);
         sample.is_discovery_done = self.processes.discovery.is_ready();
+        self.read_work(&mut sample, inventory, interest.reads_process_memory);
         drop_offline_cpus(&mut sample.processes, &online);
         let mut xids = self.read_log(inventory, at);
         xids.extend(events.into_iter().map(|xid| (at, xid)));
         self.settled_driver = sample.is_settled(inventory).then(|| inventory.driver.clone());
         (sample, xids)
+    }
+
+    fn read_work(&mut self, sample: &mut Sample, inventory: &Inventory, is_allowed: bool) {
+        let (mut wanted, gpus) = (Vec::new(), Vec::from_iter(&sample.gpus));
+        for process in sample.processes.iter_mut().filter(|process| process.status.is_ok()) {
+            let handlers = process.details().map(|details| details.traces.handler_threads);
+            process.work = match handlers.map(|count| expected_contexts(process.id, count, &gpus)) {
+                Ok(0) => Err(Absent::Unsupported),
+                _ if !is_allowed => Err(Absent::TurnedOff),
+                _ if !self.root.is_real() => Err(Absent::Unsupported),
+                contexts => contexts.map(|contexts| {
+                    wanted.push((process.id, contexts));
+                    Vec::new()
+                }),
+            };
+        }
+        let mut read = self.outside.read(&wanted, inventory, &gpus);
+        for process in &mut sample.processes {
+            if let Some(work) = read.remove(&process.id) {
+                process.work = work;
+            }
+        }
     }
 
     /// Also lists the PCI cards. Both sources report on GPUs even when the driver can't.

@@ -211,8 +211,17 @@ impl Handler<'_> {
             Some(Row::Operation(id)) if !snapshot.is_running(id) => {
                 return self.info("The selected job has ended. Select one that runs.");
             }
+            // Only a row that the user has chosen may lead to the kill of a stranger's process.
+            Some(Row::Operation(id)) if snapshot.outside_kernel(id).is_some() => {
+                self.state.has_chosen(&Row::Operation(id)).then_some(id)
+            }
             Some(Row::Operation(id)) => Some(id),
-            row => row.and_then(|row| snapshot.operation_of(row.process(snapshot)?.pid())),
+            row => row.and_then(|row| {
+                let process = row.process(snapshot)?;
+                let is_chosen = matches!(row, Row::Process(_)) && self.state.has_chosen(&row);
+                let shown = process.kernel.as_ref().filter(|_| is_chosen).map(|kernel| kernel.id);
+                snapshot.operation_of(process.pid()).or(shown)
+            }),
         };
         let most_urgent =
             operations.running_launches().max_by_key(|it| (it.urgency(snapshot.now), it.id));
@@ -220,6 +229,10 @@ impl Handler<'_> {
         let of_peer = snapshot.peer_kernels.iter().max_by_key(|it| it.urgency(snapshot.now));
         let own = overdue.map(|launch| launch.id).or(operations.running().max());
         let Some(id) = selected.or(own).or(of_peer.map(|kernel| kernel.id)) else {
+            if !snapshot.outside_kernels.is_empty() {
+                return self
+                    .info("Select the kernel first, with ↑ and ↓. An abort kills its process.");
+            }
             let key = self.state.key(Intent::Launch);
             return self.info(format!("Nothing is running. Press {key} to launch a kernel."));
         };
@@ -228,11 +241,14 @@ impl Handler<'_> {
 
     fn abort_operation(&mut self, id: OperationId) {
         let snapshot = self.snapshot;
-        let Some(kernel) = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id) else {
-            return self.submit(Action::Abort(id), true);
+        let of_peer = snapshot.peer_kernels.iter().find(|kernel| kernel.id == id);
+        let (kernel, action) = match (of_peer, snapshot.outside_kernel(id)) {
+            (Some(kernel), _) => (kernel, Action::Abort(id)),
+            (None, Some(kernel)) => (kernel, Action::KillProcessOf(id)),
+            (None, None) => return self.submit(Action::Abort(id), true),
         };
         let concerns = vec![snapshot.consequence_of_abort(kernel).into()];
-        self.confirm(format!("Abort {} ({id})?", kernel.name), concerns, Action::Abort(id));
+        self.confirm(format!("Abort {} ({id})?", kernel.short_name()), concerns, action);
     }
 
     /// Fixes the selected finding, or outside the Findings view the one at the top of the screen.

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use super::row::Row;
 use super::state::{Sort, State};
@@ -13,6 +14,7 @@ use crate::present::metrics::{self, Metric};
 
 /// How many operations the overview shows, unless more are running.
 const RECENT_OPERATIONS: usize = 4;
+const MIN_OVERVIEW_AGE: Duration = Duration::from_secs(3);
 
 pub enum ProcessLine<'a> {
     Totals(Group<'a>),
@@ -105,11 +107,22 @@ pub fn devices(snapshot: &Snapshot) -> Vec<Row> {
         .collect()
 }
 
-/// Running kernels come before ended ones, and each kind is newest first.
+/// Running kernels come first, with those seen from outside last and oldest first. Then come the
+/// ended ones, newest first.
 pub fn kernels(snapshot: &Snapshot) -> Vec<OperationId> {
-    let running = snapshot.operations.running_launches().rev().chain(&snapshot.peer_kernels);
-    let ended = snapshot.operations.launches.iter().rev().filter(|launch| launch.end.is_some());
-    running.chain(ended.map(|launch| &launch.kernel)).map(|kernel| kernel.id).collect()
+    let reported = snapshot.operations.running_launches().rev().chain(&snapshot.peer_kernels);
+    let mut outside: Vec<_> = snapshot.outside_kernels.iter().collect();
+    outside.sort_by_key(|kernel| kernel.running_since);
+    let own = snapshot
+        .operations
+        .launches
+        .iter()
+        .filter_map(|it| Some((it.end.as_ref()?.1, it.kernel.id)));
+    let others = snapshot.past_kernels.0.iter().map(|past| (past.at, past.kernel.id));
+    let mut ended: Vec<_> = own.chain(others.filter(|&(_, id)| !snapshot.is_running(id))).collect();
+    ended.sort_by_key(|&(at, _)| at);
+    let running = reported.chain(outside).map(|kernel| kernel.id);
+    running.chain(ended.into_iter().rev().map(|(_, id)| id)).collect()
 }
 
 pub fn stresses(snapshot: &Snapshot) -> Vec<OperationId> {
@@ -118,6 +131,11 @@ pub fn stresses(snapshot: &Snapshot) -> Vec<OperationId> {
 
 pub fn recent_operations(snapshot: &Snapshot) -> Vec<OperationId> {
     let mut operations = [kernels(snapshot), stresses(snapshot)].concat();
+    // A busy node's ordinary kernels would make the overview's layout jump at every sample.
+    operations.retain(|&id| match snapshot.outside_kernel(id) {
+        Some(kernel) => kernel.elapsed(snapshot.now) >= Some(MIN_OVERVIEW_AGE),
+        None => snapshot.is_running(id) || snapshot.past_kernels.get(id).is_none(),
+    });
     operations.sort_by_key(|&id| (!snapshot.is_running(id), std::cmp::Reverse(id)));
     let running = operations.iter().filter(|&&id| snapshot.is_running(id)).count();
     operations.truncate(RECENT_OPERATIONS.max(running));

@@ -166,6 +166,11 @@ impl State {
         intent.applies(&self.mode) && !(self.read_only && intent.changes_node())
     }
 
+    /// Whether the user has selected this very row, which may else have taken a vanished one's place.
+    pub(super) fn has_chosen(&self, row: &Row) -> bool {
+        self.details.as_ref().or(self.cursors[self.view].row.as_ref()) == Some(row)
+    }
+
     /// Whether the user has selected a row, as opposed to the default selection of the first.
     pub(super) fn has_selection(&self) -> bool {
         self.details.is_some() || self.cursors[self.view].row.is_some()

@@ -183,9 +183,10 @@ impl Handler<'_> {
         let (form, title) = match &action {
             Action::Launch(it) => (Some(FormKind::Launch), format!("Launch {}?", it.kernel.name())),
             Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".into()),
-            Action::Abort(_) | Action::Signal { .. } | Action::Move(_) => {
-                (None, "Go ahead?".into())
-            }
+            Action::Abort(_)
+            | Action::KillProcessOf(_)
+            | Action::Signal { .. }
+            | Action::Move(_) => (None, "Go ahead?".into()),
         };
         match (outcome, form.filter(|_| self.state.dialog.is_none())) {
             (Outcome::Started(id), _) => self.show_operation(id, form == Some(FormKind::Stress)),

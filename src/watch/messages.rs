@@ -1,44 +1,56 @@
-//! The messages that `gpudog run` prints while the program runs.
+//! The messages that `gpudog run` and `attach` print while the program runs.
 
 use super::totals::{DeviceUsed, DriverFailure, Overdue};
 use crate::model::{Api, Hop, Pid};
 use crate::words::{clipped, counted, joined, measured, nominal};
 
 const MAX_NAME: usize = 400;
+/// The limit for each kind of message that stops nothing. The report lists more.
+pub const MAX_MESSAGES: usize = 20;
 
 fn on(device: Option<&DeviceUsed>) -> String {
     device.map_or(String::new(), |device| format!(" on {device}"))
 }
 
-fn shape(kernel: &Overdue) -> String {
-    let sides = |sides: [u32; 3]| joined(sides, "x");
-    match (kernel.device.as_ref().map(|device| device.api), kernel.block) {
-        _ if kernel.grid == [0; 3] => String::new(),
-        (Some(Api::OpenCl), [0, ..]) => format!(", global size {}", sides(kernel.grid)),
-        (Some(Api::OpenCl), block) => {
-            format!(", global size {}, local size {}", sides(kernel.grid), sides(block))
-        }
-        (_, block) => format!(", grid {}, block {}", sides(kernel.grid), sides(block)),
-    }
+fn shape(Overdue { device, kernel, .. }: &Overdue) -> String {
+    let is_opencl = device.as_ref().is_some_and(|device| device.api == Some(Api::OpenCl));
+    let labels = if is_opencl { ["global size", "local size"] } else { ["grid", "block"] };
+    let known = labels.into_iter().zip([kernel.grid, kernel.block]);
+    let parts =
+        known.filter_map(|(label, sides)| Some(format!(", {label} {}", joined(sides?, "x"))));
+    parts.collect()
 }
 
-pub fn overdue(kernel: &Overdue) -> String {
-    let (what, against) = match kernel.timeout.filter(|_| !kernel.is_aborted) {
+pub fn overdue(overdue: &Overdue) -> String {
+    let (what, against) = match overdue.timeout.filter(|_| !overdue.is_aborted) {
         Some(timeout) => ("timeout", format!(", past its timeout of {}", nominal(timeout))),
         None => ("aborted", String::new()),
     };
     format!(
         "{what}: {} has run {}{against}\n  in pid {}{}{}",
-        clipped(&kernel.name.full(), MAX_NAME),
-        measured(kernel.elapsed),
-        kernel.pid,
-        on(kernel.device.as_ref()),
-        shape(kernel),
+        clipped(&overdue.kernel.name.full(), MAX_NAME),
+        measured(overdue.elapsed),
+        overdue.pid,
+        on(overdue.device.as_ref()),
+        shape(overdue),
     )
 }
 
-pub fn exempt(kernel: &Overdue, why: &str) -> String {
-    format!("\n  It goes on, as {why}. To stop it: --timeout '{}=TIME'", kernel.name.bare())
+/// Tells of a timeout that stops nothing, unless there have been too many `earlier` ones.
+pub fn warn(say: fn(&str), earlier: usize, message: &str) {
+    match earlier {
+        ..MAX_MESSAGES => say(message),
+        MAX_MESSAGES => say("further timeouts that stop nothing are only counted."),
+        _ => {}
+    }
+}
+
+pub fn goes_on(why: &str) -> String {
+    format!("\n  It goes on, as {why}.")
+}
+
+pub fn exempt(overdue: &Overdue, why: &str) -> String {
+    format!("{} To stop it: --timeout '{}=TIME'", goes_on(why), overdue.kernel.name.bare())
 }
 
 pub fn context_failed(refusal: &DriverFailure) -> String {

@@ -1,7 +1,9 @@
-//! `gpudog run`: watches another program's kernels through a library that is preloaded into it.
+//! Holds another program's kernels to timeouts: `gpudog run` through a library that is preloaded
+//! into it, and `gpudog attach` from outside.
 //!
 //! `preload` is that library, a crate of its own that build.rs compiles.
 
+pub mod attach;
 mod attempt;
 mod group_signals;
 #[allow(dead_code, reason = "the library uses the rest")]

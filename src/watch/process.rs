@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::ledger::{self, LogEntry, Running, Sum};
 use super::socket::MappedLedger;
 use super::totals::{DeviceUsed, DriverFailure, KernelTimes, Totals};
-use crate::model::{Api, Fault, GpuId, GpuTimeline, Hop, KernelName, ProcessId, Text, Timestamp};
+use crate::model::{
+    Api, Fault, GpuId, GpuTimeline, Hop, KernelDetails, KernelName, ProcessId, Text, Timestamp,
+};
 
 pub struct Process {
     pub id: ProcessId,
@@ -54,12 +56,18 @@ impl Process {
         }
     }
 
+    pub fn details(&self, Running { launch, .. }: &Running) -> KernelDetails {
+        let if_known = |sides: [u32; 3]| (sides != [0; 3]).then_some(sides);
+        let (grid, block) = (if_known(launch.grid), if_known(launch.block));
+        KernelDetails { name: self.name(launch.kernel), grid, block }
+    }
+
     pub fn device(&self, index: u32) -> Option<DeviceUsed> {
         let device = self.ledger.devices.get(index as usize)?.read()?;
         Some(DeviceUsed {
             gpu: (device.uuid != [0; 16]).then(|| GpuId::from_bytes(device.uuid)),
             name: text(&device.name),
-            api: if device.is_opencl == 0 { Api::Cuda } else { Api::OpenCl },
+            api: Some(if device.is_opencl == 0 { Api::Cuda } else { Api::OpenCl }),
         })
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::{Api, Fault, GpuId, Hop, KernelName, Pid, Text};
+use super::messages::MAX_MESSAGES;
+use crate::model::{Api, Fault, GpuId, Hop, KernelDetails, KernelName, Pid, Text};
 
 /// The longest that a list of incidents gets, so that a run of weeks stays small.
 const MAX_LISTED: usize = 1000;
@@ -41,6 +42,14 @@ impl Totals {
         let fits = self.kernels.len() < MAX_NAMES || self.kernels.contains_key(&name);
         let name = if fits { name } else { KernelName::Unknown };
         self.kernels.entry(name).or_default().add(times);
+    }
+
+    /// Tells the user, once, of something that can't be watched.
+    pub(super) fn add_gap(&mut self, reason: String, say: fn(&str)) {
+        if !self.not_watched.contains(&reason) && self.not_watched.len() < MAX_MESSAGES {
+            say(&format!("not watched: {reason}"));
+            self.not_watched.push(reason);
+        }
     }
 
     /// Counts kernel launches, and leaves out graphs.
@@ -118,7 +127,8 @@ impl KernelTimes {
 pub struct DeviceUsed {
     pub gpu: Option<GpuId>,
     pub name: Text,
-    pub api: Api,
+    /// None where it is seen from outside.
+    pub api: Option<Api>,
 }
 
 impl DeviceUsed {
@@ -150,9 +160,7 @@ pub struct DriverFailure {
 pub struct Overdue {
     pub pid: Pid,
     pub device: Option<DeviceUsed>,
-    pub name: KernelName,
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
+    pub kernel: KernelDetails,
     /// How long it had run when that was noticed.
     pub elapsed: Duration,
     pub timeout: Option<Duration>,

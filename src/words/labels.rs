@@ -18,6 +18,15 @@ impl ProcessSample {
             Err(_) => format!("pid {}", self.id.pid),
         }
     }
+
+    /// The script or module that it runs, if it is Python.
+    pub fn script(&self) -> Option<&str> {
+        let mut words = self.details().ok()?.command.as_ref().ok()?.split(' ');
+        words.next()?.rsplit('/').next().filter(|program| program.starts_with("python"))?;
+        let mut words = words.take_while(|&word| word != "-c");
+        let script = words.find(|&it| it == "-m" || it.strip_suffix(".py").is_some())?;
+        if script == "-m" { words.next() } else { script.rsplit('/').next() }
+    }
 }
 
 impl fmt::Display for Job {

@@ -10,5 +10,6 @@ mod value;
 
 pub use commands::FAULT_WARNING;
 pub use lists::*;
+pub use problems::HOW_TO_GET_ACCESS;
 pub use time::*;
 pub use value::*;

@@ -2,6 +2,9 @@
 
 use crate::model::{Absent, Driver, FALLEN_OFF_THE_BUS, Xid};
 
+pub const HOW_TO_GET_ACCESS: &str = "Reading a process's memory takes root or CAP_SYS_PTRACE, or \
+    its own user where Yama's kernel.yama.ptrace_scope is 0.";
+
 impl Absent {
     /// What a table cell shows in place of the value.
     pub fn word(self) -> &'static str {
@@ -13,6 +16,8 @@ impl Absent {
             Self::Pending => "…",
             Self::OutsideNamespace | Self::NotRecorded => "?",
             Self::Failed => "error",
+            Self::TurnedOff => "off",
+            Self::Unrecognised => "can't tell",
         }
     }
 
@@ -26,6 +31,8 @@ impl Absent {
             Self::OutsideNamespace => "outside this pid namespace",
             Self::Failed => "the query failed",
             Self::NotRecorded => "not recorded",
+            Self::TurnedOff => "read-process-memory is off in the configuration",
+            Self::Unrecognised => "the driver's memory has failed a check",
         }
     }
 }

@@ -21,6 +21,7 @@ pub enum Value {
     Celsius(u32),
     Watts(f64),
     Megahertz(u32),
+    PerSecond(f64),
     Contexts(ContextCount),
     Time(Duration),
     Cpus(CpuSet),
@@ -52,7 +53,7 @@ impl Value {
             Self::Flag(flag) => flag.into(),
             Self::Time(span) => span.as_secs_f64(),
             Self::Count(count) => count as f64,
-            Self::Percent(number) | Self::Watts(number) => number,
+            Self::Percent(number) | Self::Watts(number) | Self::PerSecond(number) => number,
             Self::Bytes(bytes) | Self::Memory(GpuMemory { used: bytes, .. }) => bytes.0 as f64,
             Self::WholePercent(number) | Self::Celsius(number) | Self::Megahertz(number) => {
                 number.into()
@@ -92,6 +93,9 @@ impl fmt::Display for Value {
             Self::Celsius(degrees) => write!(f, "{degrees}°C"),
             Self::Watts(watts) => write!(f, "{} W", watts.round_ties_even() as u64),
             Self::Megahertz(rate) => write!(f, "{rate} MHz"),
+            Self::PerSecond(rate @ 999.5..9950.0) => write!(f, "{:.1}k/s", rate / 1e3),
+            Self::PerSecond(rate @ 9950.0..) => write!(f, "{:.0}k/s", rate / 1e3),
+            Self::PerSecond(rate) => write!(f, "{rate:.0}/s"),
             Self::Contexts(contexts) => write!(f, "{contexts}"),
         }
     }

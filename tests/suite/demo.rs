@@ -11,7 +11,13 @@ pub const START: Timestamp = Timestamp(1_800_000_000_000);
 /// The demo with all threads. A longer interval gives its initial history fewer samples.
 pub fn sampled_every(interval: Duration) -> Demo {
     let display_watchdog = Duration::from_secs(7);
-    let settings = Settings { interval, display_watchdog, pids: Vec::new(), focus: Focus::All };
+    let settings = Settings {
+        interval,
+        display_watchdog,
+        pids: Vec::new(),
+        focus: Focus::All,
+        reads_process_memory: Some(true),
+    };
     Demo::new(&settings, None, START)
 }
 

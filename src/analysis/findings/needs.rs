@@ -1,6 +1,6 @@
 //! The readings that a rule needs. It passes over the GPUs and processes that lack one, and says so.
 
-use crate::analysis::history::{Gpu, History};
+use crate::analysis::history::{Gpu, History, named};
 use crate::model::{Absent, GpuState, Reading};
 use crate::words::joined;
 
@@ -9,6 +9,7 @@ pub enum Need {
     /// Its name, and whether a GPU lacks it.
     GpuReading(&'static str, fn(&Gpu) -> bool),
     VisibleProcesses,
+    VisibleKernels,
 }
 
 pub const STATE: Need = Need::GpuReading("the state", |gpu| gpu.sample.state == GpuState::Unknown);
@@ -41,6 +42,12 @@ impl Need {
                     Absent::Pending => "the GPUs' processes have not been read yet".into(),
                     _ => "some of the GPUs' processes are hidden from gpudog".into(),
                 })
+            }
+            Self::VisibleKernels => {
+                let others = history.processes.iter().filter(|it| it.has_unseen_kernels());
+                let (_, reason) = others.clone().next()?.why_kernels_are_unseen()?;
+                let who = named(&others.collect::<Vec<_>>());
+                Some(format!("the kernels of {who} can't be seen: {reason}"))
             }
         }
     }

@@ -13,6 +13,7 @@ pub struct RuleInput<'a> {
     pub history: &'a History,
     pub now: Timestamp,
     pub memory: Option<&'a dyn Memory>,
+    pub is_silenced: &'a dyn Fn(&str) -> bool,
 }
 
 impl Deref for RuleInput<'_> {

@@ -5,6 +5,7 @@ mod gpu;
 mod gpu_hops;
 mod host;
 mod kernel_durations;
+mod kernels;
 mod operations;
 mod process;
 mod series;
@@ -12,6 +13,7 @@ pub mod statistics;
 mod thread;
 mod thread_list;
 pub mod trials;
+mod work;
 mod xids;
 
 use std::collections::BTreeMap;
@@ -27,11 +29,13 @@ pub use event_log::{Entry, EventLog, Tone, describe_moves};
 pub use gpu::Gpu;
 pub use host::Host;
 pub use kernel_durations::KernelDurations;
+pub use kernels::{PastKernel, PastKernels};
 pub use operations::{LaunchRun, Operations, StressRun};
 pub use process::{GpuUse, Process};
 pub use series::Series;
 pub use thread::Thread;
 pub use thread_list::Threads;
+pub use work::Idle;
 pub use xids::{LoggedXid, Xids, describe_xid};
 
 #[derive(Clone, Default)]
@@ -42,6 +46,9 @@ pub struct History {
     pub processes: Vec<Process>,
     pub operations: Operations,
     pub peer_kernels: Vec<LiveKernel>,
+    /// The running kernels that no gpudog reports.
+    pub outside_kernels: Vec<LiveKernel>,
+    pub past_kernels: PastKernels,
     pub kernel_durations: BTreeMap<GpuId, KernelDurations>,
     pub xids: Xids,
     pub thresholds: Thresholds,
@@ -53,6 +60,8 @@ pub struct History {
     /// The time of the first sample for which discovery was done.
     discovered_at: Option<Timestamp>,
     is_discovery_done: bool,
+    /// When `peer_kernels` was last set.
+    peers_seen_at: Timestamp,
     unlisted: gpu_hops::Unlisted,
     /// When the graphs' newest column began.
     column_began: Timestamp,
@@ -93,7 +102,18 @@ impl History {
     /// Whether every rule that needs no history has what it needs.
     pub fn is_examined(&self) -> bool {
         let has_health = self.gpus.iter().all(|gpu| gpu.health != Err(Absent::Pending));
-        self.has_rates() && has_health && self.inventory.cards.is_some()
+        self.has_rates() && has_health && self.inventory.cards.is_some() && self.has_kernels()
+    }
+
+    /// Whether the kernels have been found and named, or have had their time for that.
+    pub fn has_kernels(&self) -> bool {
+        const TIMEOUT: Duration = Duration::from_secs(3);
+        let is_pending = |process: &Process| {
+            process.sample.is_work_pending()
+                || process.launches_per_second() == Err(Absent::Pending)
+        };
+        self.span.is_some_and(|(first, latest)| latest.since(first) >= TIMEOUT)
+            || (self.is_settled && !self.processes.iter().any(is_pending))
     }
 
     /// Whether all the processes of interest have been found, and read twice.
@@ -154,38 +174,10 @@ impl History {
         self.processes.iter().find(|process| process.pid() == pid)
     }
 
-    /// This gpudog's own kernels come first, and then the peers'.
-    pub fn live_kernels(&self) -> impl Iterator<Item = &LiveKernel> {
-        self.operations.running_launches().chain(&self.peer_kernels)
-    }
-
-    /// It finds this gpudog's kernels, running or ended, and the peers' running ones.
-    pub fn kernel(&self, id: OperationId) -> Option<&LiveKernel> {
-        let own = self.operations.launch(id).map(|launch| &launch.kernel);
-        own.or_else(|| self.peer_kernels.iter().find(|kernel| kernel.id == id))
-    }
-
-    /// What aborting another gpudog's kernel does.
-    pub fn consequence_of_abort(&self, kernel: &LiveKernel) -> String {
-        let process = self.process(kernel.pid);
-        let who = process.map_or(format!("pid {}", kernel.pid), |process| process.sample.label());
-        match process.and_then(|process| process.watch.as_ref()) {
-            Some(watch) if watch.abort_kills => {
-                format!("It belongs to {who}, which an abort kills.")
-            }
-            Some(_) => format!(
-                "It belongs to {who}. An abort makes it fail, and where it can't, kills that."
-            ),
-            None => {
-                format!("Another gpudog launched it on {}, in pid {}.", kernel.device, kernel.pid)
-            }
-        }
-    }
-
     pub fn is_running(&self, id: OperationId) -> bool {
         self.operations
             .running()
-            .chain(self.peer_kernels.iter().map(|kernel| kernel.id))
+            .chain(self.all_kernels().map(|kernel| kernel.id))
             .any(|it| it == id)
     }
 
@@ -265,25 +257,11 @@ impl History {
             }
             self.gpus.push(gpu);
         }
-        for kernel in &sample.peers.ended {
-            let gpu = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some());
-            if let Some(id) = gpu {
-                self.kernel_durations.entry(id.clone()).or_default().add(kernel);
-            }
-            self.log.kernel_ended(kernel, gpu.map(|id| self.inventory.gpu_label(id)), tick.at);
+        self.set_peer_kernels(sample.peers.kernels, tick.at);
+        for kernel in sample.peers.ended {
+            self.add_ended_kernel(kernel, tick.at);
         }
-        self.set_peer_kernels(sample.peers.kernels);
-    }
-
-    fn set_peer_kernels(&mut self, mut kernels: Vec<LiveKernel>) {
-        for kernel in &mut kernels {
-            // `gpudog run` does not know this node's numbering.
-            if let Some(id) = kernel.gpu.as_ref().filter(|id| self.inventory.gpu(id).is_some()) {
-                kernel.device = self.inventory.gpu_label(id).into();
-            }
-        }
-        self.processes.iter_mut().for_each(|process| process.find_kernel(&kernels));
-        self.peer_kernels = kernels;
+        self.update_outside_kernels(tick.at);
     }
 
     fn ingest_event(&mut self, Event { at, kind }: Event) {
@@ -294,7 +272,7 @@ impl History {
         }
         self.log.add_event(&kind, &self.operations, &self.inventory, at);
         if let EventKind::PeerKernels(kernels) = kind {
-            self.set_peer_kernels(kernels);
+            self.set_peer_kernels(kernels, at);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Thread, Threads, Tick};
 use crate::model::{
     Absent, Api, Bytes, Capacity, Client, ClientKind, ContextCount, CpuQuota, CpuSet, GpuId,
     GpuMemory, GpuTimeline, Headroom, Inventory, Job, Limit, LiveKernel, MpsRole, Pid,
-    ProcessSample, Reading, Sample, Text, Timestamp, Topology, Usage, WatchedProcess, median,
+    ProcessSample, Reading, Sample, Timestamp, Topology, Usage, WatchedProcess, median,
 };
 
 const MAX_GROWTH_STEPS: usize = 64;
@@ -29,12 +29,14 @@ pub struct Process {
     pub threads: Threads,
     /// What `gpudog run` reports of it.
     pub watch: Option<WatchedProcess>,
-    /// The name of its longest-running kernel, if it is watched and one runs.
-    pub kernel: Option<Text>,
+    /// Its longest-running kernel.
+    pub kernel: Option<LiveKernel>,
     pub gpu_timeline: GpuTimeline,
     /// Whether its main thread has one core because it is pinned like the others, as OpenMP does.
     is_main_pinned: bool,
     cpu: Option<Rate>,
+    /// Its number of contexts, their launches, and the rate of those.
+    pub(super) launch_rate: Option<(usize, u64, Rate)>,
     throttling: Option<(CpuQuota, Rate)>,
 }
 
@@ -136,6 +138,7 @@ impl Process {
                 gpu_timeline: GpuTimeline::default(),
                 is_main_pinned: false,
                 cpu: None,
+                launch_rate: None,
                 throttling: None,
             },
         };
@@ -148,14 +151,9 @@ impl Process {
         }
         process.watch = sample.peers.watched.iter().find(|it| it.pid == process.pid()).cloned();
         process.limits = process.find_limits(sample);
+        process.update_launch_rate(tick);
         process.update_threads(&inventory.topology, tick);
         process
-    }
-
-    pub(super) fn find_kernel(&mut self, kernels: &[LiveKernel]) {
-        let own = kernels.iter().filter(|it| it.pid == self.pid() && it.running_since.is_some());
-        self.kernel =
-            own.min_by_key(|kernel| kernel.running_since).map(|kernel| kernel.name.clone());
     }
 
     fn update_threads(&mut self, topology: &Topology, tick: Tick) {
@@ -234,6 +232,14 @@ impl Process {
 
     pub fn job(&self) -> Reading<Option<&Job>> {
         self.sample.details()?.job.as_ref().map(Option::as_ref).map_err(|reason| *reason)
+    }
+
+    /// "train.py (pid 8120, user ml, slurm 9904)".
+    pub fn full_label(&self) -> String {
+        let Ok(status) = self.sample.status() else { return self.sample.label() };
+        let job = self.job().ok().flatten().map(|job| format!(", {job}")).unwrap_or_default();
+        let program = self.sample.script().unwrap_or(&status.name);
+        format!("{program} (pid {}, user {}{job})", self.pid(), status.user)
     }
 
     pub fn mps_role(&self) -> Option<MpsRole> {

@@ -2,7 +2,7 @@
 
 use crate::analysis::findings::{Case, Check, Rule, Scope, Severity};
 use crate::analysis::history::{History, LaunchRun};
-use crate::model::{Fault, GpuId, TrialStatus};
+use crate::model::{BuiltIn, Fault, GpuId, TrialStatus};
 use crate::words::joined;
 
 pub const RULE: Rule = Rule::new(
@@ -26,13 +26,20 @@ pub struct Attempt {
     pub skipped: Vec<String>,
     /// The GPUs that had other processes, or could not list them.
     pub shared: Vec<GpuId>,
+    /// Whether a known kernel was seen rightly from outside, or else what went wrong.
+    pub proofs: Vec<(GpuId, Result<(), String>)>,
 }
 
 /// What to add to a snapshot for this rule.
-pub fn checks(history: &History, attempt: Option<Attempt>) -> Vec<Check> {
-    let Some(Attempt { skipped, shared }) = attempt else { return vec![Err(NOT_ASKED.into())] };
-    let launches = history.operations.launches.iter().map(|it| check_launch(history, it, &shared));
-    skipped.into_iter().map(|reason| Err(reason.into())).chain(launches).collect()
+pub fn checks(history: &History, attempt: Option<&Attempt>) -> Vec<Check> {
+    let Some(Attempt { skipped, shared, .. }) = attempt else { return vec![Err(NOT_ASKED.into())] };
+    let launches = verified_launches(history).map(|it| check_launch(history, it, shared));
+    skipped.iter().map(|reason| Err(reason.clone().into())).chain(launches).collect()
+}
+
+/// The launches whose results are verified.
+pub fn verified_launches(history: &History) -> impl Iterator<Item = &LaunchRun> {
+    history.operations.launches.iter().filter(|launch| launch.spec.kernel.is(BuiltIn::Compute))
 }
 
 fn check_launch(history: &History, launch: &LaunchRun, shared: &[GpuId]) -> Check {

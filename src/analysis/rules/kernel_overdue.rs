@@ -1,25 +1,73 @@
-//! A kernel is still running after its timeout.
+//! A kernel is still running after its timeout: its own, or else the configuration's.
 
-use crate::analysis::findings::{Case, Check, Fix, Rule, RuleInput, Scope, Severity};
-use crate::model::{LiveKernel, Urgency};
-use crate::words::nominal;
+use crate::analysis::findings::{Case, Check, Fix, Need, Rule, RuleInput, Scope, Severity};
+use crate::analysis::history::{History, Process};
+use crate::model::{Accuracy, KernelName, LiveKernel, SeenBy, Timestamp, Urgency};
+use crate::words::{age, nominal};
 
 pub const RULE: Rule =
-    Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check);
+    Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check)
+        .needs(&[Need::VisibleKernels]);
 
 fn check(input: &RuleInput) -> Check {
-    let overdue =
-        input.live_kernels().filter(|kernel| kernel.urgency(input.now) == Urgency::Overdue);
-    let case = |LiveKernel { id, pid, name, gpu, device, timeout, .. }: &LiveKernel| Case {
-        message: format!(
-            "{name} on {device} has run past its timeout of {}.",
-            nominal(timeout.unwrap_or_default())
-        ),
-        advice: format!("Abort it in the dashboard, or with `gpudog abort {id}`."),
-        gpus: gpu.iter().cloned().collect(),
-        pids: vec![*pid],
-        fix: Some(Fix::Abort(*id)),
-        ..Case::default()
+    Ok(cases(input, input.now).collect())
+}
+
+pub(super) fn cases(history: &History, now: Timestamp) -> impl Iterator<Item = Case> {
+    history.all_kernels().filter_map(move |kernel| {
+        let case = if kernel.timeout.is_some() && history.seen_by(kernel) != SeenBy::Outside {
+            (kernel.urgency(now) == Urgency::Overdue).then(|| past_own_timeout(kernel))?
+        } else {
+            past_configured_timeout(history, kernel, now)?
+        };
+        Some(Case { gpus: kernel.gpu.iter().cloned().collect(), pids: vec![kernel.pid], ..case })
+    })
+}
+
+fn past_own_timeout(LiveKernel { id, name, device, timeout, .. }: &LiveKernel) -> Case {
+    let timeout = nominal(timeout.unwrap_or_default());
+    let message = format!("{name} on {device} has run past its timeout of {timeout}.");
+    let advice = format!("Abort it in the dashboard, or with `gpudog abort {id}`.");
+    Case { fix: Some(Fix::Abort(*id)), ..Case::new(message, advice) }
+}
+
+/// It has no fix, because one key must not kill a stranger's job.
+fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestamp) -> Option<Case> {
+    let (name, elapsed) = (&kernel.details.as_ref()?.name, kernel.elapsed(now)?);
+    let launch = history.outside_view(kernel).map(|(_, launch)| launch);
+    // Its name decides its timeout.
+    if launch.is_some_and(|it| it.is_name_pending) {
+        return None;
+    }
+    let timeout = history.thresholds.timeout_of(name).filter(|it| elapsed >= it.span)?;
+    let is_warning = timeout.is_set || elapsed >= history.thresholds.hang_after;
+    let what = match name {
+        KernelName::Symbol(_) => name.short(),
+        KernelName::Graph => "A graph".to_owned(),
+        KernelName::Unknown => "An unnamed kernel".to_owned(),
     };
-    Ok(overdue.map(case).collect())
+    let who =
+        history.process(kernel.pid).map_or(format!("pid {}", kernel.pid), Process::full_label);
+    let is_bound = launch.is_some_and(|it| it.accuracy == Accuracy::LowerBound);
+    let time = format!("{}{}", if is_bound { "at least " } else { "" }, age(elapsed));
+    let verb = if name.is_nccl() { "has waited" } else { "has run" };
+    let verdict = match (timeout.is_set, is_warning && name.exemption().is_none()) {
+        (true, true) => format!(", past its timeout of {}, and seems hung", nominal(timeout.span)),
+        (true, false) => format!(", past its timeout of {}", nominal(timeout.span)),
+        (false, true) => ", and seems hung".to_owned(),
+        (false, false) => String::new(),
+    };
+    let message = format!("{what} of {who} {verb} {time} on {}{verdict}.", kernel.device);
+    let advice = if name.is_nccl() {
+        "NCCL's kernels wait for the job's other ranks. Look for a rank that runs no kernel.".into()
+    } else {
+        format!(
+            "Some kernels run long by design, so ask its owner. `gpudog abort {}` ends it, with its \
+             process.",
+            kernel.id
+        )
+    };
+    let severity = if is_warning { Severity::Warning } else { Severity::Info };
+    let (grade, detail) = (Some((severity, Scope::Job)), kernel.id.serial.into());
+    Some(Case { grade, detail, ..Case::new(message, advice) })
 }

@@ -1,9 +1,10 @@
 //! A GPU has long been fully busy with low power and no memory traffic, as when a kernel spins.
 
+use super::kernel_overdue;
 use crate::analysis::findings::{
     Case, Check, LOAD, Need, Remembered, Rule, RuleInput, Scope, Severity, Since, has_failed,
 };
-use crate::analysis::history::History;
+use crate::analysis::history::{History, named};
 use crate::model::{GpuId, Timestamp};
 use crate::words::{Value, age};
 
@@ -17,7 +18,7 @@ pub const RULE: Rule =
         .remembers::<Spinning>();
 
 const ADVICE: &str = "A kernel may be spinning, or waiting for a peer that has gone; a long computation in \
-    registers looks the same. See whether the job's log moves. Under `gpudog run`, the kernel is named.";
+    registers looks the same. See whether the job's log moves.";
 
 /// The GPUs that are fully busy, with no memory traffic and low power.
 #[derive(Clone, Default)]
@@ -50,14 +51,22 @@ fn check(input: &RuleInput) -> Check {
             .ok()
     })?;
     input.needs_history(input.thresholds.stuck_for)?;
-    let cases = gpus.into_iter().filter_map(|(gpu, power)| {
+    let overdue = kernel_overdue::cases(input, input.now).flat_map(|case| case.gpus);
+    let covered: Vec<GpuId> =
+        overdue.filter(|_| !(input.is_silenced)(kernel_overdue::RULE.name)).collect();
+    let others = gpus.into_iter().filter(|(gpu, _)| !covered.contains(&gpu.info.id));
+    let cases = others.filter_map(|(gpu, power)| {
         let span = input.now.since(input.remembered::<Spinning>().0.get(&gpu.info.id)?);
         (span >= input.thresholds.stuck_for).then(|| {
             let watts = Value::watts(power);
+            let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
+            let processes: Vec<_> = computing.filter_map(|it| input.process(it.pid)).collect();
+            let who = (!processes.is_empty()).then(|| format!(" It runs {}.", named(&processes)));
             let message = format!(
-                "{} may be stuck: fully busy for {}, with no memory traffic and only {watts}.",
+                "{} may be stuck: fully busy for {}, with no memory traffic and only {watts}.{}",
                 gpu.label(),
-                age(span)
+                age(span),
+                who.unwrap_or_default()
             );
             Case::on_gpu(gpu, message, ADVICE)
         })

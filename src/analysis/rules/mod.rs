@@ -16,7 +16,7 @@ mod gpu_lost;
 mod gpu_missing;
 mod gpu_unresponsive;
 mod idle_holder;
-mod kernel_overdue;
+pub mod kernel_overdue;
 mod maybe_stuck;
 mod memory_pressure;
 mod orphaned_memory;

@@ -6,12 +6,13 @@
 mod operations;
 mod script;
 mod simulator;
+mod work;
 
 use std::time::Duration;
 
 use crate::model::{
     Action, Command, Driver, Event, EventKind, GpuId, Inventory, OpenClDevice, OperationId,
-    Outcome, Pid, Record, Request, Sample, Settings, Text, Timestamp,
+    Outcome, Pid, Record, Request, Sample, Settings, Signal, Text, Timestamp,
 };
 use crate::runner::Observation;
 use crate::runner::device_lookup::Devices;
@@ -107,6 +108,10 @@ impl Demo {
         let Command { id, action, confirmed } = *command;
         let outcome = match action {
             Action::Signal { process, signal } => self.simulator.signal(process.pid, signal),
+            Action::KillProcessOf(kernel) => match self.sample(now).process_running(kernel) {
+                Ok(process) => self.simulator.signal(process.pid, Signal::Kill),
+                Err(refusal) => refusal,
+            },
             Action::Move(moves) => self.simulator.apply(moves),
             Action::Abort(id) => match self.operations.iter_mut().find(|it| it.id == id) {
                 Some(operation) => operation.abort(now),

@@ -9,6 +9,8 @@ pub const CONTEXT_MEMORY: Bytes = Bytes::mib(523);
 pub const HOT_GPU: u32 = 4;
 pub const DISPLAY_GPU: u32 = 5;
 const HANGING_GPU: u32 = 7;
+const ALL_REDUCE: &str =
+    "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE";
 
 pub fn gpus() -> Vec<GpuInfo> {
     let gpu = |index: u32| {
@@ -20,6 +22,7 @@ pub fn gpus() -> Vec<GpuInfo> {
             name: Ok(name.into()),
             pci_address: Ok(format!("0000:{:02x}:00.0", 0x18 + 0x1c * index).into()),
             minor: Ok(minor(index)),
+            cuda_cores: Ok(if index == DISPLAY_GPU { 16384 } else { 16896 }),
             numa_node: Ok(index / 4),
             near_cpus: Ok(topology().0[index as usize / 4].cpus()),
         }
@@ -68,6 +71,31 @@ pub struct DemoProcess {
     /// Whether its /proc files are closed to us, as another user's are.
     pub private: bool,
     pub ours: bool,
+    /// Its launches in a second at full load.
+    pub launch_rate: f64,
+    pub long_kernel: Option<LongKernel>,
+}
+
+/// A kernel that a process is in.
+#[derive(Clone, Copy)]
+pub struct LongKernel {
+    pub symbol: &'static str,
+    pub blocks: u32,
+    /// When it began, in seconds after the demo's start.
+    pub began: f64,
+}
+
+impl LongKernel {
+    /// One that runs for `length` in every `period`, from `first` on.
+    fn periodic(
+        symbol: &'static str,
+        blocks: u32,
+        [first, length, period]: [f64; 3],
+        now: f64,
+    ) -> Option<Self> {
+        let age = (now - first).rem_euclid(period);
+        (0.1..length).contains(&age).then_some(Self { symbol, blocks, began: now - age })
+    }
 }
 
 impl DemoProcess {
@@ -85,6 +113,8 @@ impl DemoProcess {
             cpus: (0, CPUS - 1),
             private: false,
             ours: false,
+            launch_rate: 0.0,
+            long_kernel: None,
         }
     }
 
@@ -148,6 +178,19 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
     if (seconds - 15.0).rem_euclid(100.0) < 45.0 {
         let render = new(9410, "viz", "render scene.usd", DISPLAY_GPU);
         processes.push(render.with_load(9.0, 0.8 + 0.15 * ripple(4.0), 2.4));
+    }
+    for process in &mut processes {
+        let periodic = |symbol, blocks, times| LongKernel::periodic(symbol, blocks, times, seconds);
+        (process.launch_rate, process.long_kernel) = match process.user {
+            // The second rank waits while the first saves a checkpoint.
+            "ml" if process.gpu == 1 => (4200.0, periodic(ALL_REDUCE, 16, [40.0, 6.0, 70.0])),
+            "ml" => (4200.0, None),
+            "chem" => (900.0, None),
+            "serve" => (31_000.0, None),
+            "bio" => (260.0, periodic("_ZN4fold5relaxIfEEvPT_i", 8448, [-12.0, 44.0, 150.0])),
+            "viz" => (120.0, periodic("trace_paths", 32_400, [15.0, 5.0, 9.0])),
+            _ => (0.0, None),
+        };
     }
     processes
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::script::{self, CPUS, DemoProcess, OPEN_FILE_LIMIT};
+use super::work::Launches;
 use crate::model::{
     Absent, Bytes, Capacity, Client, ComputeMode, CpuSet, CpuTimes, CudaEnvironment, EccErrors,
     GpuInfo, GpuMemory, GpuSample, GpuState, Health, HostMemory, HostSample, Inventory, Job,
@@ -26,6 +27,7 @@ pub struct Simulator {
     waited_ms: BTreeMap<Pid, f64>,
     /// The affinities that the user has set, by thread.
     moved: BTreeMap<Pid, CpuSet>,
+    launches: BTreeMap<Pid, Launches>,
     core_busy_ms: [f64; CPUS as usize],
 }
 
@@ -76,6 +78,13 @@ impl Simulator {
         for process in processes.iter_mut().filter(|process| self.stopped.contains(&process.pid)) {
             (process.gpu_load, process.cpu_load) = (0.0, 0.0);
         }
+        for process in &processes {
+            self.launches.entry(process.pid).or_default().advance(
+                process,
+                at.since(self.last_sample),
+                at,
+            );
+        }
         self.add_cpu_time(at, &processes);
 
         let resident: Bytes = processes.iter().map(resident).sum();
@@ -88,7 +97,7 @@ impl Simulator {
             at,
             host,
             gpus: inventory.gpus.iter().map(|info| gpu(info, &processes, at, seconds)).collect(),
-            processes: processes.iter().map(|process| self.process(process)).collect(),
+            processes: processes.iter().map(|process| self.process(process, inventory)).collect(),
             peers: PeerState::default(),
             is_discovery_done: true,
         }
@@ -111,7 +120,7 @@ impl Simulator {
         }
     }
 
-    fn process(&self, process: &DemoProcess) -> ProcessSample {
+    fn process(&self, process: &DemoProcess, inventory: &Inventory) -> ProcessSample {
         let name = process.command.split(' ').next().unwrap_or_default();
         let cpu_ms = self.cpu_ms[&process.pid] as u64;
         let is_stopped = self.stopped.contains(&process.pid);
@@ -155,6 +164,7 @@ impl Simulator {
             }),
             details: Ok(details(process)),
             threads: Some(threads),
+            work: self.launches[&process.pid].work(process, inventory, self.start),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::metric::Shape::{Number, Text};
 use super::metric::{Metrics, metric};
-use crate::analysis::{Gpu, Snapshot};
+use crate::analysis::{Gpu, Process, Snapshot};
 use crate::model::{Absent, Accuracy, GpuState, Health, LiveKernel, Reading, Urgency};
 use crate::words::{Value, cell, explained, explained_contexts, nominal};
 
@@ -64,6 +64,13 @@ pub static GPU: Metrics<Gpu> = Metrics::new(&[
         .prometheus("running_kernel_timeout_seconds", "The timeout of that kernel."),
     metric(|gpu, snapshot| Ok(Value::Count(kernels(gpu, snapshot).filter(|it| it.urgency(snapshot.now) == Urgency::Overdue).count() as u64)))
         .prometheus("overdue_kernels", "Watched kernels that run past their timeout."),
+    metric(oldest_outside_kernel)
+        .prometheus("outside_kernel_seconds", "How long the oldest kernel that no gpudog started has run, or 0."),
+    metric(overdue_outside_kernels)
+        .prometheus("outside_overdue_kernels", "Such kernels that run past the configuration's timeout."),
+    metric(launch_rate).prometheus("launches_per_second", "Kernels, copies and graphs that begin."),
+    metric(|gpu, snapshot| Ok(Value::Count(unseen(gpu, snapshot)?.count() as u64)))
+        .prometheus("outside_unseen_processes", "Processes whose kernels cannot be seen."),
 ]);
 
 /// The readings that are taken less often. JSON has them in an object of their own.
@@ -85,6 +92,52 @@ pub static GPU_HEALTH: Metrics<Health> = Metrics::new(&[
     metric(|it: &Health, _| it.encoder_percent.map(Value::WholePercent)).json("encoder_percent"),
     metric(|it: &Health, _| it.decoder_percent.map(Value::WholePercent)).json("decoder_percent"),
 ]);
+
+fn computing<'a>(
+    gpu: &'a Gpu,
+    snapshot: &'a Snapshot,
+) -> Reading<impl Iterator<Item = &'a Process>> {
+    gpu.contexts?;
+    let clients = gpu.sample.listed().iter().filter(|client| client.kind.computes());
+    Ok(clients.filter_map(|client| snapshot.process(client.pid)))
+}
+
+/// The processes whose kernels on this GPU are unknown, if only because their GPU is.
+fn unseen<'a>(gpu: &'a Gpu, snapshot: &'a Snapshot) -> Reading<impl Iterator<Item = &'a Process>> {
+    let is_unplaced = |it: &Process| it.launches().any(|(context, _)| context.gpu.is_none());
+    Ok(computing(gpu, snapshot)?.filter(move |it| it.has_unseen_kernels() || is_unplaced(it)))
+}
+
+/// Finding none means nothing while some process is unseen.
+fn outside_kernels<'a>(gpu: &Gpu, snapshot: &'a Snapshot) -> Reading<Vec<&'a LiveKernel>> {
+    let on_gpu = snapshot.outside_kernels.iter().filter(|it| it.gpu.as_ref() == Some(&gpu.info.id));
+    let (kernels, mut all): (Vec<_>, _) = (on_gpu.collect(), computing(gpu, snapshot)?);
+    let is_partial =
+        unseen(gpu, snapshot)?.next().is_some() || all.any(|it| it.sample.is_work_pending());
+    if kernels.is_empty() && is_partial { Err(Absent::Unrecognised) } else { Ok(kernels) }
+}
+
+fn oldest_outside_kernel(gpu: &Gpu, snapshot: &Snapshot) -> Reading<Value> {
+    let ages =
+        outside_kernels(gpu, snapshot)?.into_iter().filter_map(|it| it.elapsed(snapshot.now));
+    Ok(Value::Time(ages.max().unwrap_or_default()))
+}
+
+fn overdue_outside_kernels(gpu: &Gpu, snapshot: &Snapshot) -> Reading<Value> {
+    let kernels = outside_kernels(gpu, snapshot)?.into_iter();
+    Ok(Value::Count(
+        kernels.filter(|it| it.urgency(snapshot.now) == Urgency::Overdue).count() as u64
+    ))
+}
+
+/// The launches of a process on several GPUs are not split among them.
+fn launch_rate(gpu: &Gpu, snapshot: &Snapshot) -> Reading<Value> {
+    let rate = |process: &Process| match process.gpus.len() {
+        1 => process.launches_per_second(),
+        _ => Err(Absent::Unsupported),
+    };
+    computing(gpu, snapshot)?.try_fold(0.0, |all, it| Ok(all + rate(it)?)).map(Value::PerSecond)
+}
 
 fn is_up(gpu: &Gpu, _: &Snapshot) -> Reading<Value> {
     let state = gpu.sample.state;

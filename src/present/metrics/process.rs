@@ -1,10 +1,12 @@
 //! The metrics of a process and of a thread.
 
+use std::time::Duration;
+
 use super::metric::Shape::{Fill, Number, Text};
 use super::metric::{Metrics, metric};
-use crate::analysis::{Process, Snapshot, Thread};
+use crate::analysis::{Idle, Process, Snapshot, Thread};
 use crate::model::{Absent, MpsRole, Reading};
-use crate::words::{Value, joined};
+use crate::words::{Value, age, clipped, joined};
 
 #[rustfmt::skip]
 pub static PROCESS: Metrics<Process> = Metrics::new(&[
@@ -24,7 +26,11 @@ pub static PROCESS: Metrics<Process> = Metrics::new(&[
         .column("host mem", Number(8), 6).json_and_csv("host_memory_bytes"),
     metric(|it: &Process, _| Ok(Value::count(it.sample.status()?.thread_count))).column("threads", Number(7), 8),
     metric(runs_on).column("runs on", Text(16), 2),
-    metric(|it: &Process, _| Ok(Value::text(kernel(it)))).column("kernel", Text(20), 7),
+    metric(|it: &Process, _| it.launches_per_second().map(Value::PerSecond))
+        .column("launches", Number(8), 7).json("launches_per_second"),
+    metric(kernel).column("kernel", Text(32), 3),
+    metric(|it: &Process, snapshot| Ok(idle(it, snapshot)?.map_or(Value::None("-"), |it| Value::Time(it.span)))).json("idle_ms"),
+    metric(|it: &Process, snapshot| Ok(idle(it, snapshot)?.map_or(Value::None("-"), |it| Value::text(it.accuracy())))).json("idle_accuracy"),
     metric(|it: &Process, _| Ok(Value::Flag(it.watch.is_some()))).json("watched"),
     metric(|it: &Process, _| it.watch.as_ref().map(|it| Value::Count(it.launches)).ok_or(Absent::Unsupported)).json("launches"),
     metric(|it: &Process, _| Ok(Value::Text(format!("{}{}", mps_prefix(it), command(it))))).column("command", Fill, 0),
@@ -59,9 +65,27 @@ fn runs_on(process: &Process, _: &Snapshot) -> Reading<Value> {
     Ok(Value::Text(format!("{cpus}{}", if is_pinned { " (!)" } else { "" })))
 }
 
-fn kernel(process: &Process) -> &str {
-    let is_watched = process.watch.is_some() || process.sample.ours;
-    process.kernel.as_deref().unwrap_or(if is_watched { "-" } else { "unwatched" })
+fn idle(process: &Process, snapshot: &Snapshot) -> Reading<Option<Idle>> {
+    process.idle(snapshot.sampled_at().ok_or(Absent::Pending)?)
+}
+
+/// Its longest-running kernel with its age, or else how long it has had none.
+fn kernel(process: &Process, snapshot: &Snapshot) -> Reading<Value> {
+    const MAX_NAME: usize = 20;
+    const MIN_IDLE: Duration = Duration::from_secs(3);
+    if let Some(kernel) = &process.kernel {
+        let elapsed = kernel.elapsed(snapshot.now).filter(|it| it.as_secs() > 0);
+        let time = elapsed.map(|it| format!(" {}", age(it))).unwrap_or_default();
+        return Ok(Value::Text(clipped(&kernel.short_name(), MAX_NAME) + &time));
+    }
+    match idle(process, snapshot) {
+        Ok(Some(Idle { span, is_exact })) if span >= MIN_IDLE => {
+            let bound = if is_exact { "" } else { "≤" };
+            Ok(Value::Text(format!("none for {bound}{}", age(span))))
+        }
+        Err(reason) if process.watch.is_none() && !process.sample.ours => Err(reason),
+        _ => Ok(Value::text("-")),
+    }
 }
 
 fn mps_prefix(process: &Process) -> &'static str {

@@ -5,12 +5,12 @@ use serde::Serialize;
 use super::{list, object};
 use crate::analysis::{Finding, Rule, Snapshot};
 use crate::model::GpuId;
-use crate::report::doctor::{Onset, evidence};
+use crate::report::doctor::{Onset, Passed, evidence};
 
 pub fn doctor(
     snapshot: &Snapshot,
     has_failed: bool,
-    verified: &[String],
+    Passed { verified, seen_from_outside }: &Passed,
     onsets: Option<&[Onset]>,
 ) -> impl Serialize {
     object! {
@@ -18,6 +18,7 @@ pub fn doctor(
         findings: findings(snapshot, |_| true),
         unchecked: unchecked(snapshot),
         verified,
+        seen_from_outside,
         #[serde(flatten)]
         if_recorded: onsets.map(|onsets| object! { began: list(onsets, onset) }),
     }

@@ -48,7 +48,7 @@ impl Serialize for Value {
             Self::Text(text) => text.serialize(output),
             Self::Count(count) => count.serialize(output),
             Self::Flag(flag) => flag.serialize(output),
-            Self::Percent(number) | Self::Watts(number) => {
+            Self::Percent(number) | Self::Watts(number) | Self::PerSecond(number) => {
                 round_to_tenths(*number).serialize(output)
             }
             Self::WholePercent(it) | Self::Celsius(it) | Self::Megahertz(it) => {

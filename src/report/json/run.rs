@@ -1,4 +1,4 @@
-//! The body of `gpudog run --report`.
+//! The bodies of `gpudog run --report` and `gpudog attach --report`.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::{error, list, object, trials};
 use crate::model::{Absent, Hop, KernelName, Pid, milliseconds};
+use crate::report::attach::Attached;
 use crate::report::run::Run;
+use crate::watch::attach::Attachment;
 use crate::watch::{Attempt, DeviceUsed, DriverFailure, KernelTimes, Overdue, Totals};
 
 pub fn body(run: &Run) -> impl Serialize {
@@ -18,7 +20,7 @@ pub fn body(run: &Run) -> impl Serialize {
         not_watched: &totals.not_watched,
         attempts: list(run.attempts, attempt),
         processes => counts.map(|totals| totals.processes),
-        devices: list(&totals.devices, device),
+        devices: list(&totals.devices, |(it, &contexts)| device(it, Some(contexts))),
         contexts_created => counts.map(|totals| totals.contexts_created),
         contexts_destroyed => counts.map(|totals| totals.contexts_destroyed),
         context_failures: list(&totals.context_failures, failure),
@@ -38,6 +40,49 @@ pub fn body(run: &Run) -> impl Serialize {
     }
 }
 
+/// The same fields, with null for what can't be known from outside.
+pub fn attached(attached: &Attached) -> impl Serialize {
+    let Attachment { totals, idle_timeouts, policy, killed, .. } = attached.attachment;
+    let unknown = || Err::<(), _>(Absent::Unsupported);
+    let (status, elapsed_ms) = (attached.status(), milliseconds(attached.elapsed));
+    object! {
+        program: attached.target,
+        watched: totals.not_watched.is_empty(),
+        not_watched: &totals.not_watched,
+        attempts: [object! { status, elapsed_ms, exit_code: (), signal: () }],
+        processes: totals.processes,
+        devices: list(totals.devices.keys(), |it| device(it, None)),
+        contexts_created => unknown(),
+        contexts_destroyed => unknown(),
+        context_failures => unknown(),
+        launches => unknown(),
+        graph_launches => unknown(),
+        untimed_launches => unknown(),
+        kernels: list(totals.ranked(), |(name, times)| object! {
+            name: name.full(),
+            symbol: name.symbol(),
+            launches => unknown(),
+            timed_launches: times.timed(),
+            max_ms: times.longest.map(milliseconds),
+            total_ms => unknown(),
+            mean_ms => unknown(),
+        }),
+        kernel_failures => unknown(),
+        timeouts: list(&totals.overdue, timeout),
+        timeouts_total: totals.overdue_count,
+        idle_timeouts: list(idle_timeouts, |it| object! {
+            pid: it.pid,
+            idle_ms: milliseconds(it.idle),
+            timeout_ms: policy.idle_timeout.map(milliseconds),
+            action: it.response,
+        }),
+        killed_pids: killed,
+        unmatched_patterns: &attached.unmatched_patterns,
+        threads_unpinned: 0,
+        hops => unknown(),
+    }
+}
+
 fn attempt(attempt: &Attempt) -> impl Serialize {
     object! {
         status: attempt.as_trial().status,
@@ -47,7 +92,7 @@ fn attempt(attempt: &Attempt) -> impl Serialize {
     }
 }
 
-fn device((device, contexts_created): (&DeviceUsed, &u64)) -> impl Serialize {
+fn device(device: &DeviceUsed, contexts_created: Option<u64>) -> impl Serialize {
     object! { gpu_uuid: &device.gpu, name: &device.name, api: device.api, contexts_created }
 }
 
@@ -74,18 +119,17 @@ fn failure(refusal: &DriverFailure) -> impl Serialize {
     }
 }
 
-fn timeout(kernel: &Overdue) -> impl Serialize {
-    let if_known = |sides: [u32; 3]| (sides != [0; 3]).then_some(sides);
+fn timeout(overdue: &Overdue) -> impl Serialize {
     object! {
-        pid: kernel.pid,
-        gpu_uuid: kernel.device.as_ref().and_then(|device| device.gpu.as_ref()),
-        name: kernel.name.full(),
-        elapsed_ms: milliseconds(kernel.elapsed),
-        timeout_ms: kernel.timeout.map(milliseconds),
-        grid: if_known(kernel.grid),
-        block: if_known(kernel.block),
-        aborted: kernel.is_aborted,
-        action: kernel.response,
+        pid: overdue.pid,
+        gpu_uuid: overdue.device.as_ref().and_then(|device| device.gpu.as_ref()),
+        name: overdue.kernel.name.full(),
+        elapsed_ms: milliseconds(overdue.elapsed),
+        timeout_ms: overdue.timeout.map(milliseconds),
+        grid: overdue.kernel.grid,
+        block: overdue.kernel.block,
+        aborted: overdue.is_aborted,
+        action: overdue.response,
     }
 }
 

@@ -8,7 +8,8 @@ use super::{headroom, list, object, round_to_tenths};
 use crate::analysis::Snapshot;
 use crate::analysis::history::{Gpu, GpuUse, Host, LoggedXid, Process};
 use crate::model::{
-    Absent, Driver, GpuId, LiveKernel, MigInstance, OpenClDevice, Timestamp, milliseconds,
+    Absent, Accuracy, Driver, GpuId, KernelName, LiveKernel, MigInstance, OpenClDevice, SeenBy,
+    milliseconds,
 };
 use crate::present::grouping::Group;
 use crate::present::metrics::{GPU, GPU_HEALTH, PROCESS, THREAD};
@@ -31,7 +32,7 @@ pub fn body(
         gpus: list(&snapshot.gpus, |it| gpu(it, snapshot)),
         opencl_devices => opencl,
         processes: list(processes, |it| process(it, snapshot)),
-        kernels: list(snapshot.live_kernels(), |it| kernel(it, snapshot.now)),
+        kernels: list(snapshot.all_kernels(), |it| kernel(it, snapshot)),
         findings: findings(snapshot, |_| true),
         unchecked: unchecked(snapshot),
         xids: list(snapshot.xids.0.iter().rev().take(MAX_XIDS), xid),
@@ -114,7 +115,11 @@ fn gpu_use(on: &GpuUse) -> impl Serialize {
     }
 }
 
-fn kernel(kernel: &LiveKernel, now: Timestamp) -> impl Serialize {
+fn kernel<'a>(kernel: &'a LiveKernel, snapshot: &'a Snapshot) -> impl Serialize {
+    let (now, seen_by) = (snapshot.now, snapshot.seen_by(kernel));
+    let details = snapshot.kernel_details(kernel).ok_or(Absent::Unsupported);
+    let outside = snapshot.outside_view(kernel).ok_or(Absent::Unsupported);
+    let accuracy = outside.ok().filter(|_| seen_by == SeenBy::Outside).map(|(_, it)| it.accuracy);
     object! {
         id: kernel.id.to_string(),
         pid: kernel.pid,
@@ -123,7 +128,17 @@ fn kernel(kernel: &LiveKernel, now: Timestamp) -> impl Serialize {
         name: &kernel.name,
         state: kernel.urgency(now),
         elapsed_ms => kernel.elapsed(now).map(milliseconds).ok_or(Absent::Pending),
+        elapsed_accuracy: accuracy.unwrap_or(Accuracy::Exact),
         timeout_ms: kernel.timeout.map(milliseconds),
+        seen_by,
+        short_name: kernel.short_name(),
+        full_name => details.map(|it| it.name.full()),
+        symbol: details.ok().and_then(|it| it.name.symbol()),
+        is_graph: details.is_ok_and(|it| it.name == KernelName::Graph),
+        grid => details.and_then(|it| it.grid.ok_or(Absent::Unsupported)),
+        block => details.and_then(|it| it.block.ok_or(Absent::Unsupported)),
+        queued => outside.map(|(_, launch)| launch.queued),
+        layout_proved => outside.map(|(context, _)| context.is_proved),
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::model::{Capacity, CpuQuota, CpuSet, Job, JobKind, Limit, Reading, Text};
+use crate::model::{
+    Capacity, CpuQuota, CpuSet, Job, JobKind, Limit, ProcessId, Reading, RunState, Text,
+};
 use crate::os::stat::value_of;
-use crate::os::{Root, files};
+use crate::os::{Root, files, process_tree};
 
 /// Version 1 writes "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
@@ -71,6 +73,18 @@ pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
     let share = |quota: &CpuQuota| quota.throttled_periods as f64 / quota.periods.max(1) as f64;
     let groups = ancestors(root, process, "cpu");
     groups.iter().filter_map(quota).max_by(|a, b| share(a).total_cmp(&share(b)))
+}
+
+/// Whether it is stopped, or its group is frozen, as by `docker pause`.
+pub fn is_suspended(id: ProcessId) -> bool {
+    let is_frozen = |group: &PathBuf| {
+        let says =
+            |file, text| files::read_text(group.join(file)).is_ok_and(|it| it.contains(text));
+        says("cgroup.events", "frozen 1") || says("freezer.state", "FROZEN")
+    };
+    let root = Root::real();
+    process_tree::live_stat(id).is_some_and(|stat| stat.state == RunState::Stopped)
+        || ancestors(&root, &root.process(id.pid), "freezer").first().is_some_and(is_frozen)
 }
 
 /// The folders of the process's group and of those above it, whose limits bind it too.

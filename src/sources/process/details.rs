@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
 use super::{cgroup, limits};
 use crate::model::{Absent, CudaEnvironment, Mappings, Pid, ProcessDetails, Reading, Text, Traces};
+use crate::os::memory::{self, Backing};
 use crate::os::tasks::Tasks;
 use crate::os::{Root, files};
 
@@ -48,20 +49,11 @@ pub(super) fn read_without_blocking(root: &Root, pid: Pid) -> Reading<ProcessDet
 fn mappings(process: &Path) -> io::Result<Mappings> {
     let mut found = Mappings::default();
     let mut devices = BTreeMap::new();
-    for line in BufReader::new(File::open(process.join("maps"))?).split(b'\n') {
-        let line = line?;
-        let path = str::from_utf8(&line).ok().and_then(|line| line.rsplit_once('/'));
-        let Some((folder, file)) = path else { continue };
-        match file.trim_end_matches(" (deleted)").strip_prefix("nvidia") {
-            Some("-uvm") if folder.ends_with("/dev") => found.unified_memory += 1,
-            Some(minor) if folder.ends_with("/dev") => {
-                if let Ok(minor) = minor.parse::<u32>() {
-                    *devices.entry(minor).or_default() += 1;
-                }
-            }
-            _ => found.opencl_loader |= file.starts_with("libOpenCL"),
-        }
-    }
+    memory::read_map(process, |mapping, path| match mapping.backing {
+        Backing::NvidiaUnified => found.unified_memory += 1,
+        Backing::NvidiaDevice(minor) => *devices.entry(minor).or_default() += 1,
+        _ => found.opencl_loader |= path.contains("/libOpenCL"),
+    })?;
     Ok(Mappings { devices: devices.into_iter().collect(), ..found })
 }
 

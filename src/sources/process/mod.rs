@@ -1,7 +1,7 @@
 //! Tracks the processes of interest, and decides when to read their expensive facts.
 
 mod basics;
-mod cgroup;
+pub mod cgroup;
 mod details;
 mod discovery;
 mod job;
@@ -52,6 +52,7 @@ pub struct Interest {
     pub focus: Focus,
     /// Whether this sample reads all threads, as it does after some have been moved.
     pub rereads_threads: bool,
+    pub reads_process_memory: bool,
 }
 
 impl Interest {
@@ -132,6 +133,7 @@ impl Processes {
                 details: tracked.details.clone(),
                 threads,
                 active_threads,
+                work: Err(Absent::Unsupported),
             });
         }
         samples.sort_by_key(|process| process.id);

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpu_numbering, gpus, health, kernels, threads};
+use super::{gpu_numbering, gpus, health, kernel_facts, kernels, threads};
 use crate::analysis::{Gpu, Process, Snapshot, Tone};
 use crate::model::{Focus, GpuState, JobKind, OpenClDevice};
 use crate::present::{self, Facts, metrics};
@@ -118,13 +118,8 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
     });
     facts.add_lines("GPUs", gpus);
     gpu_numbering::add_gpu_usage(&mut facts, process, snapshot);
-    let watched = process.watch.as_ref().map(|watch| {
-        format!("watched by `gpudog run`; {} so far", counted(watch.launches, "launch"))
-    });
     if !process.sample.ours {
-        let otherwise =
-            || format!("not watched, or watched by another user. {}", kernels::HOW_TO_WATCH);
-        facts.add("kernels", watched.unwrap_or_else(otherwise));
+        facts.add("kernels", kernel_facts::work_of(process, snapshot));
     }
     facts.add("contexts", explained_contexts(process.contexts));
     add_headroom(&mut facts, process);

@@ -13,13 +13,15 @@ use crate::ui::{Canvas, Hit, padded, take_bottom};
 
 const WIDTH: u16 = 72;
 const HELP_WIDTH: u16 = 80;
-const LEGEND: [(&str, &str); 7] = [
+const LEGEND: [(&str, &str); 9] = [
     ("waits", "how much of the time a thread was ready to run, and had no CPU"),
     ("wants", "how much of a CPU it would use if it had one to itself"),
     ("!89°C", "the GPU is throttled for heat"),
     ("ctx", "contexts; ~3 is an estimate, and 3+ a lower bound"),
     ("room", "how many more contexts a process can create"),
     ("(!)", "a thread is confined to fewer CPUs than its process"),
+    ("denied", "seeing a process's kernels takes root or CAP_SYS_PTRACE, or"),
+    ("", "its own user where Yama's kernel.yama.ptrace_scope is 0"),
     ("┃ W", "on a kernel's bar: its timeout, and a display's watchdog"),
 ];
 

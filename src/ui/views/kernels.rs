@@ -1,16 +1,16 @@
-//! The Kernels view: all launch runs and watched kernels, and the selected one in full.
+//! The Kernels view: all launch runs and long kernels, and the selected one in full.
 
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{gpus, operations};
+use super::{gpus, kernel_facts, operations};
 use crate::analysis::Process;
 use crate::model::{BuiltIn, OperationId, Repeat};
 use crate::present::{self, Facts};
-use crate::ui::text::{fact_lines, fact_width, paragraph};
+use crate::ui::text::{fact_lines, fact_width, hanging, paragraph};
 use crate::ui::widgets::gauge;
 use crate::ui::{Canvas, Intent, Row, View, lists, padded, take_bottom, take_top};
-use crate::words::{counted, nominal};
 
 pub const VIEW: View = View {
     title: "Kernels",
@@ -18,11 +18,9 @@ pub const VIEW: View = View {
     draw,
 };
 
-pub const HOW_TO_WATCH: &str = "To watch one: gpudog run -- PROGRAM";
-
 pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let all = lists::kernels(canvas.snapshot);
-    draw_watched(canvas, &mut area);
+    draw_processes(canvas, &mut area);
     let (snapshot, frame, width) =
         (canvas.snapshot, canvas.frame_height(), area.width.saturating_sub(4));
     let height = all.len().min(usize::from(area.height) / 4).max(1) + frame;
@@ -51,41 +49,30 @@ fn built_in() -> Facts {
 }
 
 /// Takes the rows that it needs off the bottom of `area`.
-fn draw_watched(canvas: &mut Canvas, area: &mut Rect) {
-    let (theme, processes) = (canvas.theme, &canvas.snapshot.processes);
-    let watched = processes.iter().filter_map(|process| {
-        let launches = counted(process.watch.as_ref()?.launches, "launch");
-        let now =
-            process.kernel.as_ref().map_or("no long kernel now".into(), |it| format!("in {it}"));
-        let label = Span::styled(process.sample.label(), theme.title);
-        Some(Line::from(vec![label, Span::raw(format!("  {launches}, {now}"))]))
+fn draw_processes(canvas: &mut Canvas, area: &mut Rect) {
+    let (theme, snapshot, width) = (canvas.theme, canvas.snapshot, area.width.saturating_sub(4));
+    let computes =
+        |it: &&Process| it.watch.is_some() || (it.main_gpu().is_some() && !it.sample.ours);
+    let lines = snapshot.processes.iter().filter(computes).flat_map(|process| {
+        let label = Span::styled(process.sample.label() + "  ", theme.title);
+        let style = if process.has_unseen_kernels() { theme.dim } else { Style::new() };
+        hanging(label, &kernel_facts::work_of(process, snapshot), style, width)
     });
-    let mut lines: Vec<Line> = watched.collect();
-    let computes = |process: &&Process| process.main_gpu().is_some() && !process.sample.ours;
-    let hint = match processes.iter().filter(computes).filter(|it| it.watch.is_none()).count() {
-        0 if lines.is_empty() => format!("No program's kernels are watched. {HOW_TO_WATCH}"),
-        0 => String::new(),
-        others => format!("{} not watched. {HOW_TO_WATCH}", counted(others, "GPU process")),
-    };
-    if !hint.is_empty() {
-        lines.extend(paragraph(&hint, theme.dim, area.width.saturating_sub(4)));
+    let mut lines: Vec<Line> = lines.collect();
+    if lines.is_empty() {
+        let hint = "None computes on a GPU. To watch one on any device: gpudog run -- PROGRAM";
+        lines = paragraph(hint, theme.dim, width);
     }
     let height = (lines.len() + canvas.frame_height()).min(usize::from(area.height) / 4);
-    let inner = canvas.panel(take_bottom(area, height), "Watched programs", "");
+    let inner = canvas.panel(take_bottom(area, height), "Processes", "");
     canvas.put_clipped(padded(inner), lines, "1");
 }
 
 pub fn lines(canvas: &Canvas, id: OperationId, width: u16) -> Vec<Line<'static>> {
     let (snapshot, theme) = (canvas.snapshot, canvas.theme);
     let Some(launch) = snapshot.operations.launch(id) else {
-        let mut facts = Facts::default();
-        if let Some(kernel) = snapshot.kernel(id) {
-            let text = format!("{} on {}, in pid {}", kernel.name, kernel.device, kernel.pid);
-            facts.add("kernel", text);
-            facts.add("timeout", kernel.timeout.map_or("none".to_owned(), nominal));
-            facts.add("owner", snapshot.consequence_of_abort(kernel));
-        }
-        return fact_lines(&facts, theme, width);
+        let facts = snapshot.kernel(id).map(|kernel| kernel_facts::of_kernel(kernel, snapshot));
+        return fact_lines(&facts.unwrap_or_default(), theme, width);
     };
     let mut lines =
         fact_lines(&present::launch::facts(launch, snapshot, fact_width(width)), theme, width);

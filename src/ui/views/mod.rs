@@ -12,6 +12,7 @@ mod gpus;
 mod header;
 mod health;
 mod host;
+mod kernel_facts;
 mod kernels;
 mod operations;
 mod overview;

@@ -1,14 +1,18 @@
-//! The list of operations: one line for each launch run, stress run or watched kernel.
+//! The list of operations: one line for each launch run, stress run or long kernel.
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use super::kernel_facts;
 use crate::analysis::{LaunchRun, StressRun, Tone};
 use crate::model::{LiveKernel, OperationId, Repeat};
 use crate::present::metrics::Shape;
 use crate::ui::widgets::{Column, KernelBar, Table, gauge, table};
 use crate::ui::{Canvas, Row, padded};
 use crate::words::{cell, counted, joined, measured, nominal};
+
+/// From this width, names get more room.
+const WIDE: u16 = 110;
 
 /// `hint` says which key to press when the list is empty.
 pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, ids: &[OperationId], hint: &str) {
@@ -20,9 +24,10 @@ pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, ids: &[OperationI
         return canvas.put(padded(inner), Span::styled(text, canvas.theme.dim));
     }
     let width = padded(inner).width;
-    let bar = (usize::from(width).saturating_sub(56)).clamp(8, 120);
+    let names = if width < WIDE { 20 } else { 36 };
+    let bar = usize::from(width.saturating_sub(names + 46)).clamp(8, 120);
     let columns = vec![
-        Column::new("", Shape::Text(20), 0),
+        Column::new("", Shape::Text(names), 0),
         Column::new("", Shape::Text(12), 1),
         Column::new("", Shape::Fill, 0),
     ];
@@ -43,14 +48,21 @@ fn cells(canvas: &Canvas, id: OperationId, bar: usize) -> Option<Vec<Line<'stati
                 let (tone, outcome) = launch.outcome();
                 Line::styled(outcome, theme.tone(tone))
             }
+            None if let Some(past) =
+                snapshot.past_kernels.get(id).filter(|_| !snapshot.is_running(id)) =>
+            {
+                let (tone, outcome) = kernel_facts::outcome(past);
+                let pid = Span::styled(format!("  pid {}", kernel.pid), theme.dim);
+                Line::from(vec![Span::styled(outcome, theme.tone(tone)), pid])
+            }
             launch => kernel_state(canvas, kernel, launch, bar),
         };
-        (kernel.name.to_string(), kernel.device.to_string(), state)
+        (kernel.short_name(), kernel.device.to_string(), state)
     };
     Some(vec![Line::styled(name, theme.title), Line::styled(device, theme.dim), state])
 }
 
-/// `launch` is None for a peer's kernel.
+/// `launch` is None for a kernel that this dashboard did not launch.
 fn kernel_state(
     canvas: &Canvas,
     kernel: &LiveKernel,

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::analysis::{Gpu, Process};
-use crate::model::RunState;
+use crate::model::{Absent, RunState, Urgency};
 use crate::present::grouping::Group;
 use crate::present::metrics::{self, Metric};
 use crate::ui::lists::ProcessLine;
@@ -46,10 +46,17 @@ pub fn cell(canvas: &Canvas, process: &Process, metric: &Metric<Process>) -> Lin
         findings
             .any(|it| it.rule.name == "context-ceiling" && it.case.pids.contains(&process.pid()))
     };
+    let is_overdue = || {
+        process
+            .kernel
+            .as_ref()
+            .is_some_and(|it| it.urgency(canvas.snapshot.now) == Urgency::Overdue)
+    };
     let style = match metric.heading {
         "ctx" | "room" if is_near_ceiling() => theme.bad,
         "ctx" => theme.contexts,
         "kernel" if process.kernel.is_none() => theme.dim,
+        "kernel" if is_overdue() => theme.bad,
         "memory" => theme.memory,
         "util" => theme.load,
         "runs on" if process.runs_on().is_ok_and(|(_, is_pinned)| is_pinned) => theme.warning,
@@ -86,9 +93,16 @@ pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
         ProcessLine::Process(process) => cell(canvas, process, metric),
     });
     let all = &canvas.snapshot.processes;
+    let is_read = |it: &Process| {
+        !matches!(
+            it.sample.work,
+            Err(Absent::Unsupported | Absent::NotRecorded | Absent::TurnedOff)
+        )
+    };
     // A column that would be the same in every row is hidden. The details still show its value.
     let is_useful = |index: &usize| match columns[*index].heading {
-        "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some()),
+        "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some() || is_read(it)),
+        "launches" => all.iter().any(|it| it.sample.work.is_ok()),
         "job" => all.iter().any(|it| matches!(it.job(), Ok(Some(_)))),
         _ => true,
     };

@@ -3,36 +3,26 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{MAX_MESSAGES, OnTimeout, Supervisor};
-use crate::model::{
-    Api, EndedKernel, GpuId, KernelName, OperationId, Pid, ProcessId, Text, Timeout,
-};
+use super::{OnTimeout, Supervisor};
+use crate::model::{Api, EndedKernel, GpuId, KernelName, OperationId, Pid, ProcessId, Timeout};
 use crate::os::{pidfd, process_tree};
 use crate::peers::{deliberate_xids, ended_kernels};
 use crate::watch::ledger::Running;
-use crate::watch::messages;
+use crate::watch::messages::{self, MAX_MESSAGES};
 use crate::watch::process::Process;
 use crate::watch::totals::{Overdue, Response, push_bounded};
-use crate::words::{clipped, nominal};
+use crate::words::nominal;
 
 /// A long launch that has not ended.
 pub struct Tracked {
     pub id: OperationId,
-    name: KernelName,
+    pub name: KernelName,
     pub timeout: Option<Timeout>,
     pid: Pid,
     gpu: Option<GpuId>,
     /// How long it had run when last seen.
     elapsed: Duration,
     state: State,
-}
-
-impl Tracked {
-    /// Returns the name that peers see.
-    pub fn short_name(&self) -> Text {
-        const MAX_NAME: usize = 120;
-        clipped(&self.name.bare(), MAX_NAME).into()
-    }
 }
 
 /// `Stopping` ends in a kill if the launch's elapsed time reaches `until`.
@@ -95,9 +85,7 @@ impl Supervisor {
         let overdue = || Overdue {
             pid: process.id.pid,
             device: process.device(launch.launch.device),
-            name: tracked.name.clone(),
-            grid: launch.launch.grid,
-            block: launch.launch.block,
+            kernel: process.details(launch),
             elapsed,
             timeout: tracked.timeout.map(|timeout| timeout.span),
             is_aborted: abort,
@@ -132,11 +120,7 @@ impl Supervisor {
         if let Some(why) = exemption.filter(|_| self.policy.on_timeout != OnTimeout::Warn) {
             message += &messages::exempt(&overdue, why);
         }
-        match self.totals.overdue_count as usize {
-            ..MAX_MESSAGES => (self.say)(&message),
-            MAX_MESSAGES => (self.say)("further timeouts that stop nothing are only counted."),
-            _ => {}
-        }
+        messages::warn(self.say, self.totals.overdue_count as usize, &message);
         self.record(overdue);
         State::Warned
     }
@@ -146,7 +130,7 @@ impl Supervisor {
         if self.policy.on_timeout != OnTimeout::Fail {
             return self.kill(process, overdue, &format!("{heading}\n  Killed"));
         }
-        let cuda_device = overdue.device.as_ref().filter(|device| device.api == Api::Cuda);
+        let cuda_device = overdue.device.as_ref().filter(|device| device.api == Some(Api::Cuda));
         let (trap, plan) = if let Some(device) = cuda_device {
             if let Some(gpu) = &device.gpu {
                 deliberate_xids::note(gpu, &process_tree::thread_name(overdue.pid, overdue.pid));
@@ -183,7 +167,7 @@ impl Supervisor {
         ended_kernels::note(&EndedKernel {
             id: ended.id,
             pid: ended.pid,
-            name: ended.short_name(),
+            name: ended.name.listed(),
             gpu: ended.gpu,
             elapsed: ended.elapsed,
             is_overdue: ended.timeout.is_some_and(|timeout| ended.elapsed >= timeout.span),

@@ -12,11 +12,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::library::Library;
+use super::messages::{self, MAX_MESSAGES};
 use super::parent::Parent;
 use super::process::{Process, Update};
 use super::socket::{LedgerSocket, Message};
 use super::totals::{Totals, push_bounded};
-use super::{Attempt, ledger, messages};
+use super::{Attempt, ledger};
 use crate::actions::affinity::Unpinner;
 use crate::model::{CpuSet, Pid, ProcessId, Text, Timeouts};
 use crate::os::{clock, process_tree, scheduler};
@@ -31,8 +32,6 @@ const SEARCH_PERIOD: Duration = Duration::from_secs(2);
 /// How long a killed process gets to end. The driver can hold it for ever.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PROCESSES: usize = 4096;
-/// The limit for each kind of message that stops nothing. The report lists more.
-const MAX_MESSAGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OnTimeout {
@@ -125,13 +124,8 @@ impl Supervisor {
         self.parent.is_interrupted
     }
 
-    /// Tells the user, once, of something that can't be watched.
     fn report_gap(&mut self, reason: String) {
-        let known = &mut self.totals.not_watched;
-        if !known.contains(&reason) && known.len() < MAX_MESSAGES {
-            (self.say)(&format!("not watched: {reason}"));
-            known.push(reason);
-        }
+        self.totals.add_gap(reason, self.say);
     }
 
     /// Runs the program once. An error means that it could not be started.

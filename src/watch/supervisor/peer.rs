@@ -55,11 +55,13 @@ impl Supervisor {
                 (elapsed >= MIN_SHOWN_KERNEL).then(|| LiveKernel {
                     id: tracked.id,
                     pid: process.id.pid,
-                    name: tracked.short_name(),
+                    name: tracked.name.listed(),
                     gpu: device.as_ref().and_then(|device| device.gpu.clone()),
                     device: device.map(|device| device.label().into()).unwrap_or_default(),
                     timeout: tracked.timeout.map(|timeout| timeout.span),
                     running_since: Some(now - elapsed),
+                    seen_until: None,
+                    details: Some(process.details(launch)),
                 })
             })
         });

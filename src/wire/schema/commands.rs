@@ -11,6 +11,7 @@ object! { Settings {
     display_watchdog = "display_watchdog",
     pids = "pids",
     focus = "threads",
+    reads_process_memory = "reads_process_memory",
 } }
 
 variants! { Request {
@@ -28,6 +29,7 @@ variants! { Action {
     Launch(it) = "launch",
     Stress(it) = "stress",
     Abort(it) = "abort",
+    KillProcessOf(it) = "kill-process-of" since 1,
     Move(it) = "move",
     Signal { process = "process", signal = "signal" } = "signal",
 } }

@@ -12,6 +12,7 @@ object! { GpuInfo {
     name = "name",
     pci_address = "pci_address",
     minor = "minor",
+    cuda_cores = "cuda_cores",
     numa_node = "numa_node",
     near_cpus = "near_cpus",
 } }

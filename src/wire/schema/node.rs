@@ -2,8 +2,8 @@
 
 use crate::model::{
     Card, Driver, EndedKernel, GpuPeriod, GpuTimeline, Hop, HostMemory, HostSample, Inventory,
-    LiveKernel, NumaNode, OpenClAddress, OpenClDevice, PeerState, Record, Sample, Urgency,
-    WatchedProcess,
+    KernelDetails, KernelName, LiveKernel, NumaNode, OpenClAddress, OpenClDevice, PeerState,
+    Record, Sample, SeenBy, Urgency, WatchedProcess,
 };
 use crate::wire::macros::{object, variants};
 
@@ -80,7 +80,17 @@ object! { LiveKernel {
     device = "device",
     timeout = "timeout",
     running_since = "running_since",
+    seen_until = "seen_until" unless Option::is_none,
+    details = "details" unless Option::is_none,
 } }
+
+object! { KernelDetails { name = "name", grid = "grid", block = "block" } }
+
+variants! { KernelName {
+    Symbol(it) = "symbol",
+    Graph = "graph",
+    Unknown = "unknown",
+} else Self::Unknown }
 
 object! { EndedKernel {
     id = "id",
@@ -112,7 +122,9 @@ object! { GpuPeriod { gpu = "gpu", from = "from", until = "until" } }
 
 object! { Hop { from = "from", to = "to", at = "at" } }
 
-// Only reports have it.
+// Only reports have these.
+variants! { SeenBy { Launch = "launch", Run = "run", Outside = "outside" } }
+
 variants! { Urgency {
     Preparing = "preparing",
     Running = "running",

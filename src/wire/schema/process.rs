@@ -1,8 +1,9 @@
 //! Processes, their threads and their limits.
 
 use crate::model::{
-    Capacity, CpuQuota, CudaEnvironment, Job, JobKind, Limit, Mappings, MpsRole, ProcessDetails,
-    ProcessId, ProcessSample, ProcessStatus, RunState, ThreadSample, Traces,
+    Activity, Capacity, ContextWork, CpuQuota, CudaEnvironment, Job, JobKind, Limit, Mappings,
+    MpsRole, OutsideLaunch, ProcessDetails, ProcessId, ProcessSample, ProcessStatus, RunState,
+    ThreadSample, Traces,
 };
 use crate::wire::macros::{object, variants};
 
@@ -15,6 +16,33 @@ object! { ProcessSample {
     threads = "threads" unless Option::is_none,
     active_threads = "active_threads" unless Option::is_none,
     quota = "quota" unless Option::is_none,
+    work = "work",
+} }
+
+object! { ContextWork {
+    gpu = "gpu",
+    is_proved = "is_proved",
+    launches = "launches",
+    running = "running" unless Vec::is_empty,
+    activity = "activity",
+} }
+
+variants! { Activity {
+    Pending = "pending",
+    Unused = "unused",
+    Launching(it) = "launching",
+    Running = "running",
+    Idle { since = "since", is_exact = "is_exact" } = "idle",
+    Unknown(it) = "unknown",
+} else Self::Unknown("a newer gpudog has recorded it".into()) }
+
+object! { OutsideLaunch {
+    serial = "serial",
+    details = "details",
+    is_name_pending = "is_name_pending",
+    began = "began",
+    accuracy = "accuracy",
+    queued = "queued",
 } }
 
 object! { ProcessId { pid = "pid", started = "started" } }

@@ -18,6 +18,8 @@ variants! { Absent {
     OutsideNamespace = "outside-namespace",
     Failed = "failed",
     NotRecorded = "not-recorded",
+    TurnedOff = "turned-off" since 1 => Self::NotRecorded,
+    Unrecognised = "unrecognised" since 1 => Self::Failed,
 } else Self::NotRecorded }
 
 transparent!(Bytes, CommandId, Extent, GpuId, PciAddress, Pid, Throttle, Timestamp, Topology);

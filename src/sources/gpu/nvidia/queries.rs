@@ -31,6 +31,7 @@ pub(super) fn identify(device: &Device, index: u32) -> GpuInfo {
         name: name(device),
         pci_address,
         minor: reading(device.minor_number()),
+        cuda_cores: reading(device.num_cores()),
         ..GpuInfo::unidentified(index, Absent::Pending)
     }
 }

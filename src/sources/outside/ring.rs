@@ -1,0 +1,126 @@
+//! Finds segments in one channel's ring of commands, reading as little of it as possible.
+
+use super::failure::Failure;
+use super::methods::{Kind, Release, Segment, Stop, search_releases};
+use crate::os::memory::Memory;
+
+pub const RING_BYTES: u64 = 4 << 20;
+const RING_WORDS: usize = RING_BYTES as usize / 4;
+/// Reads while decoding grow from the first size to the second, which holds any packet.
+const MIN_WINDOW: usize = 1 << 10;
+const MAX_WINDOW: usize = 1 << 16;
+/// A search reads this much at a time. It overlaps the reads so that no release is cut.
+const CHUNK: usize = 1 << 15;
+const OVERLAP: usize = 6;
+/// How far the count may rise in one segment, should a kind of release be unknown.
+const MAX_STEP: u32 = 16;
+/// After more segments than this, a search is quicker than decoding them all.
+const MAX_FOLLOWED: u32 = 2048;
+
+/// The place after the release of `count`, where the next segment begins unless the ring wraps.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor {
+    offset: usize,
+    count: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring {
+    pub address: u64,
+    /// The address of the channel's progress record.
+    pub record: u64,
+}
+
+impl Ring {
+    fn read(self, memory: &dyn Memory, offset: usize, length: usize) -> Result<Vec<u32>, Failure> {
+        let mut words = vec![0u32; length.min(RING_WORDS - offset)];
+        if !words.is_empty() {
+            memory.read(self.address + 4 * offset as u64, bytemuck::cast_slice_mut(&mut words))?;
+        }
+        Ok(words)
+    }
+
+    /// The channel's releases near the start of the ring. A ring that it uses has some.
+    pub fn first_releases(self, memory: &dyn Memory) -> Result<Vec<Release>, Failure> {
+        Ok(search_releases(&self.read(memory, 0, CHUNK)?, self.record).collect())
+    }
+
+    /// Passes each segment after `cursor` to `visit`, until that returns false or the counts cease
+    /// to rise, as they do where the previous lap's commands lie. Returns how far it got.
+    pub fn follow(
+        self,
+        memory: &dyn Memory,
+        mut cursor: Cursor,
+        mut visit: impl FnMut(&Segment) -> bool,
+    ) -> Result<Cursor, Failure> {
+        let (mut offset, mut window, mut has_wrapped) = (cursor.offset, MIN_WINDOW, false);
+        loop {
+            let words = self.read(memory, offset, window)?;
+            let mut used = 0;
+            let stop = loop {
+                let segment = match Segment::parse(&words[used..], self.record) {
+                    Ok(segment) if is_next(cursor.count, segment.release.count) => segment,
+                    Ok(_) => break Stop::Invalid,
+                    Err(stop) => break stop,
+                };
+                used += segment.release.end;
+                cursor = Cursor { offset: offset + used, count: segment.release.count };
+                if !visit(&segment) {
+                    return Ok(cursor);
+                }
+            };
+            let has_more = offset + words.len() < RING_WORDS && (used > 0 || window < MAX_WINDOW);
+            (offset, window) = match stop {
+                Stop::Truncated if has_more => (offset + used, MAX_WINDOW.min(4 * window)),
+                _ if std::mem::replace(&mut has_wrapped, true) => return Ok(cursor),
+                _ => (0, MIN_WINDOW),
+            };
+        }
+    }
+
+    /// Applies `decode` to the segment with this count. None if it is not a compute channel's ring.
+    pub fn find<T>(
+        self,
+        memory: &dyn Memory,
+        known: Option<Cursor>,
+        count: u32,
+        decode: impl Fn(&Segment) -> T,
+    ) -> Result<Option<(T, Cursor)>, Failure> {
+        let from = |start: Cursor| {
+            let mut found = None;
+            let end = self.follow(memory, start, |segment| {
+                found = (segment.release.count == count).then(|| decode(segment));
+                count.wrapping_sub(segment.release.count).cast_signed() > 0
+            })?;
+            Ok::<_, Failure>(found.map(|found| (found, end)))
+        };
+        if let Some(near) = known.filter(|it| count.wrapping_sub(it.count) <= MAX_FOLLOWED)
+            && let Some(found) = from(near)?
+        {
+            return Ok(Some(found));
+        }
+        let mut is_compute = known.is_some();
+        for offset in (0..RING_WORDS).step_by(CHUNK) {
+            let words = self.read(memory, offset, CHUNK + OVERLAP)?;
+            let releases: Vec<_> = search_releases(&words, self.record).collect();
+            is_compute |= releases.iter().any(|it| it.kind != Kind::Other);
+            let before = releases.iter().rfind(|it| is_next(it.count, count));
+            if let Some(&Release { count, end, .. }) = before
+                && let Some(found) = from(Cursor { offset: offset + end, count })?
+            {
+                return Ok(Some(found));
+            }
+            if releases.is_empty() {
+                break;
+            }
+        }
+        match from(Cursor { offset: 0, count: count.wrapping_sub(1) })? {
+            None if is_compute => Err(Failure::Commands),
+            found => Ok(found),
+        }
+    }
+}
+
+fn is_next(earlier: u32, later: u32) -> bool {
+    (1..=MAX_STEP).contains(&later.wrapping_sub(earlier))
+}

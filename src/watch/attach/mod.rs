@@ -1,0 +1,278 @@
+//! `gpudog attach`: holds running processes to timeouts, by what is seen of them from outside.
+
+mod clocks;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::messages;
+use super::totals::{DeviceUsed, KernelTimes, Overdue, Response, Totals, push_bounded};
+use crate::model::{
+    Absent, ContextWork, GpuSample, Inventory, MIN_SHOWN_KERNEL, OutsideLaunch, Pid, ProcessId,
+    Signal, Timeouts,
+};
+use crate::os::pidfd;
+use crate::sources::is_suspended;
+use crate::sources::outside::{MinAges, Outside, Work, expected_contexts};
+use crate::words::{HOW_TO_GET_ACCESS, measured, nominal};
+use clocks::{Clocks, LaunchClock};
+use tree::Tree;
+
+pub const TICK: Duration = Duration::from_millis(10);
+/// Of a longer gap between two looks, as when gpudog itself is suspended, only this much counts.
+const MAX_STEP: Duration = Duration::from_millis(250);
+/// A context that is being made or destroyed fails the checks for a while.
+const UNSEEN_GRACE: Duration = Duration::from_millis(2500);
+/// No GPU that can be seen from outside has more cores in a multiprocessor.
+const MAX_CORES_IN_MULTIPROCESSOR: u32 = 128;
+const MIN_MULTIPROCESSORS_IN_MIG: u32 = 14;
+const UNPROVED: &str =
+    "the method is untried with this driver and GPU: run `gpudog doctor --active`";
+
+pub struct Policy {
+    pub timeouts: Timeouts,
+    pub idle_timeout: Option<Duration>,
+    pub kills: bool,
+}
+
+/// A process that has launched nothing for `--idle-timeout`.
+pub struct IdleTimeout {
+    pub pid: Pid,
+    pub idle: Duration,
+    pub response: Response,
+}
+
+#[derive(Default)]
+struct Watched {
+    clocks: Clocks,
+    unseen_for: Duration,
+    was_seen: bool,
+    is_killed: bool,
+}
+
+pub enum Status {
+    Watching,
+    /// All the processes have ended.
+    Ended,
+    /// No kernel can be seen, for this reason.
+    Blind(String),
+}
+
+pub struct Attachment {
+    pub policy: Policy,
+    say: fn(&str),
+    tree: Tree,
+    outside: Outside,
+    watched: BTreeMap<ProcessId, Watched>,
+    last_tick: Instant,
+    /// Its kernels are only the long ones, whose launches are not counted.
+    pub totals: Totals,
+    pub idle_timeouts: Vec<IdleTimeout>,
+    pub killed: Vec<Pid>,
+}
+
+impl Attachment {
+    pub fn new(targets: &[ProcessId], policy: Policy, say: fn(&str)) -> io::Result<Self> {
+        // A search for a name takes a while, so it begins well before any timeout.
+        let early = policy.timeouts.shortest().map_or(Duration::MAX, |shortest| shortest / 4);
+        let ages = MinAges { decoded: TICK / 2, named: MIN_SHOWN_KERNEL.min(early) };
+        Ok(Self {
+            policy,
+            say,
+            tree: Tree::follow(targets)?,
+            outside: Outside::new(ages),
+            watched: BTreeMap::new(),
+            last_tick: Instant::now(),
+            totals: Totals::default(),
+            idle_timeouts: Vec::new(),
+            killed: Vec::new(),
+        })
+    }
+
+    /// Looks at every process once, and acts on the timeouts that have passed.
+    pub fn tick(&mut self, inventory: &Inventory, gpus: &[&GpuSample]) -> Status {
+        let members = self.tree.members();
+        let wanted = members.iter().map(|(&id, it)| (id, expected_contexts(id, it.contexts, gpus)));
+        let wanted: Vec<_> = wanted.filter(|&(_, contexts)| contexts > 0).collect();
+        // The step ends before the reads, so that it covers no time after they have seen a launch.
+        let step = MAX_STEP.min(std::mem::replace(&mut self.last_tick, Instant::now()).elapsed());
+        let (mut earlier, mut unseen) = (std::mem::take(&mut self.watched), Vec::new());
+        for (id, work) in self.outside.read(&wanted, inventory, gpus) {
+            let mut watched = earlier.remove(&id).unwrap_or_default();
+            unseen.extend(self.check_seen(id, &mut watched, &work, step));
+            if let Ok(work) = work {
+                let step = if members[&id].is_suspended { Duration::ZERO } else { step };
+                let room = |context: &ContextWork| multiprocessors(context, inventory, gpus);
+                self.add_ended(watched.clocks.advance(&work, step, room));
+                self.enforce(id, &mut watched, &work, inventory);
+            }
+            self.watched.insert(id, watched);
+        }
+        self.add_ended(earlier.into_values().flat_map(|it| it.clocks.into_launches()));
+        if members.is_empty() {
+            return Status::Ended;
+        }
+        if self.totals.processes == 0 && !unseen.is_empty() && unseen.len() == wanted.len() {
+            return Status::Blind(unseen.swap_remove(0));
+        }
+        unseen.into_iter().for_each(|reason| self.totals.add_gap(reason, self.say));
+        Status::Watching
+    }
+
+    /// Adds the launches that still run to the totals.
+    pub fn finish(&mut self) {
+        let watched = std::mem::take(&mut self.watched).into_values();
+        self.add_ended(watched.flat_map(|it| it.clocks.into_launches()));
+    }
+
+    /// Returns why the process can't be seen, once that is more than a passing state.
+    fn check_seen(
+        &mut self,
+        id: ProcessId,
+        watched: &mut Watched,
+        work: &Work,
+        step: Duration,
+    ) -> Option<String> {
+        let reason = match work.as_ref().map(|all| all.iter().find_map(ContextWork::failed_check)) {
+            Err(Absent::NoPermission) => {
+                return Some(format!("pid {} may not be read. {HOW_TO_GET_ACCESS}", id.pid));
+            }
+            Err(reason) => reason.explanation(),
+            Ok(Some(reason)) => reason,
+            Ok(None) => {
+                self.totals.processes += u64::from(!std::mem::replace(&mut watched.was_seen, true));
+                watched.unseen_for = Duration::ZERO;
+                return None;
+            }
+        };
+        watched.unseen_for += step;
+        (watched.unseen_for >= UNSEEN_GRACE && !watched.is_killed)
+            .then(|| format!("the kernels of pid {} can't be seen: {reason}.", id.pid))
+    }
+
+    fn add_ended(&mut self, launches: impl IntoIterator<Item = LaunchClock>) {
+        for LaunchClock { name, elapsed, .. } in launches {
+            if elapsed >= MIN_SHOWN_KERNEL {
+                let times = KernelTimes {
+                    launches: 1,
+                    longest: Some(elapsed),
+                    long: (1, elapsed),
+                    ..Default::default()
+                };
+                self.totals.add(name, times);
+            }
+        }
+    }
+
+    fn enforce(
+        &mut self,
+        id: ProcessId,
+        watched: &mut Watched,
+        work: &[ContextWork],
+        inventory: &Inventory,
+    ) {
+        for context in work {
+            let info = context.gpu.as_ref().and_then(|gpu| inventory.gpu(gpu));
+            let device = info.map(|it| DeviceUsed {
+                gpu: Some(it.id.clone()),
+                name: it.name.clone().unwrap_or_default(),
+                api: None,
+            });
+            self.totals.devices.extend(device.clone().map(|device| (device, 0)));
+            if self.policy.kills && !context.is_proved && context.failed_check().is_none() {
+                self.totals.add_gap(format!("timeouts only warn, as {UNPROVED}."), self.say);
+            }
+            // Its name decides its timeout.
+            for launch in context.running.iter().filter(|launch| !launch.is_name_pending) {
+                self.check_launch(id, watched, (context, launch), device.as_ref());
+            }
+        }
+        let idle = watched.clocks.idle;
+        if let Some(timeout) = self.policy.idle_timeout.filter(|&timeout| idle >= timeout)
+            && !watched.is_killed
+            && !watched.clocks.is_idle_reported
+        {
+            let heading = format!(
+                "idle: pid {} has launched nothing for {}, past its timeout of {}",
+                id.pid,
+                measured(idle),
+                nominal(timeout)
+            );
+            let objection =
+                work.iter().any(|it| !it.is_proved).then(|| messages::goes_on(UNPROVED));
+            let Some(response) = self.respond(id, watched, &heading, objection) else { return };
+            watched.clocks.is_idle_reported = true;
+            push_bounded(&mut self.idle_timeouts, IdleTimeout { pid: id.pid, idle, response });
+        }
+    }
+
+    fn check_launch(
+        &mut self,
+        id: ProcessId,
+        watched: &mut Watched,
+        (context, launch): (&ContextWork, &OutsideLaunch),
+        device: Option<&DeviceUsed>,
+    ) -> Option<()> {
+        let elapsed = watched.clocks.of(launch).filter(|it| !it.is_reported)?.elapsed;
+        // Matching patterns is slow, and most launches never get this far.
+        self.policy.timeouts.shortest().filter(|&it| elapsed >= it && !watched.is_killed)?;
+        let timeout =
+            self.policy.timeouts.of(&launch.details.name).filter(|it| elapsed >= it.span)?;
+        let mut overdue = Overdue {
+            pid: id.pid,
+            device: device.cloned(),
+            kernel: launch.details.clone(),
+            elapsed,
+            timeout: Some(timeout.span),
+            is_aborted: false,
+            response: Response::Warned,
+        };
+        let objection = timeout.exemption.map(|why| messages::exempt(&overdue, why));
+        let objection = objection.or((!context.is_proved).then(|| messages::goes_on(UNPROVED)));
+        overdue.response = self.respond(id, watched, &messages::overdue(&overdue), objection)?;
+        watched.clocks.of(launch)?.is_reported = true;
+        self.totals.overdue_count += 1;
+        push_bounded(&mut self.totals.overdue, overdue);
+        Some(())
+    }
+
+    /// Kills or warns. None if the process has just been suspended, so that the timeout waits.
+    fn respond(
+        &mut self,
+        id: ProcessId,
+        watched: &mut Watched,
+        heading: &str,
+        objection: Option<String>,
+    ) -> Option<Response> {
+        let note = match objection {
+            _ if !self.policy.kills => String::new(),
+            Some(objection) => objection,
+            None if is_suspended(id) => return None,
+            None => match pidfd::send(id, Signal::Kill) {
+                Ok(()) => {
+                    watched.is_killed = true;
+                    push_bounded(&mut self.killed, id.pid);
+                    (self.say)(&format!("{heading}\n  Killed pid {}.", id.pid));
+                    return Some(Response::Killed);
+                }
+                Err(error) => format!("\n  Could not kill pid {}: {error}.", id.pid),
+            },
+        };
+        let earlier = self.totals.overdue_count as usize + self.idle_timeouts.len();
+        messages::warn(self.say, earlier, &format!("{heading}{note}"));
+        Some(Response::Warned)
+    }
+}
+
+/// A lower bound, which errs towards a late timeout.
+fn multiprocessors(context: &ContextWork, inventory: &Inventory, gpus: &[&GpuSample]) -> u64 {
+    let count = context.gpu.as_ref().and_then(|id| {
+        if gpus.iter().any(|gpu| gpu.id == *id && !gpu.instances.is_empty()) {
+            return Some(MIN_MULTIPROCESSORS_IN_MIG);
+        }
+        Some(inventory.gpu(id)?.cuda_cores.ok()? / MAX_CORES_IN_MULTIPROCESSOR)
+    });
+    count.unwrap_or(1).into()
+}
