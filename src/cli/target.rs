@@ -6,7 +6,7 @@ use clap::Args;
 use crate::analysis::{History, Process};
 use crate::model::{Pid, ProcessId, Selector, Text};
 use crate::os::process_tree;
-use crate::runner::device_lookup::allowed_gpu;
+use crate::runner::device_lookup::find_gpu;
 use crate::words::joined;
 
 #[derive(Args)]
@@ -32,12 +32,12 @@ impl Target {
         let mut named =
             process_tree::with_descendants(self.processes.iter().copied().map(Pid).collect());
         named.retain(|id| id.pid != Pid::own() && !process_tree::is_descendant(id.pid));
-        let gpu = self.gpu.as_ref().map(|selector| allowed_gpu(&history.inventory, selector));
+        let gpu = self.gpu.as_ref().map(|selector| find_gpu(&history.inventory, selector));
         let gpu = gpu.transpose().map_err(|reason| anyhow!(reason))?;
         let fits = |process: &&Process| {
             let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
             let user = process.sample.status().map(|status| &*status.user);
-            computing.any(|on| gpu.as_ref().is_none_or(|gpu| on.gpu == *gpu))
+            computing.any(|on| gpu.as_ref().is_none_or(|gpu| on.gpu == gpu.id))
                 && !process.sample.is_mps_server()
                 && !process.sample.ours
                 && user.is_ok_and(|user| self.user.as_deref().is_none_or(|wanted| wanted == user))

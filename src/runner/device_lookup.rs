@@ -44,6 +44,20 @@ pub fn allowed_gpu(inventory: &Inventory, selector: &Selector) -> Result<GpuId, 
     Ok(gpu.clone())
 }
 
+pub fn find_gpu<'a>(inventory: &'a Inventory, selector: &Selector) -> Result<&'a GpuInfo, String> {
+    let gpus = &inventory.gpus;
+    let list = || joined(gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.id)), ", ");
+    match gpus.iter().filter(|gpu| selector.names(gpu)).collect::<Vec<_>>()[..] {
+        [gpu] => Ok(gpu),
+        [] if gpus.is_empty() => Err(format!(
+            "There is no GPU {selector}: this node shows no NVIDIA GPU. Leave out --device, \
+                 or name an OpenCL device as opencl:P.D."
+        )),
+        [] => Err(format!("There is no GPU {selector}. This node has {}.", list())),
+        _ => Err(format!("{selector} fits several GPUs; type more of it. There are {}.", list())),
+    }
+}
+
 pub(super) struct Resolver<'a> {
     pub inventory: &'a Inventory,
     pub devices: &'a dyn Devices,
@@ -69,7 +83,9 @@ impl Resolver<'_> {
                 })?;
                 self.on_opencl(device, api.unwrap_or(Api::OpenCl))
             }
-            Some(selector) => Ok(self.on_gpu(&self.gpu(selector)?.id, api.unwrap_or(Api::Cuda))),
+            Some(selector) => {
+                Ok(self.on_gpu(&find_gpu(self.inventory, selector)?.id, api.unwrap_or(Api::Cuda)))
+            }
         }
     }
 
@@ -98,22 +114,6 @@ impl Resolver<'_> {
             Ok(devices) if !devices.is_empty() => Ok(devices),
             Ok(_) => Err(format!("No device to run on: OpenCL lists none. {GET_OPENCL}")),
             Err(reason) => Err(format!("No device to run on: {reason}. {GET_OPENCL}")),
-        }
-    }
-
-    fn gpu(&self, selector: &Selector) -> Result<&GpuInfo, String> {
-        let gpus = &self.inventory.gpus;
-        let list = || joined(gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.id)), ", ");
-        match gpus.iter().filter(|gpu| selector.names(gpu)).collect::<Vec<_>>()[..] {
-            [gpu] => Ok(gpu),
-            [] if gpus.is_empty() => Err(format!(
-                "There is no GPU {selector}: this node shows no NVIDIA GPU. Leave out --device, \
-                 or name an OpenCL device as opencl:P.D."
-            )),
-            [] => Err(format!("There is no GPU {selector}. This node has {}.", list())),
-            _ => {
-                Err(format!("{selector} fits several GPUs; type more of it. There are {}.", list()))
-            }
         }
     }
 

@@ -4,6 +4,7 @@
 //     say        prints "here"            sleep:MS   waits
 //     close      closes all descriptors   exit:CODE  ends at once, with no exit handlers
 //     read       waits for a line         fork       runs the rest in a child, and waits for it
+//     private    lets only CAP_SYS_PTRACE read its memory
 //
 // With LINKED they are linked to the driver, and otherwise they load it.
 
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -47,6 +49,8 @@ static void use_driver(const char *step, word a, word b);
 
 int main(int argc, char **argv) {
     setbuf(stdout, NULL);
+    // Under Yama, only its ancestors could read it otherwise.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     for (int i = 1; i < argc; i++) {
         char step[32] = "";
         word a = 0, b = 1;
@@ -62,6 +66,8 @@ int main(int argc, char **argv) {
             for (int descriptor = 3; descriptor < 1024; descriptor++) {
                 close(descriptor);
             }
+        } else if (IS("private")) {
+            prctl(PR_SET_DUMPABLE, 0);
         } else if (IS("exit")) {
             _exit(a);
         } else if (IS("fork")) {

@@ -4,11 +4,8 @@
 #define _GNU_SOURCE
 #include "settings.h"
 
+#include "command_buffers.h"
 #include <fcntl.h>
-#include <pthread.h>
-#include <stdint.h>
-#include <sys/mman.h>
-#include <time.h>
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, OPERATING_SYSTEM = 304 };
 enum { NOT_READY = 600, UNKNOWN = 999, DESCRIPTORS = 18, PAGE = 4096 };
@@ -19,6 +16,7 @@ struct context {
     int gpu, descriptors[DESCRIPTORS];
     void *device_page, *unified_page, *address_space;
     pthread_t handler;
+    struct buffers *buffers;
     u64 bytes;
     // The running kernel.
     u64 ends_at;
@@ -31,11 +29,7 @@ static unsigned held[MOST_GPUS];
 static u64 held_bytes[MOST_GPUS];
 static __thread struct context *current;
 
-static u64 nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
+static u64 nanoseconds(void) { return time_on(CLOCK_MONOTONIC); }
 
 static void account(struct context *context, int contexts, long long bytes) {
     char name[32];
@@ -160,6 +154,7 @@ int cuCtxCreate_v2(struct context **created, unsigned flags, int gpu) {
     context->gpu = gpu;
     context->device_page = map_device(device);
     context->unified_page = map_device("dev/nvidia-uvm");
+    context->buffers = open_buffers(gpu, "gpu");
     account(context, 1, CONTEXT_BYTES);
     *created = current = context;
     return 0;
@@ -168,6 +163,7 @@ int cuCtxCreate_v2(struct context **created, unsigned flags, int gpu) {
 int cuCtxDestroy_v2(struct context *context) {
     pthread_cancel(context->handler);
     pthread_join(context->handler, NULL);
+    close_buffers(context->buffers);
     munmap(context->device_page, PAGE);
     munmap(context->unified_page, PAGE);
     account(context, -1, -(long long)context->bytes);
@@ -200,14 +196,8 @@ COPY(cuMemcpyHtoD_v2)
 COPY(cuMemcpyHtoDAsync_v2)
 COPY(cuMemcpyDtoH_v2)
 
-int cuModuleGetFunction(const char **function, const void *module, const char *name) {
-    (void)module;
-    static const char *const known[] = {"seed", "spin", "runaway"};
-    *function = "other";
-    for (int i = 0; i < 3; i++) {
-        *function = strcmp(name, known[i]) == 0 ? known[i] : *function;
-    }
-    return 0;
+int cuModuleGetFunction(struct function **function, const void *module, const char *name) {
+    return (void)module, !(*function = new_function(name));
 }
 
 // The setting "script" has a line for each launch, taken in turn by all processes:
@@ -230,21 +220,25 @@ static void follow_script(void) {
     }
 }
 
-int cuLaunchKernel(const char *function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                   unsigned threads, unsigned block_y, unsigned block_z, unsigned shared,
-                   const void *stream, void **values) {
-    (void)grid_y, (void)grid_z, (void)block_y, (void)block_z, (void)shared, (void)stream;
+int cuLaunchKernel(const struct function *function, unsigned blocks, unsigned grid_y,
+                   unsigned grid_z, unsigned threads, unsigned block_y, unsigned block_z,
+                   unsigned shared, const void *stream, void **values) {
+    (void)shared, (void)stream;
+    const int is_spin = strcmp(function->name, "spin") == 0;
     current->ends_at = nanoseconds();
-    current->flags = strcmp(function, "spin") == 0 ? *(unsigned **)values[0] : NULL;
-    if (strcmp(function, "seed") == 0) {
+    current->flags = is_spin ? *(unsigned **)values[0] : NULL;
+    if (strcmp(function->name, "seed") == 0) {
         unsigned *words = *(unsigned **)values[0];
         for (unsigned i = 0; i < 4 * blocks * threads * *(unsigned *)values[1]; i++) {
             words[i] = i;
         }
         return sticky_error;
     }
-    current->ends_at += strcmp(function, "other") == 0 ? 25000000 : *(u64 *)values[1];
+    const int has_length = is_spin || strcmp(function->name, "runaway") == 0;
+    current->ends_at += has_length ? *(u64 *)values[1] : 25000000;
     follow_script();
+    const struct shape shape = {{blocks, grid_y, grid_z}, {threads, block_y, block_z}};
+    submit(current->buffers, 0, function, &shape, 0, current->ends_at);
     return sticky_error;
 }
 

@@ -4,9 +4,9 @@
 
 #define _GNU_SOURCE
 #include "settings.h"
+
+#include "command_buffers.h"
 #include <dlfcn.h>
-#include <pthread.h>
-#include <time.h>
 
 enum { INVALID_DEVICE = 101, NOT_READY = 600, ILLEGAL_ADDRESS = 700, LAUNCH_FAILED = 719 };
 enum { CAPTURE_INVALIDATED = 901, UNITS = 8, RELAXED = 2, MILLISECOND = 1000000 };
@@ -14,12 +14,14 @@ enum { CAPTURE_INVALIDATED = 901, UNITS = 8, RELAXED = 2, MILLISECOND = 1000000 
 struct stream {
     struct context *context;
     u64 busy_until, captured;
-    int is_blocking, is_capturing;
+    int is_blocking, is_capturing, channel;
 };
 
 struct context {
     int gpu, error;
     struct stream legacy;
+    struct buffers *buffers;
+    int streams;
     u64 blocking_until, full_until, busy_until, fails_at, queue_free_at;
 };
 
@@ -35,11 +37,7 @@ static __thread struct context *current, *pushed;
 static __thread struct stream own_stream;
 static __thread int capture_mode;
 
-static u64 now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000ull + time.tv_nsec;
-}
+static u64 now(void) { return time_on(CLOCK_MONOTONIC); }
 
 static u64 later(u64 a, u64 b) { return a > b ? a : b; }
 
@@ -107,6 +105,7 @@ static int create(struct context **made, int gpu) {
     const int error = cuDeviceGetUuid(uuid, gpu);
     if (!error && (*made = calloc(1, sizeof **made))) {
         **made = (struct context){.gpu = gpu, .legacy = {.context = *made}};
+        (*made)->buffers = open_buffers(gpu, "cuda-EvtHandlr");
         account(gpu, 1);
     }
     return error;
@@ -122,6 +121,7 @@ int cuCtxCreate_v2(struct context **made, unsigned flags, int gpu) {
 int cuCtxDestroy_v2(struct context *context) {
     wait_until(context, context->busy_until);
     account(context->gpu, 0);
+    close_buffers(context->buffers);
     return context->gpu = -1, 0;
 }
 
@@ -142,7 +142,9 @@ int cuCtxGetDevice(int *gpu) { return *gpu = current->gpu, 0; }
 
 int cuStreamCreate(struct stream **made, unsigned flags) {
     *made = malloc(sizeof **made);
-    return !*made || (**made = (struct stream){.context = current, .is_blocking = !flags}, 0);
+    const int channel = ++current->streams % CHANNELS;
+    const struct stream stream = {.context = current, .is_blocking = !flags, .channel = channel};
+    return !*made || (**made = stream, 0);
 }
 
 int cuStreamCreateWithPriority(struct stream **made, unsigned flags) {
@@ -202,22 +204,34 @@ int cuMemcpyHtoDAsync_v2(u64 to, const void *from, size_t size, struct stream *s
 }
 
 int cuModuleLoadData(void) { return wait_until(current, current->busy_until); }
-int cuModuleGetFunction(const char **function, const void *module, const char *name) {
-    return (void)module, !(*function = strdup(name));
+int cuModuleGetFunction(struct function **function, const void *module, const char *name) {
+    return (void)module, !(*function = new_function(name));
 }
 
 #ifndef OLD_DRIVER
-int cuFuncGetName(const char **name, const char *function) { return *name = function, 0; }
+int cuFuncGetName(const char **name, const struct function *it) { return *name = it->name, 0; }
 #endif
 
-static int launch(const char *function, unsigned blocks, struct stream *stream, u64 **values) {
-    const int is_trap = strcmp(function, "gpudog_trap") == 0;
+static const struct shape ONE_THREAD = {{1, 1, 1}, {1, 1, 1}};
+
+static void show(struct stream *stream, const struct function *function, const struct shape *shape,
+                 u64 end, u64 span) {
+    if (!resolve(stream)->is_capturing) {
+        submit(current->buffers, resolve(stream)->channel, function, shape, end - span, end);
+    }
+}
+
+static int launch(const struct function *function, const struct shape *shape, struct stream *stream,
+                  u64 **values) {
+    const unsigned blocks = shape->grid[0] * shape->grid[1] * shape->grid[2];
+    const int is_trap = strcmp(function->name, "gpudog_trap") == 0;
     const u64 span = is_trap ? 0 : **values * MILLISECOND;
     const u64 earliest = later(current->full_until, current->queue_free_at);
     const u64 end = enqueue(stream, earliest, span, blocks >= UNITS);
+    show(stream, function, shape, end, span);
     // With one queue, a kernel can't begin until the one that was launched before it has.
     current->queue_free_at = getenv("CUDA_DEVICE_MAX_CONNECTIONS") ? end - span : 0;
-    if (is_trap || strcmp(function, "fault") == 0) {
+    if (is_trap || strcmp(function->name, "fault") == 0) {
         current->fails_at = end;
         current->error = is_trap ? LAUNCH_FAILED : (int)number(-1, "fault", ILLEGAL_ADDRESS);
     }
@@ -225,17 +239,17 @@ static int launch(const char *function, unsigned blocks, struct stream *stream, 
 }
 
 #define LAUNCH(name, on)                                                                           \
-    int name(const char *function, unsigned x, unsigned y, unsigned z, unsigned a, unsigned b,     \
-             unsigned c, unsigned shared, struct stream *stream, u64 **values) {                   \
-        (void)a, (void)b, (void)c, (void)shared;                                                   \
-        return launch(function, x * y * z, on, values);                                            \
+    int name(const struct function *function, unsigned x, unsigned y, unsigned z, unsigned a,      \
+             unsigned b, unsigned c, unsigned shared, struct stream *stream, u64 **values) {       \
+        (void)shared;                                                                              \
+        return launch(function, &(struct shape){{x, y, z}, {a, b, c}}, on, values);                \
     }
 LAUNCH(cuLaunchKernel, stream)
 LAUNCH(cuLaunchKernel_ptsz, stream ? stream : (struct stream *)2)
 LAUNCH(cuLaunchCooperativeKernel, stream)
 
-int cuLaunchKernelEx(struct stream *const *config, const char *function, u64 **values) {
-    return launch(function, 1, config[4], values);
+int cuLaunchKernelEx(struct stream *const *config, const struct function *function, u64 **values) {
+    return launch(function, (const struct shape *)config, config[4], values);
 }
 
 int cuThreadExchangeStreamCaptureMode(int *mode) {
@@ -259,7 +273,9 @@ int cuStreamEndCapture(struct stream *stream, u64 *graph) {
 }
 
 int cuGraphInstantiateWithFlags(u64 *runnable, u64 graph) { return *runnable = graph, 0; }
-int cuGraphLaunch(u64 span, struct stream *stream) { return !enqueue(stream, 0, span, 0); }
+int cuGraphLaunch(u64 span, struct stream *stream) {
+    return show(stream, NULL, &ONE_THREAD, enqueue(stream, 0, span, 0), span), 0;
+}
 
 // For a future CUDA version it returns another function under the name of the launch.
 int cuGetProcAddress_v2(const char *name, void **found, int version, u64 flags) {

@@ -77,6 +77,7 @@ int nvmlDeviceGetMinorNumber(handle device, unsigned *minor) {
 
 INTEGER(nvmlDeviceGetPowerUsage, "power", "120000")
 INTEGER(nvmlDeviceGetEnforcedPowerLimit, "power_limit", "700000")
+INTEGER(nvmlDeviceGetNumGpuCores, "cores", "1024")
 INTEGER(nvmlDeviceGetComputeMode, "mode", "0")
 INTEGER(nvmlDeviceGetDisplayActive, "display", "0")
 

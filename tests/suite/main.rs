@@ -1,6 +1,7 @@
 //! gpudog's tests. Most drive the real binary, with real kernels on PoCL, and with stand-in
 //! drivers for hardware that is not there. Those in `gpu` need a real one.
 
+mod attach;
 mod configuration;
 mod contexts;
 mod dashboard;
@@ -24,6 +25,7 @@ mod launch;
 mod layers;
 mod layout;
 mod lifetime;
+mod outside;
 mod parsers;
 mod recordings;
 mod released;

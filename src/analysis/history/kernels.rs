@@ -87,10 +87,12 @@ impl History {
     pub fn consequence_of_abort(&self, kernel: &LiveKernel) -> String {
         let process = self.process(kernel.pid);
         let who = process.map_or(format!("pid {}", kernel.pid), |process| process.sample.label());
+        let shares_mps = process.is_some_and(|process| process.mps_role().is_some());
         match process.and_then(|process| process.watch.as_ref()) {
             _ if self.seen_by(kernel) == SeenBy::Outside => format!(
-                "It can't be stopped alone. An abort kills {}, and its unsaved work is lost.",
-                process.map_or(who, Process::full_label)
+                "It can't be stopped alone. An abort kills {}, and its unsaved work is lost.{}",
+                process.map_or(who, Process::full_label),
+                if shares_mps { " Under MPS, that can take other clients down." } else { "" }
             ),
             Some(watch) if watch.abort_kills => {
                 format!("It belongs to {who}, which an abort kills.")

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::messages;
 use super::totals::{DeviceUsed, KernelTimes, Overdue, Response, Totals, push_bounded};
 use crate::model::{
-    Absent, ContextWork, GpuSample, Inventory, MIN_SHOWN_KERNEL, OutsideLaunch, Pid, ProcessId,
-    Signal, Timeouts,
+    Absent, ClientKind, ContextWork, GpuSample, Inventory, MIN_SHOWN_KERNEL, OutsideLaunch, Pid,
+    ProcessId, Signal, Timeouts,
 };
 use crate::os::pidfd;
 use crate::sources::is_suspended;
@@ -30,6 +30,8 @@ const MAX_CORES_IN_MULTIPROCESSOR: u32 = 128;
 const MIN_MULTIPROCESSORS_IN_MIG: u32 = 14;
 const UNPROVED: &str =
     "the method is untried with this driver and GPU: run `gpudog doctor --active`";
+
+const UNDER_MPS: &str = "under MPS a kill can take other clients down";
 
 pub struct Policy {
     pub timeouts: Timeouts,
@@ -50,6 +52,7 @@ struct Watched {
     unseen_for: Duration,
     was_seen: bool,
     is_killed: bool,
+    is_mps_client: bool,
 }
 
 pub enum Status {
@@ -101,6 +104,8 @@ impl Attachment {
         let (mut earlier, mut unseen) = (std::mem::take(&mut self.watched), Vec::new());
         for (id, work) in self.outside.read(&wanted, inventory, gpus) {
             let mut watched = earlier.remove(&id).unwrap_or_default();
+            let mut clients = gpus.iter().filter_map(|gpu| gpu.client(id.pid));
+            watched.is_mps_client |= clients.any(|client| client.kind == ClientKind::Mps);
             unseen.extend(self.check_seen(id, &mut watched, &work, step));
             if let Ok(work) = work {
                 let step = if members[&id].is_suspended { Duration::ZERO } else { step };
@@ -249,6 +254,7 @@ impl Attachment {
         let note = match objection {
             _ if !self.policy.kills => String::new(),
             Some(objection) => objection,
+            None if watched.is_mps_client => messages::goes_on(UNDER_MPS),
             None if is_suspended(id) => return None,
             None => match pidfd::send(id, Signal::Kill) {
                 Ok(()) => {

@@ -12,6 +12,7 @@ pub mod soak;
 #[allow(dead_code, reason = "tests/ssh.rs uses it")]
 pub mod sshd;
 pub mod terminal;
+pub mod unwatched;
 pub mod wait;
 pub mod watched;
 

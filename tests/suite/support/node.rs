@@ -86,6 +86,12 @@ impl Node {
         node
     }
 
+    /// Its contexts have command buffers, as `tests/stand_ins/command_buffers.h` describes.
+    pub fn with_command_buffers(self) -> Self {
+        self.set("descriptor", "64").set("gpu0/utilisation", "100").set("gpu1/utilisation", "100");
+        self
+    }
+
     fn with_libraries(libraries: &[(&Path, &str)]) -> Self {
         let node = Self::real();
         let folder = node.path("lib");
