@@ -1,5 +1,6 @@
 // Stands in for libcuda.so.1. Its contexts take real threads, descriptors and mappings, as the real
-// driver's do, so real limits stop them. Its kernels only pass the time, except `seed`.
+// driver's do, so real limits stop them. Its kernels only pass the time, except `seed`, and
+// `compute` with the setting "computes".
 
 #define _GNU_SOURCE
 #include "settings.h"
@@ -220,6 +221,20 @@ static void follow_script(void) {
     }
 }
 
+// All its steps together are one multiplication and one addition, found by squaring.
+static void compute(void **values, unsigned count) {
+    unsigned factor = *(unsigned *)values[2], addend = *(unsigned *)values[3], times = 1, plus = 0;
+    for (u64 steps = *(u64 *)values[1] * 4096; steps; steps /= 2) {
+        times = steps % 2 ? times * factor : times;
+        plus = steps % 2 ? plus * factor + addend : plus;
+        addend += addend * factor;
+        factor *= factor;
+    }
+    for (unsigned i = 0, *words = *(unsigned **)values[4]; i < count; i++) {
+        words[i] = words[i] * times + plus;
+    }
+}
+
 int cuLaunchKernel(const struct function *function, unsigned blocks, unsigned grid_y,
                    unsigned grid_z, unsigned threads, unsigned block_y, unsigned block_z,
                    unsigned shared, const void *stream, void **values) {
@@ -233,6 +248,9 @@ int cuLaunchKernel(const struct function *function, unsigned blocks, unsigned gr
             words[i] = i;
         }
         return sticky_error;
+    }
+    if (strcmp(function->name, "compute") == 0 && number(-1, "computes", 0)) {
+        compute(values, 4 * blocks * threads);
     }
     const int has_length = is_spin || strcmp(function->name, "runaway") == 0;
     current->ends_at += has_length ? *(u64 *)values[1] : 25000000;

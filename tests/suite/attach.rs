@@ -107,7 +107,8 @@ fn an_mps_client_is_never_killed() {
 #[test]
 fn a_pattern_gives_its_kernels_a_timeout_of_their_own() {
     let options = "--timeout 300ms --timeout 'spin=none' --timeout 'gemm*=1s' --on-timeout kill";
-    let (_job, attached) = attach(&proved(), options, "spin:1000 other:50000 sync");
+    let launcher = proved();
+    let (_job, attached) = attach(&launcher, options, "spin:1000 other:50000 sync");
     let (report, _) = attached.exits(124);
     assert_eq!(column(&report["timeouts"], "name"), json!(["other"]));
     assert_eq!(report["unmatched_patterns"], json!(["gemm*"]));
@@ -170,7 +171,8 @@ fn the_idle_timeout_passes_over_a_process_that_never_launched() {
 
 #[test]
 fn an_interrupt_leaves_the_processes_running() {
-    let (mut job, attached) = attach(&proved(), "--timeout 1m", "other:50000 sync");
+    let launcher = proved();
+    let (mut job, attached) = attach(&launcher, "--timeout 1m", "other:50000 sync");
     signal(attached.running.pid(), Signal::INT);
     assert_eq!(attached.exits(130).0["attempts"][0]["status"], "aborted");
     assert_eq!(job.0.try_wait().unwrap(), None);
@@ -205,7 +207,7 @@ fn wrong_use_is_refused_with_its_remedy() {
     let job = launcher.start_alone("sync say read");
     for (arguments, reason) in [
         ("", "required"),
-        ("4194303", "no running process fits pid 4194303"),
+        ("4194303", "there is no process 4194303"),
         ("--user nobody-at-all", "no running process fits user nobody-at-all"),
         ("--job 77 --gpu 0", "no running process fits job 77 and GPU 0"),
         ("--gpu 5", "There is no GPU 5"),

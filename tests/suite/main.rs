@@ -6,6 +6,7 @@ mod configuration;
 mod contexts;
 mod dashboard;
 mod deadlines;
+mod decoder;
 mod demo;
 mod doctor;
 mod driver_faults;

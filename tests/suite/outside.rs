@@ -153,7 +153,7 @@ fn is_unseen(node: &Node, pid: u32, absent: &str, reason: &str) {
     assert_eq!(snapshot["kernels"], json!([]));
     let process = process(&snapshot, pid);
     assert_eq!(process["launches_per_second"], Value::Null);
-    assert_eq!(process["absent"]["launches_per_second"], absent, "{process}");
+    assert_eq!(process["unavailable"]["launches_per_second"], absent, "{process}");
     mentions(unchecked_reason(&node.json("doctor", 0), "kernel-overdue"), reason);
 }
 
@@ -289,6 +289,7 @@ fn a_recording_keeps_them() {
 #[test]
 fn doctor_active_proves_the_method_or_says_that_it_could_not() {
     let node = Node::stand_in(1).with_command_buffers();
+    node.set("computes", "1");
     let proofs = || std::fs::read_dir(node.path("cache/gpudog")).unwrap().flatten();
     let is_proved = || proofs().any(|it| it.file_name().to_string_lossy().starts_with("proved-"));
     assert_eq!(node.json("doctor --active", 0)["seen_from_outside"], json!(["GPU 0"]));

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::messages;
 use super::totals::{DeviceUsed, KernelTimes, Overdue, Response, Totals, push_bounded};
 use crate::model::{
-    Absent, ClientKind, ContextWork, GpuSample, Inventory, MIN_SHOWN_KERNEL, OutsideLaunch, Pid,
-    ProcessId, Signal, Timeouts,
+    Absent, Activity, ClientKind, ContextWork, GpuSample, Inventory, MIN_SHOWN_KERNEL,
+    OutsideLaunch, Pid, ProcessId, Signal, Timeouts,
 };
 use crate::os::pidfd;
 use crate::sources::is_suspended;
@@ -50,6 +50,8 @@ pub struct IdleTimeout {
 struct Watched {
     clocks: Clocks,
     unseen_for: Duration,
+    /// The first reason that has outlasted `UNSEEN_GRACE`. Later ones, as at its exit, follow from it.
+    why_unseen: Option<String>,
     was_seen: bool,
     is_killed: bool,
     is_mps_client: bool,
@@ -146,15 +148,19 @@ impl Attachment {
             }
             Err(reason) => reason.explanation(),
             Ok(Some(reason)) => reason,
+            Ok(None) if work.iter().flatten().any(|it| it.activity == Activity::Pending) => {
+                return None;
+            }
             Ok(None) => {
                 self.totals.processes += u64::from(!std::mem::replace(&mut watched.was_seen, true));
-                watched.unseen_for = Duration::ZERO;
+                (watched.unseen_for, watched.why_unseen) = (Duration::ZERO, None);
                 return None;
             }
         };
         watched.unseen_for += step;
+        let why = || format!("the kernels of pid {} can't be seen: {reason}.", id.pid);
         (watched.unseen_for >= UNSEEN_GRACE && !watched.is_killed)
-            .then(|| format!("the kernels of pid {} can't be seen: {reason}.", id.pid))
+            .then(|| watched.why_unseen.get_or_insert_with(why).clone())
     }
 
     fn add_ended(&mut self, launches: impl IntoIterator<Item = LaunchClock>) {

@@ -1,5 +1,6 @@
 //! Running programs, and checking what they print.
 
+pub mod capture;
 #[allow(dead_code, reason = "the benchmarks use it")]
 pub mod cost;
 pub mod node;
