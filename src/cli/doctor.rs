@@ -109,7 +109,11 @@ fn report(
         None => finding.severity == Severity::Critical && finding.scope == Scope::Node,
     };
     let has_failed = snapshot.findings.iter().any(fails);
-    let verified = active_check::verified_launches(snapshot.history)
+    let verified = snapshot
+        .operations
+        .launches
+        .iter()
+        .filter(|it| !options.active || active_check::is_verified(it))
         .filter(|it| it.trials.first().is_some_and(|it| it.status == TrialStatus::Completed));
     passed.verified = verified.map(|launch| launch.target.label.to_string()).collect();
     let body = || json::findings::doctor(&snapshot, has_failed, &passed, onsets);

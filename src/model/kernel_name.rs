@@ -10,9 +10,10 @@ const MAX_LENGTH: usize = 8192;
 const MAX_LISTED: usize = 120;
 
 /// The templates of libraries that run whatever operation they are given, each with its family.
-const GENERIC_KERNELS: [(&str, &str); 8] = [
+const GENERIC_KERNELS: [(&str, &str); 9] = [
     ("*elementwise_kernel*", "elementwise"),
     ("kernelPointwiseApply?", "elementwise"),
+    ("distribution_elementwise_*", "random"),
     ("reduce_kernel", "reduce"),
     ("multi_tensor_apply_kernel", "foreach"),
     ("Kernel", "cutlass"),
@@ -25,7 +26,8 @@ const GENERIC_KERNELS: [(&str, &str); 8] = [
 const GENERIC_WORDS: &str = "anonymous namespace lambda operator const unsigned signed char short \
     int long float double bool void true false complex Half BFloat16 Float8_* array Array tuple \
     gpu_* *_kernel_impl_nocast TensorIterator* Scalar BinaryFunctor ?UnaryFunctor ReduceOp \
-    func_wrapper_t *TensorList*Metadata* OpaqueType *OffsetCalculator enable_*";
+    func_wrapper_t *TensorList*Metadata* OpaqueType *OffsetCalculator enable_* __nv_* \
+    UnaryOpFunctor BinaryOp*Functor PointwiseOp*Functor";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KernelName {

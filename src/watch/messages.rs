@@ -1,12 +1,10 @@
 //! The messages that `gpudog run` and `attach` print while the program runs.
 
-use super::totals::{DeviceUsed, DriverFailure, Overdue};
+use super::totals::{DeviceUsed, DriverFailure, MAX_MESSAGES, Overdue};
 use crate::model::{Api, Hop, Pid};
 use crate::words::{clipped, counted, joined, measured, nominal};
 
 const MAX_NAME: usize = 400;
-/// The limit for each kind of message that stops nothing. The report lists more.
-pub const MAX_MESSAGES: usize = 20;
 
 fn on(device: Option<&DeviceUsed>) -> String {
     device.map_or(String::new(), |device| format!(" on {device}"))

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::messages::MAX_MESSAGES;
 use crate::model::{Api, Fault, GpuId, Hop, KernelDetails, KernelName, Pid, Text};
 
 /// The longest that a list of incidents gets, so that a run of weeks stays small.
 const MAX_LISTED: usize = 1000;
+/// The limit for each kind of message that stops nothing. The report lists more.
+pub const MAX_MESSAGES: usize = 20;
 const MAX_NAMES: usize = 1 << 16;
 
 #[derive(Default)]

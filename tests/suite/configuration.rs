@@ -53,8 +53,9 @@ fn the_file_sets_interval_theme_columns_and_keys_and_flags_override_it() {
     terminal
         .shows_row(&["GPU", "PCI", "temp"])
         .shows_row(&["command", "PID"])
-        .shows("Press L to launch")
+        .shows("L launch")
         .shows("l quit");
+    Terminal::open(&node, "", 120, 44).press("2").shows("Press L to launch");
     assert!(
         !terminal.text().contains("watchdog") && terminal.text().contains("last 1 h"),
         "{}",

@@ -271,7 +271,7 @@ fn prometheus_has_them_under_names_of_their_own() {
         line.unwrap_or_else(|| panic!("no {name} in {page}")).trim().parse::<f64>().unwrap()
     };
     assert!(value("outside_kernel_seconds") >= 1.0);
-    assert_eq!(["overdue_kernels", "outside_unseen_processes"].map(value), [0.0; 2]);
+    assert_eq!(["overdue_kernels", "outside_unseen_processes"].map(|it| value(it) as u64), [0; 2]);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpudog::model::{
-    Absent, Argument, Bytes, CpuSet, Expectation, Extent, GpuId, GpuInfo, NumberType, OperationId,
-    Selector, Text, parse_duration, visible_gpus,
+    Absent, Argument, Bytes, CpuSet, Expectation, Extent, GpuId, GpuInfo, KernelName, NumberType,
+    OperationId, Selector, Text, parse_duration, visible_gpus,
 };
 use gpudog::os::stat::Stat;
 use gpudog::runner::ptx;
@@ -121,4 +121,38 @@ fn quantities_are_read_as_typed_and_shown_briefly() {
     let shown = [2000, 200, 600_000, 150_000].map(|ms| nominal(Duration::from_millis(ms)));
     assert_eq!(shown, ["2 s", "200 ms", "10 min", "2 min 30 s"]);
     assert_eq!(measured(Duration::from_micros(999_700)), "1.00 s");
+}
+
+#[test]
+fn a_short_name_is_the_part_that_tells_a_librarys_kernels_apart() {
+    for (symbol, short) in [
+        (
+            "_ZN2at6native29vectorized_elementwise_kernelILi2ENS0_13AUnaryFunctorIaaaNS0_15binary_\
+             internal10MulFunctorIaEEEESt5arrayIPcLm2EEEEviT0_T1_",
+            "MulFunctor (elementwise)",
+        ),
+        (
+            "_ZN2at6native29vectorized_elementwise_kernelILi2ENS0_15CUDAFunctor_addIaEESt5arrayIPc\
+             Lm3EEEEviT0_T1_",
+            "CUDAFunctor_add (elementwise)",
+        ),
+        (
+            "_ZN2at6native50_GLOBAL__N__b6ca21f8_17_ForeachUnaryOp_cu_77fe623d25multi_tensor_apply\
+             _kernelINS1_18TensorListMetadataILi1EEENS1_14UnaryOpFunctorIaLi1ELi1ELi0EEEJNS0_3AbsI\
+             aEEEEEvT_T0_DpT1_",
+            "Abs (foreach)",
+        ),
+        (
+            "_ZN2at6native13reduce_kernelILi128ELi4ENS0_8ReduceOpIaNS0_14func_wrapper_tIaZNS0_11su\
+             m_functorIaaaEclERNS_14TensorIteratorEEUlaaE_EEjaLi4EEEEEvT1_",
+            "sum_functor (reduce)",
+        ),
+        ("_Z23ncclDevKernel_AllReducem", "ncclDevKernel_AllReduce"),
+        ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
+        ("kernel", "kernel"),
+        ("_Z9cut_short", "cut_short"),
+        ("_Z99cut_short", "_Z99cut_short"),
+    ] {
+        assert_eq!(KernelName::Symbol(symbol.into()).short(), short);
+    }
 }

@@ -223,7 +223,7 @@ fn a_dashboard_finds_shows_and_aborts_another_terminals_kernel() {
 
 pub fn shows_and_aborts(launcher: &Launcher) {
     let terminal = Terminal::open(&launcher.node, "", 170, 45);
-    terminal.press("2").shows("To watch one: gpudog run");
+    terminal.press("2").shows("To watch one on any device: gpudog run");
     let job = launcher.start("--timeout 1s --on-timeout warn", "spin:0:41 other:30000 sync");
     terminal.shows_row(&["other", "of", "1", "s", "OVERDUE", "pid"]).shows("42 launches, in other");
     terminal.press("a").shows("which an abort kills").press("y");

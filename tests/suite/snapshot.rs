@@ -177,9 +177,10 @@ fn the_manual_names_every_flag_and_json_field() {
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
     let manual: String = pages.collect();
-    for command in
-        ["", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin", "doctor"]
-    {
+    for command in [
+        "", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin", "doctor",
+        "attach",
+    ] {
         let help = node.run(&format!("{command} --help")).exits(0).stdout;
         let words = help.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
         for flag in words.filter(|word| word.starts_with("--")) {
@@ -204,7 +205,10 @@ fn the_manual_names_every_flag_and_json_field() {
         script,
         1,
     );
-    for document in demos.iter().chain([&report]) {
+    let launcher = crate::outside::launcher(1);
+    let options = "--timeout 200ms --idle-timeout 200ms";
+    let (_job, attached) = crate::attach::attach(&launcher, options, "other:900 sync sleep:900");
+    for document in demos.iter().chain([&report, &attached.exits(0).0]) {
         for key in keys(document) {
             assert!(reference.contains(&format!("`{key}")), "docs/json.md does not describe {key}");
         }

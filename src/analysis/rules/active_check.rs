@@ -33,13 +33,14 @@ pub struct Attempt {
 /// What to add to a snapshot for this rule.
 pub fn checks(history: &History, attempt: Option<&Attempt>) -> Vec<Check> {
     let Some(Attempt { skipped, shared, .. }) = attempt else { return vec![Err(NOT_ASKED.into())] };
-    let launches = verified_launches(history).map(|it| check_launch(history, it, shared));
+    let launches = history.operations.launches.iter().filter(|it| is_verified(it));
+    let launches = launches.map(|it| check_launch(history, it, shared));
     skipped.iter().map(|reason| Err(reason.clone().into())).chain(launches).collect()
 }
 
-/// The launches whose results are verified.
-pub fn verified_launches(history: &History) -> impl Iterator<Item = &LaunchRun> {
-    history.operations.launches.iter().filter(|launch| launch.spec.kernel.is(BuiltIn::Compute))
+/// The other kernel of `--active` has no result to verify.
+pub fn is_verified(launch: &LaunchRun) -> bool {
+    launch.spec.kernel.is(BuiltIn::Compute)
 }
 
 fn check_launch(history: &History, launch: &LaunchRun, shared: &[GpuId]) -> Check {

@@ -124,7 +124,9 @@ impl Attachment {
         if self.totals.processes == 0 && !unseen.is_empty() && unseen.len() == wanted.len() {
             return Status::Blind(unseen.swap_remove(0));
         }
-        unseen.into_iter().for_each(|reason| self.totals.add_gap(reason, self.say));
+        for reason in unseen {
+            self.totals.add_gap(reason, self.say);
+        }
         Status::Watching
     }
 

@@ -53,7 +53,9 @@ impl Tree {
 
     pub fn members(&self) -> Members {
         let (at, mut members) = lock(&self.0).clone();
-        members.values_mut().for_each(|it| it.is_suspended |= at.elapsed() > MAX_AGE);
+        for member in members.values_mut() {
+            member.is_suspended |= at.elapsed() > MAX_AGE;
+        }
         members
     }
 }
