@@ -10,6 +10,8 @@ use support::node::Node;
 use support::programs::Holder;
 use support::sshd::{Link, Sshd};
 use support::terminal::{DOWN, ESCAPE, RIGHT, Terminal};
+use support::unwatched::outside_kernels;
+use support::watched::Launcher;
 use support::{
     column, descendants, items, mentions, wait_for, wait_for_descendants, wait_until_gone,
 };
@@ -195,4 +197,24 @@ fn the_remote_path_is_quoted_for_the_remote_shell() {
         .exits(2)
         .prints("is not installed there");
     assert!(!trace.exists());
+}
+
+#[test]
+fn another_nodes_hung_kernel_is_seen_and_killed_unless_that_node_forbids_the_reading() {
+    let (sshd, launcher) =
+        (Sshd::new(), Launcher::cuda(Node::with_streams(1).with_command_buffers()));
+    sshd.add_host("node1", &launcher.node.as_script(), "");
+    let mut job = launcher.start_alone("other:50000 say sync");
+    let id = outside_kernels(&launcher.node, 1)[0]["id"].take();
+    let snapshot =
+        || sshd.here.json(&sshd.arguments("--host node1"), 0)["nodes"][0]["snapshot"].take();
+    assert_eq!(snapshot()["kernels"][0]["id"], id);
+    launcher.node.configure("read-process-memory = false");
+    assert_eq!(snapshot()["processes"][0]["unavailable"]["idle_ms"], "turned-off");
+
+    launcher.node.configure("");
+    let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host node1"), 120, 30);
+    terminal.shows("1 Overview").press("2").shows("from outside");
+    terminal.press(DOWN).press("a").shows("Abort other").press("y");
+    assert!(!job.exit_status().success());
 }

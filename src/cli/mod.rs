@@ -243,7 +243,10 @@ impl Common {
 pub fn main() -> ExitCode {
     // gpudog's own child processes bypass clap, which keeps them out of the help and completions.
     match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
-        Some(collector::ROLE) => child::exit_now(collector::serve().is_err().into()),
+        Some(collector::ROLE) => {
+            let allows_reading = || Config::load(None).is_ok_and(|it| it.read_process_memory);
+            child::exit_now(collector::serve(allows_reading).is_err().into())
+        }
         Some(worker::ROLE) => {
             let result = worker::serve().map(|()| Exit::Done).map_err(Into::into);
             return finish(result, || Exit::Error);

@@ -41,16 +41,19 @@ struct Collector {
     device_lists: DeviceLists,
 }
 
-pub fn serve() -> io::Result<()> {
+pub fn serve(node_allows_reading: fn() -> bool) -> io::Result<()> {
     let mut output = child::init()?;
     // The greeting comes first, so that a front end of another version can report the mismatch.
     lines::write(&mut output, &Greeting::CURRENT)?;
     // The driver is slowest to open, so it is opened before the settings arrive.
     let node = Node::open(Root::configured());
-    let Some(Opening { settings, is_remote, revision }) = lines::read(&mut io::stdin().lock())?
+    let Some(Opening { mut settings, is_remote, revision }) = lines::read(&mut io::stdin().lock())?
     else {
         return Ok(());
     };
+    if is_remote && !node_allows_reading() {
+        settings.reads_process_memory = Some(false);
+    }
     let (send_queue, unsent) = SendQueue::new();
     let collector: &'static Collector = Box::leak(Box::new(Collector {
         send_queue,

@@ -13,6 +13,7 @@
 //     sync       waits for all            free      frees memory, which waits for all
 //     barrier    records an event on the default stream, which blocking streams then wait for
 //     gpu:N      destroys its context, and makes one on GPU N
+//     swap       goes on in its other context, on the default stream. The first time it makes that
 //     primary    takes the primary context            release   releases it
 //     hide:N     makes a context on GPU N, and ignores failure
 
@@ -71,6 +72,18 @@ static void move_to(word gpu) {
     }
     DO(cuCtxCreate_v2, &context, 0L, gpu);
     set_up();
+}
+
+static void swap_contexts(void) {
+    static word other_context, other_module;
+    const word left_context = context, left_module = module;
+    context = other_context, module = other_module, stream = 0;
+    other_context = left_context, other_module = left_module;
+    if (context) {
+        DO(cuCtxSetCurrent, context);
+    } else {
+        move_to(0);
+    }
 }
 
 static word kernel(const char *name) {
@@ -163,6 +176,8 @@ static void use_driver(const char *step, word a, word b) {
         DO(cuEventCreate, &made, 2L);
         DO(cuEventRecord, made, streams[a % STREAMS]);
         DO(cuStreamWaitEvent, stream, made, 0L);
+    } else if (IS("swap")) {
+        swap_contexts();
     } else if (IS("barrier")) {
         DO(cuEventCreate, &made, 2L);
         DO(cuEventRecord, made, 0L);

@@ -16,6 +16,7 @@ mod frame_diff;
 mod frames;
 mod gpu;
 mod gpu_doctor;
+mod gpu_outside;
 mod gpu_recording;
 mod gpu_run;
 mod guards;

@@ -26,7 +26,7 @@ fn hung(launcher: &Launcher) -> (Running, Value) {
 
 #[test]
 fn hung_kernels_are_named_with_their_queues() {
-    launcher(1).names_hung_kernels();
+    launcher(1).names_hung_kernels(20_000);
     launcher(1).shows_only_the_kernel_that_a_stream_waits_for();
 }
 

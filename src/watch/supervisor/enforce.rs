@@ -8,9 +8,9 @@ use crate::model::{Api, EndedKernel, GpuId, KernelName, OperationId, Pid, Proces
 use crate::os::{pidfd, process_tree};
 use crate::peers::{deliberate_xids, ended_kernels};
 use crate::watch::ledger::Running;
-use crate::watch::messages::{self, MAX_MESSAGES};
+use crate::watch::messages;
 use crate::watch::process::Process;
-use crate::watch::totals::{Overdue, Response, push_bounded};
+use crate::watch::totals::{MAX_MESSAGES, Overdue, Response, push_bounded};
 use crate::words::nominal;
 
 /// A long launch that has not ended.

@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::library::Library;
-use super::messages::{self, MAX_MESSAGES};
+use super::messages;
 use super::parent::Parent;
 use super::process::{Process, Update};
 use super::socket::{LedgerSocket, Message};
-use super::totals::{Totals, push_bounded};
+use super::totals::{MAX_MESSAGES, Totals, push_bounded};
 use super::{Attempt, ledger};
 use crate::actions::affinity::Unpinner;
 use crate::model::{CpuSet, Pid, ProcessId, Text, Timeouts};

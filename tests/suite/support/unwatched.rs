@@ -17,11 +17,14 @@ impl Launcher {
         job
     }
 
-    pub fn names_hung_kernels(&self) {
+    /// One of them follows this many short launches.
+    pub fn names_hung_kernels(&self, launches: u32) {
+        let late = format!("spin:0:{launches} other:30000 spin:1:40");
         for (script, expected) in [
             ("other:30000", json!([["other", 0]])),
-            ("spin:0:20000 other:30000 spin:1:40", json!([["other", 40]])),
-            ("stream:4 nccl:30000 stream:5 spin:30000:3", json!([[NCCL, 0], ["spin", 2]])),
+            (&late, json!([["other", 40]])),
+            ("stream:4 spin:0 nccl:15000 stream:5 spin:15000:3", json!([[NCCL, 0], ["spin", 2]])),
+            ("swap swap other:30000 swap spin:30000", json!([["other", 0], ["spin", 0]])),
             ("stream:4 graph:10000:3", json!([["graph", 0]])),
         ] {
             let _job = self.start_alone(&format!("{script} say sync"));
@@ -52,7 +55,7 @@ impl Launcher {
     }
 
     pub fn shows_only_the_kernel_that_a_stream_waits_for(&self) {
-        let job = self.start_alone("stream:4 other:30000 stream:5 after:4 spin:1 say sync");
+        let job = self.start_alone("stream:4 spin:0 other:30000 stream:5 after:4 spin:1 say sync");
         let kernels = outside_kernels(&self.node, 1);
         assert_eq!(column(&kernels, "name"), json!(["other"]));
         assert_eq!(process(&self.node.snapshot(), job.pid())["idle_ms"], 0.0);
