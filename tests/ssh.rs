@@ -214,7 +214,7 @@ fn another_nodes_hung_kernel_is_seen_and_killed_unless_that_node_forbids_the_rea
 
     launcher.node.configure("");
     let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host node1"), 120, 30);
-    terminal.shows("1 Overview").press("2").shows("from outside");
+    terminal.shows("1 Overview").press("2").shows("other on GPU 0");
     terminal.press(DOWN).press("a").shows("Abort other").press("y");
     assert!(!job.exit_status().success());
 }

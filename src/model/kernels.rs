@@ -68,6 +68,18 @@ pub struct KernelDetails {
     pub block: Option<[u32; 3]>,
 }
 
+impl KernelDetails {
+    /// OpenCL's global size counts threads, where a grid counts blocks.
+    #[must_use]
+    pub fn with_global_size_as_grid(self) -> Self {
+        let blocks = |(global, local): ([u32; 3], [u32; 3])| {
+            std::array::from_fn(|side| global[side].div_ceil(local[side].max(1)))
+        };
+        let local = self.block.filter(|sides| sides[0] > 0);
+        Self { grid: self.grid.zip(local).map(blocks), block: local, ..self }
+    }
+}
+
 /// How gpudog knows of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SeenBy {
@@ -115,7 +127,8 @@ impl LiveKernel {
 
     /// The name that the screen shows.
     pub fn short_name(&self) -> String {
-        self.details.as_ref().map_or_else(|| self.name.to_string(), |it| it.name.short())
+        let named = self.details.as_ref().filter(|it| it.name != KernelName::Unknown);
+        named.map_or_else(|| self.name.to_string(), |it| it.name.short())
     }
 
     pub fn urgency(&self, now: Timestamp) -> Urgency {

@@ -225,7 +225,10 @@ pub fn shows_and_aborts(launcher: &Launcher) {
     let terminal = Terminal::open(&launcher.node, "", 170, 45);
     terminal.press("2").shows("To watch one on any device: gpudog run");
     let job = launcher.start("--timeout 1s --on-timeout warn", "spin:0:41 other:30000 sync");
-    terminal.shows_row(&["other", "of", "1", "s", "OVERDUE", "pid"]).shows("42 launches, in other");
+    terminal
+        .shows_row(&["other", "of", "1", "s", "OVERDUE", "pid"])
+        .shows("42 launches under")
+        .shows("in other");
     terminal.press("a").shows("which an abort kills").press("y");
     job.finish().exits(124).says("aborted: other has run");
     terminal.loses("OVERDUE").loses("42 launches");

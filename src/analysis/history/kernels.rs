@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{History, Process};
 use crate::model::{
-    ContextWork, EndedKernel, KernelDetails, LiveKernel, OperationId, OutsideLaunch, SeenBy,
-    Timestamp,
+    Absent, ContextWork, EndedKernel, KernelDetails, LiveKernel, OperationId, OutsideLaunch,
+    SeenBy, Timestamp,
 };
 
 const MAX_ENDED: usize = 100;
@@ -159,10 +159,12 @@ impl History {
             process.launches().map(|(context, launch)| self.row(process, context, launch, at))
         });
         let kernels = kernels.collect();
-        for kernel in std::mem::replace(&mut self.outside_kernels, kernels) {
+        for mut kernel in std::mem::replace(&mut self.outside_kernels, kernels) {
             // A kernel that can't be seen any more need not have ended.
             let is_hidden = self.process(kernel.pid).is_some_and(Process::has_unseen_kernels);
             if self.outside_kernel(kernel.id).is_none() && !is_hidden {
+                // Its name may have been pending.
+                kernel.name = kernel.details.as_ref().map_or(kernel.name, |it| it.name.listed());
                 let (seen_by, elapsed) = (SeenBy::Outside, kernel.elapsed(at).unwrap_or_default());
                 self.past_kernels.add(PastKernel { kernel, seen_by, at, elapsed, report: None });
             }
@@ -179,10 +181,13 @@ impl History {
     ) -> LiveKernel {
         let (pid, name) = (process.pid(), &launch.details.name);
         let id = OperationId { collector: pid, serial: launch.serial };
-        let is_current = |it: &&LiveKernel| it.details.as_ref() == Some(&launch.details);
+        let is_current = |it: &&LiveKernel| {
+            it.details.as_ref() == Some(&launch.details) && name.symbol().is_some()
+        };
         // Demangling is slow, so a row is made only once.
         let (name, timeout) = match self.outside_kernel(id).filter(is_current) {
             Some(known) => (known.name.clone(), known.timeout),
+            None if launch.is_name_pending => (Absent::Pending.word().into(), None),
             None => (name.listed(), self.thresholds.timeout_of(name).map(|it| it.span)),
         };
         let device = context.gpu.as_ref().map(|id| self.inventory.gpu_label(id));

@@ -5,7 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{OnTimeout, Supervisor};
-use crate::model::{LiveKernel, MIN_SHOWN_KERNEL, OperationId, Outcome, PeerState, WatchedProcess};
+use crate::model::{
+    Api, LiveKernel, MIN_SHOWN_KERNEL, OperationId, Outcome, PeerState, WatchedProcess,
+};
 use crate::os::clock;
 use crate::peers::PeerService;
 
@@ -52,6 +54,8 @@ impl Supervisor {
                 let tracked = self.tracked.get(&(process.id, launch.id))?;
                 let elapsed = Duration::from_nanos(launch.nanoseconds);
                 let device = process.device(launch.launch.device);
+                let is_opencl = device.as_ref().is_some_and(|it| it.api == Some(Api::OpenCl));
+                let details = process.details(launch);
                 (elapsed >= MIN_SHOWN_KERNEL).then(|| LiveKernel {
                     id: tracked.id,
                     pid: process.id.pid,
@@ -61,7 +65,11 @@ impl Supervisor {
                     timeout: tracked.timeout.map(|timeout| timeout.span),
                     running_since: Some(now - elapsed),
                     seen_until: None,
-                    details: Some(process.details(launch)),
+                    details: Some(if is_opencl {
+                        details.with_global_size_as_grid()
+                    } else {
+                        details
+                    }),
                 })
             })
         });
