@@ -70,6 +70,11 @@ fn views(node: &Node) {
     save(node, replay.shows("paused"), "replay");
 }
 
+fn outside(node: &Node) {
+    let terminal = Terminal::open(node, "--demo", 120, 32);
+    save(node, terminal.shows("water.in").press("2").shows("queued behind it"), "outside");
+}
+
 fn themes(node: &Node) {
     let mut montage = Command::new("montage");
     for (name, _) in THEMES {
@@ -105,6 +110,7 @@ fn animation(node: &Node) {
 fn main() {
     let node = Node::real();
     views(&node);
+    outside(&node);
     themes(&node);
     animation(&node);
 }

@@ -53,7 +53,10 @@ fn draw_processes(canvas: &mut Canvas, area: &mut Rect) {
     let (theme, snapshot, width) = (canvas.theme, canvas.snapshot, area.width.saturating_sub(4));
     let computes =
         |it: &&Process| it.watch.is_some() || (it.main_gpu().is_some() && !it.sample.ours);
-    let lines = snapshot.processes.iter().filter(computes).flat_map(|process| {
+    let mut processes: Vec<_> = snapshot.processes.iter().filter(computes).collect();
+    // The panel is short, and must not hide that some kernels can't be seen.
+    processes.sort_by_key(|process| !process.has_unseen_kernels());
+    let lines = processes.into_iter().flat_map(|process| {
         let label = Span::styled(process.sample.label() + "  ", theme.title);
         let style = if process.has_unseen_kernels() { theme.dim } else { Style::new() };
         hanging(label, &kernel_facts::work_of(process, snapshot), style, width)
