@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use serde_json::{Value, json};
 
 use crate::support::node::Node;
+use crate::support::programs::LOCKED_MAP;
 use crate::support::served::{Served, gpu_metric};
 use crate::support::terminal::{DOWN, ENTER, Terminal};
 use crate::support::unwatched::outside_kernels;
@@ -212,6 +213,22 @@ fn noise_and_mappings_that_come_and_go_give_no_kernel() {
         drop(job);
         snapshots.until(|it| it["processes"] == json!([]));
     }
+}
+
+#[test]
+fn a_process_whose_memory_blocks_is_stale_and_holds_up_no_other() {
+    let launcher = launcher(1);
+    let [stuck, other] = [0, 1].map(|_| launcher.start_alone("other:50000 say sync"));
+    outside_kernels(&launcher.node, 2);
+    let node = launcher.node.with_env("LD_PRELOAD", &*LOCKED_MAP);
+    let setting = format!("map_of_{}", stuck.pid());
+    let report = node.set(&setting, "hang").json("doctor", 0);
+    mentions(unchecked_reason(&report, "kernel-overdue"), &format!("(pid {})", stuck.pid()));
+    let (_watch, mut snapshots) = node.watch();
+    let snapshot = snapshots.until(|it| column(&it["kernels"], "pid") == json!([other.pid()]));
+    assert_eq!(process(&snapshot, stuck.pid())["unavailable"]["idle_ms"], "stale");
+    node.set(&setting, "");
+    snapshots.until(|it| items(&it["kernels"]).len() == 2);
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub static NVML: LazyLock<PathBuf> = LazyLock::new(|| library("nvml.c", "nvml.so
 pub static OLD_NVML: LazyLock<PathBuf> =
     LazyLock::new(|| library("nvml.c", "old-nvml.so", "-DOLD_DRIVER"));
 pub static CUDA: LazyLock<PathBuf> = LazyLock::new(|| library("cuda.c", "cuda.so", "-pthread"));
+pub static LOCKED_MAP: LazyLock<PathBuf> =
+    LazyLock::new(|| library("locked_map.c", "locked-map.so", "-pthread"));
 static HOLD_CONTEXTS: LazyLock<PathBuf> =
     LazyLock::new(|| build("tests/programs/hold_contexts.c", "hold_contexts", &["-ldl"]));
 
