@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use clap::{Args, ValueEnum};
 use tokio::time::MissedTickBehavior;
 
@@ -90,16 +90,16 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
 
     let (began, mut ticks) = (Instant::now(), tokio::time::interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let was_interrupted = loop {
+    let ending = loop {
         tokio::select! {
             _ = session.next_or_restart() => {}
-            () = stop.recv() => break true,
+            () = stop.recv() => break Ok(Exit::Aborted),
             _ = ticks.tick() => {
                 let gpus: Vec<_> = session.history.gpus.iter().map(|gpu| &gpu.sample).collect();
                 match attachment.tick(&session.history.inventory, &gpus) {
                     Status::Watching => {}
-                    Status::Ended => break false,
-                    Status::Blind(reason) => bail!("{reason}"),
+                    Status::Ended => break Ok(Exit::Done),
+                    Status::Blind(reason) => break Err(anyhow!(reason)),
                 }
             }
         }
@@ -112,14 +112,12 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         target: &label,
         attachment: &attachment,
         elapsed,
-        was_interrupted,
+        was_interrupted: !matches!(ending, Ok(Exit::Done)),
         unmatched_patterns,
     };
     let written = summary.write(json::run::attached(&attached), &report::attach::text(&attached));
     match (attachment.killed.is_empty(), written) {
-        (true, written) => {
-            written.map(|()| if was_interrupted { Exit::Aborted } else { Exit::Done })
-        }
+        (true, written) => written.and(ending),
         // That a process was killed matters more than the report's failure.
         (false, written) => {
             written.unwrap_or_else(|error| output::say_as_gpudog(&format!("{error:#}")));

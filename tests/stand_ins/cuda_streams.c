@@ -105,7 +105,9 @@ static int create(struct context **made, int gpu) {
     const int error = cuDeviceGetUuid(uuid, gpu);
     if (!error && (*made = calloc(1, sizeof **made))) {
         **made = (struct context){.gpu = gpu, .legacy = {.context = *made}};
-        (*made)->buffers = open_buffers(gpu, "cuda-EvtHandlr");
+        char name[LONGEST_TEXT];
+        read_setting(-1, "handler_name", "cuda-EvtHandlr", name);
+        (*made)->buffers = open_buffers(gpu, name);
         account(gpu, 1);
     }
     return error;

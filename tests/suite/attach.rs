@@ -20,7 +20,11 @@ fn proved() -> Launcher {
 
 /// Attaches to a program that has a context, and then lets it run its script.
 pub fn attach(launcher: &Launcher, options: &str, script: &str) -> (Running, Attached) {
-    let job = launcher.start_alone(&format!("spin:0 sync say read {script}"));
+    attach_to(launcher, options, &format!("spin:0 sync say read {script}"))
+}
+
+fn attach_to(launcher: &Launcher, options: &str, script: &str) -> (Running, Attached) {
+    let job = launcher.start_alone(script);
     let attached = Attached::start(&launcher.node, &format!("{} {options}", job.pid()));
     job.press_enter();
     (job, attached)
@@ -126,9 +130,13 @@ fn only_the_time_that_it_has_seen_counts() {
 
 #[test]
 fn the_clock_stands_while_the_process_is_stopped() {
+    ["cuda-EvtHandlr", "renamed"].into_iter().for_each(is_not_killed_for_being_stopped);
+}
+
+fn is_not_killed_for_being_stopped(handler_name: &str) {
     let launcher = proved();
-    let job = launcher.start_alone("other:600 say sync");
-    // The stand-in's GPU stops with its process, so the kernel seems to run on.
+    launcher.node.set("handler_name", handler_name);
+    let job = launcher.start_alone("other:50000 say read");
     signal(job.pid(), Signal::STOP);
     let other = launcher.start_alone("sync say read nccl:3000 sync");
     let pids = format!("{},{}", job.pid(), other.pid());
@@ -137,8 +145,11 @@ fn the_clock_stands_while_the_process_is_stopped() {
     other.press_enter();
     // By this warning, a whole timeout has passed.
     attached.messages.line_with("NCCL waits");
+    let continued = std::time::Instant::now();
     signal(job.pid(), Signal::CONT);
-    assert_eq!(attached.exits(0).0["killed_pids"], json!([]));
+    attached.messages.line_with("Killed");
+    // It gets its timeout from here on, less a look at its state.
+    assert!(continued.elapsed().as_millis() > 700);
 }
 
 #[test]
@@ -182,8 +193,8 @@ fn an_interrupt_leaves_the_processes_running() {
 fn it_ends_with_2_when_it_can_see_nothing() {
     let launcher = proved();
     launcher.node.set("descriptor", "112");
-    let job = launcher.start_alone("other:50000 say sync");
-    launcher.node.run(&format!("attach {}", job.pid())).exits(2).says("unknown layout");
+    let (job, attached) = attach_to(&launcher, "", "sync say read other:50000 sync");
+    mentions(&attached.exits(2).0["not_watched"][0], "unknown layout");
     Node::without_gpu().run(&format!("attach {}", job.pid())).refuses("gpudog run");
 }
 

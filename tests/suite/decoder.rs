@@ -135,11 +135,12 @@ proptest! {
             now += gap;
             let nanoseconds = start.saturating_add_signed(lead) * 1_000_000;
             clock.observe(nanoseconds, Timestamp(before), Timestamp(now));
-            prop_assert!(clock.latest(nanoseconds, Timestamp(now)).0 >= start);
+            let (earliest, latest) = clock.range(nanoseconds);
+            prop_assert!((earliest.0..=latest.0).contains(&start));
             match clock.estimate(nanoseconds, Timestamp(now), Timestamp(now)) {
                 (began, Accuracy::Exact) => prop_assert!(began.0.abs_diff(start) <= 20),
                 (began, Accuracy::LowerBound) => prop_assert!(began.0 >= start),
-                (began, Accuracy::Estimate) => prop_assert!((before - 5..=now + 1).contains(&began.0)),
+                (began, Accuracy::Estimate) => prop_assert!((before - 7..=now + 2).contains(&began.0)),
             }
         }
     }

@@ -90,6 +90,21 @@ fn a_gpus_clock_that_is_wrong_gives_no_impossible_age() {
 }
 
 #[test]
+fn a_neighbours_launches_correct_the_age_from_a_clock_that_lags() {
+    let launcher = launcher(1);
+    launcher.node.set("clock_lead", "-6").configure("[thresholds]\nkernel-timeout = '5s'");
+    let job = launcher.start_alone("sync sleep:7000 other:50000 say sync");
+    let launched = std::time::Instant::now();
+    let alone = launcher.node.json("doctor", 0);
+    mentions(&alone["findings"][0]["advice"], "the GPU's clock, which may have drifted");
+    let _neighbour = launcher.start_alone("other:0 say spin:5:10000");
+    let snapshot = launcher.node.snapshot();
+    let kernel = items(&snapshot["kernels"]).iter().find(|it| it["pid"] == job.pid()).unwrap();
+    let excess = number(&kernel["elapsed_ms"]) / 1e3 - launched.elapsed().as_secs_f64();
+    assert!(excess < 2.0, "{kernel}");
+}
+
+#[test]
 fn launches_are_counted_and_idleness_is_timed() {
     let launcher = launcher(1);
     let job = launcher.start_alone("sync say read spin:5:300 sync read");

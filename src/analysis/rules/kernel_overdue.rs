@@ -34,7 +34,7 @@ fn past_own_timeout(LiveKernel { id, name, device, timeout, .. }: &LiveKernel) -
 /// It has no fix, because one key must not kill a stranger's job.
 fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestamp) -> Option<Case> {
     let (name, elapsed) = (&kernel.details.as_ref()?.name, kernel.elapsed(now)?);
-    let launch = history.outside_view(kernel).map(|(_, launch)| launch);
+    let (context, launch) = history.outside_view(kernel).unzip();
     // Its name decides its timeout.
     if launch.is_some_and(|it| it.is_name_pending) {
         return None;
@@ -48,7 +48,9 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
     };
     let who =
         history.process(kernel.pid).map_or(format!("pid {}", kernel.pid), Process::full_label);
-    let is_bound = launch.is_some_and(|it| it.accuracy == Accuracy::LowerBound);
+    // Only a kernel that is seen from outside alone has its age from the GPU's clock.
+    let accuracy = launch.filter(|_| kernel.seen_until.is_some()).map(|it| it.accuracy);
+    let is_bound = accuracy == Some(Accuracy::LowerBound);
     let time = format!("{}{}", if is_bound { "at least " } else { "" }, age(elapsed));
     let verb = if name.is_nccl() { "has waited" } else { "has run" };
     let verdict = match (timeout.is_set, is_warning && name.exemption().is_none()) {
@@ -58,7 +60,7 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
         (false, false) => String::new(),
     };
     let message = format!("{what} of {who} {verb} {time} on {}{verdict}.", kernel.device);
-    let advice = if name.is_nccl() {
+    let mut advice = if name.is_nccl() {
         "NCCL's kernels wait for the job's other ranks. Look for a rank that runs no kernel.".into()
     } else {
         format!(
@@ -67,6 +69,12 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
             kernel.id
         )
     };
+    if accuracy == Some(Accuracy::Estimate) {
+        advice += " Its age is by the GPU's clock, which may have drifted.";
+    }
+    if accuracy.and(context).is_some_and(|context| !context.is_proved) {
+        advice += " `gpudog doctor --active` has not yet proved how it is seen.";
+    }
     let severity = if is_warning { Severity::Warning } else { Severity::Info };
     let (grade, detail) = (Some((severity, Scope::Job)), kernel.id.serial.into());
     Some(Case { grade, detail, ..Case::new(message, advice) })

@@ -41,7 +41,7 @@ pub struct Channel {
     /// The latest command began between these two times.
     pub earliest: Timestamp,
     pub latest: Timestamp,
-    /// Its likeliest start. It is fixed when first needed, so that an age never jumps.
+    /// Its likeliest start.
     pub began: Option<(Timestamp, Accuracy)>,
     /// Whether the record was seen to change. Otherwise its work may have ended long before.
     pub was_seen_to_begin: bool,

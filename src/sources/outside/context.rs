@@ -18,6 +18,8 @@ const UNIT: u64 = 2 << 20;
 const RECORDS_END: u64 = 0x10000;
 const RECORD_BYTES: u64 = 16;
 const MAX_CHANNELS: u64 = 128;
+/// A start is corrected only if it proves to be this far out, so that an age seldom jumps.
+const MIN_CORRECTION: Duration = Duration::from_secs(1);
 
 /// A context's two mappings.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +77,7 @@ pub struct Running {
 pub struct Context {
     pub location: Location,
     channels: Vec<Channel>,
-    clock: GpuClock,
+    pub clock: GpuClock,
     /// When the records were last read, or else when the process started.
     read_at: Timestamp,
     pub first_read_at: Option<Timestamp>,
@@ -133,12 +135,15 @@ impl Context {
         }
         for channel in &mut self.channels {
             let nanoseconds = channel.record.nanoseconds;
-            let latest = self.clock.latest(nanoseconds, moment.now);
+            let (earliest, latest) = self.clock.range(nanoseconds);
             channel.latest = latest.min(channel.latest).max(channel.earliest);
             if moment.now.since(channel.latest) >= moment.min_age {
                 channel.update(memory, moment.now);
             }
-            if channel.began.is_none() || matches!(channel.state, State::Unread) {
+            let is_wrong = |(began, _): (Timestamp, _)| {
+                earliest.since(began).max(began.since(latest)) > MIN_CORRECTION
+            };
+            if channel.began.is_none_or(is_wrong) || matches!(channel.state, State::Unread) {
                 let (began, accuracy) = self.clock.estimate(nanoseconds, moment.now, moment.wall);
                 channel.began = Some((began.min(channel.latest).max(channel.earliest), accuracy));
             }

@@ -14,6 +14,7 @@ const TOLERANCE_MS: f64 = 5.0;
 const EXACT_MS: f64 = 20.0;
 
 /// The bounds, in milliseconds, of what must be added to a GPU's time to get ours.
+#[derive(Clone, Copy)]
 pub struct GpuClock {
     least: f64,
     most: f64,
@@ -35,21 +36,39 @@ fn shifted(nanoseconds: u64, by: f64) -> Timestamp {
 }
 
 impl GpuClock {
-    /// Notes that the GPU's clock showed `nanoseconds` at some moment from `earliest` to `now`.
-    pub fn observe(&mut self, nanoseconds: u64, earliest: Timestamp, now: Timestamp) {
-        let drift = now.since(self.updated_at).as_millis() as f64 / DRIFT;
-        let least = difference(earliest, nanoseconds) - TOLERANCE_MS;
-        let most = difference(now, nanoseconds) + 1.0;
-        let both = (least.max(self.least - drift), most.min(self.most + drift));
-        // Bounds that exclude each other mean that the GPU's clock was set.
-        (self.least, self.most) = if both.0 <= both.1 { both } else { (least, most) };
-        self.updated_at = now;
+    /// The bounds as they hold at another time.
+    fn bounds_at(&self, time: Timestamp) -> (f64, f64) {
+        let drift = time.0.abs_diff(self.updated_at.0) as f64 / DRIFT;
+        (self.least - drift, self.most + drift)
     }
 
-    /// A time that is certainly not before that moment.
-    pub fn latest(&self, nanoseconds: u64, now: Timestamp) -> Timestamp {
-        let drift = now.since(self.updated_at).as_millis() as f64 / DRIFT;
-        shifted(nanoseconds, self.most + drift)
+    /// The bounds as they held when the GPU's clock showed `nanoseconds`.
+    fn bounds_for(&self, nanoseconds: u64) -> (f64, f64) {
+        self.bounds_at(shifted(nanoseconds, self.most))
+    }
+
+    /// What both know. Bounds that exclude each other mean that the GPU's clock was set, or that
+    /// `other` comes from memory that misleads.
+    #[must_use]
+    pub fn narrowed_by(self, other: &Self) -> Self {
+        let updated_at = self.updated_at.max(other.updated_at);
+        let (own, other) = (self.bounds_at(updated_at), other.bounds_at(updated_at));
+        let (least, most) = (own.0.max(other.0), own.1.min(other.1));
+        if least <= most { Self { least, most, updated_at } } else { self }
+    }
+
+    /// Notes that the GPU's clock showed `nanoseconds` at some moment from `earliest` to `now`.
+    pub fn observe(&mut self, nanoseconds: u64, earliest: Timestamp, now: Timestamp) {
+        let drift = now.since(earliest).as_millis() as f64 / DRIFT;
+        let least = difference(earliest, nanoseconds) - TOLERANCE_MS - drift;
+        let most = difference(now, nanoseconds) + 1.0;
+        *self = Self { least, most, updated_at: now }.narrowed_by(self);
+    }
+
+    /// The times between which that moment certainly lies.
+    pub fn range(&self, nanoseconds: u64) -> (Timestamp, Timestamp) {
+        let (least, most) = self.bounds_for(nanoseconds);
+        (shifted(nanoseconds, least), shifted(nanoseconds, most))
     }
 
     /// The likeliest time of that moment, and the accuracy of an age that is counted from it.
@@ -60,15 +79,15 @@ impl GpuClock {
         now: Timestamp,
         wall: Timestamp,
     ) -> (Timestamp, Accuracy) {
-        let undrifted = now.0 as f64 - wall.0 as f64;
-        let is_possible = (self.least..=self.most + TOLERANCE_MS).contains(&undrifted);
-        let accuracy = match (self.most - self.least <= EXACT_MS, is_possible) {
+        let (undrifted, (least, most)) =
+            (now.0 as f64 - wall.0 as f64, self.bounds_for(nanoseconds));
+        let is_possible = (least..=most + TOLERANCE_MS).contains(&undrifted);
+        let accuracy = match (most - least <= EXACT_MS, is_possible) {
             (true, _) => Accuracy::Exact,
             (false, true) => Accuracy::Estimate,
             (false, false) => Accuracy::LowerBound,
         };
-        let by = if is_possible { undrifted.min(self.most) } else { self.most };
-        (shifted(nanoseconds, by), accuracy)
+        (shifted(nanoseconds, if is_possible { undrifted.min(most) } else { most }), accuracy)
     }
 }
 

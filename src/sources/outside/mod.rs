@@ -21,6 +21,7 @@ use crate::model::{
     Absent, ContextWork, GpuId, GpuSample, Inventory, MIN_SHOWN_KERNEL, ProcessId, Reading,
 };
 use crate::os::BlockingPool;
+use gpu_clock::GpuClock;
 use process::ProcessReader;
 
 /// A first read goes through the memory map and all the rings.
@@ -48,6 +49,7 @@ struct KnownGpu {
     minor: Option<u32>,
     is_idle: bool,
     is_proved: bool,
+    clock: GpuClock,
 }
 
 /// A process that a GPU lists has a context, whatever its threads are called.
@@ -67,6 +69,8 @@ pub struct Outside {
     /// A read blocks for as long as its process holds the lock on its memory map.
     reads: BlockingPool<ProcessId, (ProcessReader, Work)>,
     proofs: BTreeMap<GpuId, bool>,
+    /// A hung context launches nothing that would show its GPU's clock, but its neighbours may.
+    clocks: BTreeMap<GpuId, GpuClock>,
 }
 
 impl Outside {
@@ -95,6 +99,13 @@ impl Outside {
         let mut all: BTreeMap<_, _> =
             processes.iter().map(|&(id, _)| (id, Err(Absent::Stale))).collect();
         for (id, (reader, work)) in self.reads.wait_for(TIMEOUT) {
+            for (context, clock) in work.iter().flatten().zip(reader.clocks()) {
+                if let Some(gpu) = context.gpu.clone().filter(|_| context.failed_check().is_none())
+                {
+                    let known = self.clocks.entry(gpu).or_default();
+                    *known = clock.narrowed_by(known);
+                }
+            }
             self.readers.insert(id, reader);
             all.insert(id, work);
         }
@@ -116,6 +127,7 @@ impl Outside {
                 Some(KnownGpu {
                     id: gpu.id.clone(),
                     minor: info.minor.ok(),
+                    clock: self.clocks.get(&gpu.id).copied().unwrap_or_default(),
                     is_idle: gpu.utilisation_percent == Ok(0),
                     is_proved: *proof.or_insert_with(|| proof::exists(&inventory.driver, info)),
                 })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::context::{Context, Location, Moment, Running};
 use super::failure::Failure;
-use super::gpu_clock::process_start;
+use super::gpu_clock::{GpuClock, process_start};
 use super::names::Names;
 use super::{KnownGpu, MinAges};
 use crate::model::{
@@ -76,6 +76,10 @@ impl ProcessReader {
         ages: MinAges,
     ) -> Reading<Vec<ContextWork>> {
         self.refresh_map(expected, clock::now());
+        let places = self.places(gpus);
+        for (context, gpu) in self.contexts.iter_mut().zip(places) {
+            context.clock = gpu.map_or(context.clock, |gpu| context.clock.narrowed_by(&gpu.clock));
+        }
         let moment = || Moment { now: clock::now(), wall: clock::wall(), min_age: ages.decoded };
         let memory = self.memory.as_ref().map_err(|failure| *failure);
         self.contexts.retain_mut(|context| {
@@ -121,6 +125,11 @@ impl ProcessReader {
             .collect();
         work.extend(missing.map(|failure| ContextWork::unknown(failure.reason())));
         Ok(work)
+    }
+
+    /// What each context knows of its GPU's clock, in the order of the last read's work.
+    pub fn clocks(&self) -> impl Iterator<Item = GpuClock> {
+        self.contexts.iter().map(|context| context.clock)
     }
 
     /// Each context's GPU. Among several, the device mappings count only if they name them all.

@@ -36,10 +36,13 @@ impl Clocks {
             let mut can_run = true;
             for launch in &context.running {
                 let before = earlier.remove(&(launch.serial, launch.began));
-                let (elapsed, is_reported, could_run) = before
-                    .map_or_else(Default::default, |it| (it.elapsed, it.is_reported, it.could_run));
-                let elapsed = if could_run && can_run { elapsed + step } else { elapsed };
                 let name = launch.details.name.clone();
+                // A name that is found late may take away the reason for which it only warned.
+                let (elapsed, is_reported, could_run) = before
+                    .map_or_else(Default::default, |it| {
+                        (it.elapsed, it.is_reported && it.name == name, it.could_run)
+                    });
+                let elapsed = if could_run && can_run { elapsed + step } else { elapsed };
                 let clock = LaunchClock { elapsed, name, is_reported, could_run: can_run };
                 self.launches.insert((launch.serial, launch.began), clock);
                 can_run &= !fills(&launch.details, multiprocessors(context));

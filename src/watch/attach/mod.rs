@@ -25,6 +25,8 @@ pub const TICK: Duration = Duration::from_millis(10);
 const MAX_STEP: Duration = Duration::from_millis(250);
 /// A context that is being made or destroyed fails the checks for a while.
 const UNSEEN_GRACE: Duration = Duration::from_millis(2500);
+/// The first look at a launch only notes that it has begun.
+const LOOKS_TO_DECODE: u64 = 3;
 /// No GPU that can be seen from outside has more cores in a multiprocessor.
 const MAX_CORES_IN_MULTIPROCESSOR: u32 = 128;
 const MIN_MULTIPROCESSORS_IN_MIG: u32 = 14;
@@ -52,7 +54,8 @@ struct Watched {
     unseen_for: Duration,
     /// The first reason that has outlasted `UNSEEN_GRACE`. Later ones, as at its exit, follow from it.
     why_unseen: Option<String>,
-    was_seen: bool,
+    /// How many looks have found work of it, and passed the checks.
+    good_looks: u64,
     is_killed: bool,
     is_mps_client: bool,
 }
@@ -72,6 +75,7 @@ pub struct Attachment {
     outside: Outside,
     watched: BTreeMap<ProcessId, Watched>,
     last_tick: Instant,
+    has_said_unproved: bool,
     /// Its kernels are only the long ones, whose launches are not counted.
     pub totals: Totals,
     pub idle_timeouts: Vec<IdleTimeout>,
@@ -90,6 +94,7 @@ impl Attachment {
             outside: Outside::new(ages),
             watched: BTreeMap::new(),
             last_tick: Instant::now(),
+            has_said_unproved: false,
             totals: Totals::default(),
             idle_timeouts: Vec::new(),
             killed: Vec::new(),
@@ -98,7 +103,8 @@ impl Attachment {
 
     /// Looks at every process once, and acts on the timeouts that have passed.
     pub fn tick(&mut self, inventory: &Inventory, gpus: &[&GpuSample]) -> Status {
-        let members = self.tree.members();
+        let listed = gpus.iter().flat_map(|gpu| gpu.listed()).map(|client| client.pid);
+        let members = self.tree.members(listed.collect());
         let wanted = members.iter().map(|(&id, it)| (id, expected_contexts(id, it.contexts, gpus)));
         let wanted: Vec<_> = wanted.filter(|&(_, contexts)| contexts > 0).collect();
         // The step ends before the reads, so that it covers no time after they have seen a launch.
@@ -110,7 +116,7 @@ impl Attachment {
             watched.is_mps_client |= clients.any(|client| client.kind == ClientKind::Mps);
             unseen.extend(self.check_seen(id, &mut watched, &work, step));
             if let Ok(work) = work {
-                let step = if members[&id].is_suspended { Duration::ZERO } else { step };
+                let step = if members[&id].may_run { step } else { Duration::ZERO };
                 let room = |context: &ContextWork| multiprocessors(context, inventory, gpus);
                 self.add_ended(watched.clocks.advance(&work, step, room));
                 self.enforce(id, &mut watched, &work, inventory);
@@ -122,6 +128,7 @@ impl Attachment {
             return Status::Ended;
         }
         if self.totals.processes == 0 && !unseen.is_empty() && unseen.len() == wanted.len() {
+            self.totals.not_watched.push(unseen[0].clone());
             return Status::Blind(unseen.swap_remove(0));
         }
         for reason in unseen {
@@ -150,11 +157,12 @@ impl Attachment {
             }
             Err(reason) => reason.explanation(),
             Ok(Some(reason)) => reason,
-            Ok(None) if work.iter().flatten().any(|it| it.activity == Activity::Pending) => {
-                return None;
-            }
             Ok(None) => {
-                self.totals.processes += u64::from(!std::mem::replace(&mut watched.was_seen, true));
+                let mut activities = work.iter().flatten().map(|context| &context.activity);
+                if activities.any(|it| !matches!(it, Activity::Pending | Activity::Unused)) {
+                    watched.good_looks += 1;
+                    self.totals.processes += u64::from(watched.good_looks == LOOKS_TO_DECODE);
+                }
                 (watched.unseen_for, watched.why_unseen) = (Duration::ZERO, None);
                 return None;
             }
@@ -194,8 +202,10 @@ impl Attachment {
                 api: None,
             });
             self.totals.devices.extend(device.clone().map(|device| (device, 0)));
-            if self.policy.kills && !context.is_proved && context.failed_check().is_none() {
-                self.totals.add_gap(format!("timeouts only warn, as {UNPROVED}."), self.say);
+            let is_unproved = !context.is_proved && context.failed_check().is_none();
+            if self.policy.kills && is_unproved && !self.has_said_unproved {
+                self.has_said_unproved = true;
+                (self.say)(&format!("timeouts only warn, as {UNPROVED}."));
             }
             // Its name decides its timeout.
             for launch in context.running.iter().filter(|launch| !launch.is_name_pending) {

@@ -1,6 +1,6 @@
 //! Follows the targets and the children that they start, on a thread, since `/proc` can block.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -21,20 +21,30 @@ const MAX_PROCESSES: usize = 4096;
 #[derive(Clone, Copy, Default)]
 pub struct Member {
     pub contexts: u32,
-    /// Whether it is stopped or frozen, or that is unknown.
-    pub is_suspended: bool,
+    /// Whether it is known to be neither stopped nor frozen.
+    pub may_run: bool,
     thread_count: u32,
     recounts: u8,
 }
 
 type Members = BTreeMap<ProcessId, Member>;
 
-pub struct Tree(Arc<Mutex<(Instant, Members)>>);
+struct Shared {
+    at: Instant,
+    members: Members,
+    /// The processes that the driver lists, whatever their threads show.
+    listed: BTreeSet<Pid>,
+}
+
+pub struct Tree(Arc<Mutex<Shared>>);
 
 impl Tree {
     pub fn follow(targets: &[ProcessId]) -> io::Result<Self> {
         let mut members: Members = targets.iter().map(|&id| (id, Member::default())).collect();
-        let shared = Arc::new(Mutex::new((Instant::now(), members.clone())));
+        let mut listed = BTreeSet::new();
+        let shared =
+            Shared { at: Instant::now(), members: members.clone(), listed: listed.clone() };
+        let shared = Arc::new(Mutex::new(shared));
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new().name("process-tree".into()).spawn(move || {
             for round in (0..CHILDREN_ROUNDS).cycle() {
@@ -42,8 +52,16 @@ impl Tree {
                 if round == 0 {
                     add_children(&mut members);
                 }
+                for (&id, member) in &mut members {
+                    // Most children never use a GPU, and are not worth the reads.
+                    let computes = member.contexts > 0 || listed.contains(&id.pid);
+                    member.may_run = computes && !is_suspended(id);
+                }
                 let Some(shared) = weak.upgrade() else { return };
-                *lock(&shared) = (Instant::now(), members.clone());
+                let mut guard = lock(&shared);
+                (guard.at, guard.members) = (Instant::now(), members.clone());
+                listed.clone_from(&guard.listed);
+                drop(guard);
                 drop(shared);
                 std::thread::sleep(PERIOD);
             }
@@ -51,10 +69,12 @@ impl Tree {
         Ok(Self(shared))
     }
 
-    pub fn members(&self) -> Members {
-        let (at, mut members) = lock(&self.0).clone();
+    pub fn members(&self, listed: BTreeSet<Pid>) -> Members {
+        let mut shared = lock(&self.0);
+        shared.listed = listed;
+        let mut members = shared.members.clone();
         for member in members.values_mut() {
-            member.is_suspended |= at.elapsed() > MAX_AGE;
+            member.may_run &= shared.at.elapsed() <= MAX_AGE;
         }
         members
     }
@@ -69,7 +89,6 @@ fn refresh(id: ProcessId, member: &mut Member) -> Option<()> {
     if member.recounts > 0 {
         (member.contexts, member.recounts) = (process_tree::contexts(id.pid), member.recounts - 1);
     }
-    member.is_suspended = member.contexts > 0 && is_suspended(id);
     Some(())
 }
 
