@@ -165,6 +165,14 @@ impl GpuSample {
         self.listed().iter().find(|client| client.pid == pid)
     }
 
+    pub fn compute_clients(&self) -> impl Iterator<Item = &Client> {
+        self.listed().iter().filter(|client| client.kind.computes())
+    }
+
+    pub fn has_compute_client(&self, pid: Pid) -> bool {
+        self.client(pid).is_some_and(|client| client.kind.computes())
+    }
+
     /// Memory in use beyond what the listed processes hold.
     pub fn unowned_memory(&self) -> Reading<Bytes> {
         let clients = self.clients.as_ref().map_err(|reason| *reason)?;

@@ -3,7 +3,7 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use wildmatch::WildMatch;
 
-use super::Text;
+use super::{Text, clipped};
 
 /// Templates can expand a short symbol into a name of unbounded length.
 const MAX_LENGTH: usize = 8192;
@@ -90,20 +90,16 @@ impl KernelName {
 
     /// The `name` of a running kernel in reports.
     pub fn listed(&self) -> Text {
-        let bare = self.bare();
-        match bare.char_indices().nth(MAX_LISTED - 1).filter(|_| bare.chars().count() > MAX_LISTED)
-        {
-            Some((end, _)) => format!("{}…", &bare[..end]).into(),
-            None => bare.into(),
-        }
+        clipped(&self.bare(), MAX_LISTED).into()
     }
 
     /// The part that tells kernels apart. In a template that runs many operations, that is the
     /// operation: `MulFunctor (elementwise)`.
     pub fn short(&self) -> String {
-        let (bare, concise) = (self.listed().to_string(), self.concise());
+        let bare = self.listed().to_string();
         let generic = GENERIC_KERNELS.iter().find(|(pattern, _)| matches(pattern, &bare));
         let named = generic.and_then(|(_, family)| {
+            let concise = self.concise();
             let (_, arguments) = concise.split_once(&format!("{bare}<"))?;
             Some(format!("{} ({family})", operation_in(arguments)?))
         });

@@ -90,9 +90,7 @@ impl Sample {
 
     /// A process's contexts on the GPUs where it computes, in their order.
     pub fn count_contexts(&self, process: &ProcessSample, inventory: &Inventory) -> ContextCounts {
-        let computes = |gpu: &&GpuSample| {
-            gpu.client(process.id.pid).is_some_and(|client| client.kind.computes())
-        };
+        let computes = |gpu: &&GpuSample| gpu.has_compute_client(process.id.pid);
         let minor = |gpu: &GpuSample| {
             inventory.gpu(&gpu.id).ok_or(Absent::Pending).and_then(|info| info.minor)
         };

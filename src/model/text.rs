@@ -59,3 +59,11 @@ impl fmt::Display for Text {
         f.pad(&self.0)
     }
 }
+
+/// At most `most` characters, the last an ellipsis if there were more.
+pub fn clipped(text: &str, most: usize) -> String {
+    if text.chars().count() <= most {
+        return text.to_owned();
+    }
+    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+}

@@ -137,7 +137,8 @@ impl<'a> Review<'a> {
                 return Err(format!("{label} does not answer. Choose another device."));
             }
         }
-        let others: Vec<String> = (gpu.listed().iter().filter(|client| client.kind.computes()))
+        let others: Vec<String> = gpu
+            .compute_clients()
             .filter_map(|client| sample.process(client.pid).filter(|process| !process.ours))
             .map(ProcessSample::label)
             .collect();

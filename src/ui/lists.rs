@@ -134,7 +134,7 @@ pub fn recent_operations(snapshot: &Snapshot) -> Vec<OperationId> {
     // A busy node's ordinary kernels would make the overview's layout jump at every sample.
     operations.retain(|&id| match snapshot.outside_kernel(id) {
         Some(kernel) => kernel.elapsed(snapshot.now) >= Some(MIN_OVERVIEW_AGE),
-        None => snapshot.is_running(id) || snapshot.past_kernels.get(id).is_none(),
+        None => snapshot.ended_kernel(id).is_none(),
     });
     operations.sort_by_key(|&id| (!snapshot.is_running(id), std::cmp::Reverse(id)));
     let running = operations.iter().filter(|&&id| snapshot.is_running(id)).count();

@@ -26,14 +26,6 @@ pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// At most `most` characters, the last an ellipsis if there were more.
-pub fn clipped(text: &str, most: usize) -> String {
-    if text.chars().count() <= most {
-        return text.to_owned();
-    }
-    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
-}
-
 /// "a, b and c", or "a, b, c and 4 others".
 pub fn listed(labels: impl ExactSizeIterator<Item = String>) -> String {
     const MAX_NAMED: usize = 3;

@@ -8,6 +8,7 @@ mod problems;
 mod time;
 mod value;
 
+pub use crate::model::clipped;
 pub use commands::FAULT_WARNING;
 pub use lists::*;
 pub use problems::HOW_TO_GET_ACCESS;

@@ -57,6 +57,16 @@ impl History {
         own.or_else(|| self.all_kernels().find(|kernel| kernel.id == id)).or_else(past)
     }
 
+    /// None if it has been seen to run again.
+    pub fn ended_kernel(&self, id: OperationId) -> Option<&PastKernel> {
+        self.past_kernels.get(id).filter(|_| !self.is_running(id))
+    }
+
+    /// The full label of its process, or else only its pid.
+    pub fn owner_of(&self, kernel: &LiveKernel) -> String {
+        self.process(kernel.pid).map_or(format!("pid {}", kernel.pid), Process::full_label)
+    }
+
     pub fn outside_kernel(&self, id: OperationId) -> Option<&LiveKernel> {
         self.outside_kernels.iter().find(|kernel| kernel.id == id)
     }
@@ -91,7 +101,7 @@ impl History {
         match process.and_then(|process| process.watch.as_ref()) {
             _ if self.seen_by(kernel) == SeenBy::Outside => format!(
                 "It can't be stopped alone. An abort kills {}, and its unsaved work is lost.{}",
-                process.map_or(who, Process::full_label),
+                self.owner_of(kernel),
                 if shares_mps { " Under MPS, that can take other clients down." } else { "" }
             ),
             Some(watch) if watch.abort_kills => {
@@ -151,8 +161,7 @@ impl History {
     /// Call it after the peers' kernels have been set, because theirs are left out.
     pub(super) fn update_outside_kernels(&mut self, at: Timestamp) {
         let is_reported = |process: &Process| {
-            process.sample.ours
-                || process.watch.is_some()
+            process.is_reported()
                 || self.peer_kernels.iter().any(|kernel| kernel.pid == process.pid())
         };
         let kernels = self.processes.iter().filter(|it| !is_reported(it)).flat_map(|process| {

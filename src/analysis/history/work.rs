@@ -35,11 +35,15 @@ impl Process {
         Some((reason, check.map_or(reason.explanation(), |text| text)))
     }
 
+    /// Whether a gpudog reports its kernels, as its own or under `gpudog run`.
+    pub fn is_reported(&self) -> bool {
+        self.sample.ours || self.watch.is_some()
+    }
+
     /// Whether it computes on a GPU, and neither a gpudog nor its own memory tells what.
     pub fn has_unseen_kernels(&self) -> bool {
-        let is_reported = self.sample.ours || self.watch.is_some();
         let is_unseen = self.checked_work().is_err_and(|reason| reason != Absent::Pending);
-        self.main_gpu().is_some() && !is_reported && is_unseen
+        self.main_gpu().is_some() && !self.is_reported() && is_unseen
     }
 
     /// Its long launches that are seen from outside.

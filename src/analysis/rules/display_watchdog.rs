@@ -9,7 +9,7 @@ pub const RULE: Rule =
 
 fn check(input: &RuleInput) -> Check {
     let cases = input.gpus()?.filter(|gpu| gpu.has_display()).filter_map(|gpu| {
-        let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
+        let computing = gpu.sample.compute_clients();
         let processes: Vec<_> = computing.filter_map(|client| input.process(client.pid)).collect();
         let who = match &processes[..] {
             [] => return None,

@@ -1,7 +1,7 @@
 //! A kernel is still running after its timeout: its own, or else the configuration's.
 
 use crate::analysis::findings::{Case, Check, Fix, Need, Rule, RuleInput, Scope, Severity};
-use crate::analysis::history::{History, Process};
+use crate::analysis::history::History;
 use crate::model::{Accuracy, KernelName, LiveKernel, SeenBy, Timestamp, Urgency};
 use crate::words::{age, nominal};
 
@@ -46,8 +46,7 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
         KernelName::Graph => "A graph".to_owned(),
         KernelName::Unknown => "An unnamed kernel".to_owned(),
     };
-    let who =
-        history.process(kernel.pid).map_or(format!("pid {}", kernel.pid), Process::full_label);
+    let who = history.owner_of(kernel);
     // Only a kernel that is seen from outside alone has its age from the GPU's clock.
     let accuracy = launch.filter(|_| kernel.seen_until.is_some()).map(|it| it.accuracy);
     let is_bound = accuracy == Some(Accuracy::LowerBound);

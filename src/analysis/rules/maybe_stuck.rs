@@ -59,7 +59,7 @@ fn check(input: &RuleInput) -> Check {
         let span = input.now.since(input.remembered::<Spinning>().0.get(&gpu.info.id)?);
         (span >= input.thresholds.stuck_for).then(|| {
             let watts = Value::watts(power);
-            let computing = gpu.sample.listed().iter().filter(|client| client.kind.computes());
+            let computing = gpu.sample.compute_clients();
             let processes: Vec<_> = computing.filter_map(|it| input.process(it.pid)).collect();
             let who = (!processes.is_empty()).then(|| format!(" It runs {}.", named(&processes)));
             let message = format!(

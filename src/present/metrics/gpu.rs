@@ -98,8 +98,7 @@ fn computing<'a>(
     snapshot: &'a Snapshot,
 ) -> Reading<impl Iterator<Item = &'a Process>> {
     gpu.contexts?;
-    let clients = gpu.sample.listed().iter().filter(|client| client.kind.computes());
-    Ok(clients.filter_map(|client| snapshot.process(client.pid)))
+    Ok(gpu.sample.compute_clients().filter_map(|client| snapshot.process(client.pid)))
 }
 
 /// The processes whose kernels on this GPU are unknown, if only because their GPU is.

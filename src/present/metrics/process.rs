@@ -83,7 +83,7 @@ fn kernel(process: &Process, snapshot: &Snapshot) -> Reading<Value> {
             let bound = if is_exact { "" } else { "≤" };
             Ok(Value::Text(format!("none for {bound}{}", age(span))))
         }
-        Err(reason) if process.watch.is_none() && !process.sample.ours => Err(reason),
+        Err(reason) if !process.is_reported() => Err(reason),
         _ => Ok(Value::text("-")),
     }
 }

@@ -27,7 +27,7 @@ pub fn diagnose(evidence: &Evidence) -> StoppedBy {
     let mode_forbids = gpu.is_some_and(|gpu| match gpu.compute_mode {
         Ok(ComputeMode::Prohibited) => true,
         Ok(ComputeMode::Exclusive) if !uses_mps => {
-            gpu.listed().iter().any(|client| client.kind.computes() && Some(client.pid) != worker)
+            gpu.compute_clients().any(|client| Some(client.pid) != worker)
         }
         _ => false,
     });

@@ -54,11 +54,7 @@ struct KnownGpu {
 
 /// A process that a GPU lists has a context, whatever its threads are called.
 pub fn expected_contexts(id: ProcessId, handler_threads: u32, gpus: &[&GpuSample]) -> u32 {
-    handler_threads.max(gpus.iter().any(|gpu| computes_on(id, gpu)).into())
-}
-
-fn computes_on(id: ProcessId, gpu: &GpuSample) -> bool {
-    gpu.client(id.pid).is_some_and(|client| client.kind.computes())
+    handler_threads.max(gpus.iter().any(|gpu| gpu.has_compute_client(id.pid)).into())
 }
 
 #[derive(Default)]
@@ -119,9 +115,11 @@ impl Outside {
         inventory: &Inventory,
         gpus: &[&GpuSample],
     ) -> Vec<KnownGpu> {
-        let is_listed = gpus.iter().any(|gpu| computes_on(id, gpu));
-        let known =
-            gpus.iter().filter(|gpu| computes_on(id, gpu) || !is_listed).filter_map(|gpu| {
+        let is_listed = gpus.iter().any(|gpu| gpu.has_compute_client(id.pid));
+        let known = gpus
+            .iter()
+            .filter(|gpu| gpu.has_compute_client(id.pid) || !is_listed)
+            .filter_map(|gpu| {
                 let info = inventory.gpu(&gpu.id)?;
                 let proof = self.proofs.entry(gpu.id.clone());
                 Some(KnownGpu {

@@ -22,10 +22,9 @@ pub fn outcome(past: &PastKernel) -> (Tone, String) {
 
 pub fn of_kernel(kernel: &LiveKernel, snapshot: &Snapshot) -> Facts {
     let (mut facts, details) = (Facts::default(), snapshot.kernel_details(kernel));
-    let past = snapshot.past_kernels.get(kernel.id).filter(|_| !snapshot.is_running(kernel.id));
+    let past = snapshot.ended_kernel(kernel.id);
     let outside = snapshot.outside_view(kernel).filter(|_| past.is_none());
-    let who =
-        snapshot.process(kernel.pid).map_or(format!("pid {}", kernel.pid), Process::full_label);
+    let who = snapshot.owner_of(kernel);
     facts.add("kernel", format!("{} on {}, in {who}", kernel.short_name(), kernel.device));
     if let Some(past) = past {
         let (tone, outcome) = outcome(past);

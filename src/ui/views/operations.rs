@@ -48,9 +48,7 @@ fn cells(canvas: &Canvas, id: OperationId, bar: usize) -> Option<Vec<Line<'stati
                 let (tone, outcome) = launch.outcome();
                 Line::styled(outcome, theme.tone(tone))
             }
-            None if let Some(past) =
-                snapshot.past_kernels.get(id).filter(|_| !snapshot.is_running(id)) =>
-            {
+            None if let Some(past) = snapshot.ended_kernel(id) => {
                 let (tone, outcome) = kernel_facts::outcome(past);
                 let pid = Span::styled(format!("  pid {}", kernel.pid), theme.dim);
                 Line::from(vec![Span::styled(outcome, theme.tone(tone)), pid])
