@@ -36,6 +36,19 @@ def cublas():
     long_job(multiply, multiply, torch.cuda.synchronize)
 
 
+def chained():
+    import torch
+
+    # cuBLAS chains these, so that the GPU counts each while the one before it runs.
+    rows = torch.ones(65536, 1 << 18, device="cuda", dtype=torch.bfloat16)
+    out = torch.empty(65536, 65536, device="cuda", dtype=torch.bfloat16)
+
+    def multiply(times):
+        return lambda: [torch.mm(rows, rows.T, out=out) for _ in range(times)]
+
+    long_job(multiply(1), multiply(4), torch.cuda.synchronize)
+
+
 def triton():
     import torch
     from triton_kernel import triton_wait

@@ -5,6 +5,8 @@
 //     clock_lead   how many seconds the GPU's clock is ahead of the system's
 //     noise        the mappings are filled with noise again and again
 //     arguments    how many words of arguments each kernel has
+//     chained      each launch is counted while the one before it still runs
+//     capture      a file of a real driver's memory, which is mapped in place of all that
 
 #include <pthread.h>
 #include <stdint.h>
@@ -35,7 +37,7 @@ struct channel {
 struct buffers {
     char *base;
     uint32_t *commands, *progress;
-    unsigned version, arguments, is_noisy;
+    unsigned version, arguments, is_noisy, is_chained;
     long long clock_lead;
     pthread_t gpu;
     pthread_mutex_t lock;
@@ -62,24 +64,31 @@ static inline volatile uint32_t *record_of(const struct buffers *buffers, int ch
     return buffers->progress + (0xFFF0 - 16 * channel) / 4;
 }
 
-static inline volatile uint32_t *done_word_of(const struct buffers *buffers, int channel) {
-    return buffers->progress + 0x10000 + 4 * channel;
+// Launches take turns with eight done words.
+static inline volatile uint32_t *done_word_of(const struct buffers *buffers, int channel,
+                                              unsigned count) {
+    return buffers->progress + 0x10000 + 4 * (8 * channel + count % 8);
 }
+
+static inline uint32_t running_value(unsigned count) { return count / 8 * 4 + 1; }
 
 static inline void play_channel(struct buffers *buffers, int index) {
     struct channel *channel = &buffers->channels[index];
     const u64 now = time_on(CLOCK_MONOTONIC);
-    volatile uint32_t *record = record_of(buffers, index), *done = done_word_of(buffers, index);
+    volatile uint32_t *record = record_of(buffers, index);
     while (channel->ended < channel->submitted) {
         const unsigned slot = channel->ended % QUEUE;
-        if (channel->begun == channel->ended && now >= channel->queue[slot].start) {
-            *done = 2 * ++channel->begun;
+        if (channel->begun < channel->submitted && now >= channel->queue[slot].start &&
+            channel->begun - channel->ended <= buffers->is_chained) {
+            channel->begun++;
+            *done_word_of(buffers, index, channel->begun) = running_value(channel->begun);
             const u64 time = time_on(CLOCK_REALTIME) + buffers->clock_lead;
             // The GPU writes a record at once.
             typedef u64 pair __attribute__((vector_size(16)));
             *(volatile pair *)record = (pair){channel->begun, time};
         } else if (channel->begun > channel->ended && now >= channel->queue[slot].end) {
-            *done = 2 * ++channel->ended + 1;
+            channel->ended++;
+            *done_word_of(buffers, index, channel->ended) = running_value(channel->ended) + 1;
         } else {
             return;
         }
@@ -119,8 +128,45 @@ static inline void *map_as(const char *name, char *address, size_t bytes) {
     return address;
 }
 
+static inline void *sleep_on(void *unused) {
+    pause();
+    return unused;
+}
+
+// The format is in tests/suite/support/capture.rs.
+static inline void map_capture(FILE *file, const char *thread_name) {
+    enum { PAGE, HOST, DEVICE, ANONYMOUS };
+    struct {
+        u64 kind;
+        char *start, *end;
+    } entry;
+    while (fread(&entry, sizeof entry, 1, file) == 1) {
+        const size_t bytes = entry.end - entry.start;
+        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+        if (entry.kind == PAGE
+                ? fread(entry.start, bytes, 1, file) != 1
+                : mmap(entry.start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != entry.start) {
+            abort();
+        }
+        if (entry.kind == HOST || entry.kind == DEVICE) {
+            map_as(entry.kind == HOST ? "/dev/nvidiactl" : "/dev/nvidia0", entry.start, bytes);
+        }
+    }
+    pthread_t handler;
+    pthread_create(&handler, NULL, sleep_on, NULL);
+    pthread_setname_np(handler, thread_name);
+}
+
 // Returns NULL unless the setting "descriptor" asks for them.
 static inline struct buffers *open_buffers(int gpu, const char *thread_name) {
+    char path[LONGEST_TEXT];
+    read_setting(-1, "capture", "", path);
+    FILE *capture = fopen(path, "r");
+    if (capture) {
+        map_capture(capture, thread_name);
+        fclose(capture);
+        return NULL;
+    }
     const unsigned version = number(-1, "descriptor", 0);
     struct buffers *buffers = version ? calloc(1, sizeof *buffers) : NULL;
     if (buffers) {
@@ -132,6 +178,7 @@ static inline struct buffers *open_buffers(int gpu, const char *thread_name) {
             map_as("/dev/nvidiactl", base + DEVICE_BYTES + COMMAND_BYTES, PROGRESS_BYTES);
         buffers->version = version;
         buffers->arguments = number(-1, "arguments", 4);
+        buffers->is_chained = number(-1, "chained", 0);
         buffers->is_noisy = number(-1, "noise", 0);
         buffers->clock_lead = number(-1, "clock_lead", 0) * 1000000000ull;
         pthread_create(&buffers->gpu, NULL, play_gpu, buffers);
@@ -170,8 +217,9 @@ static inline void submit(struct buffers *buffers, int index, const struct funct
         usleep(500);
         pthread_mutex_lock(&buffers->lock);
     }
-    const uint32_t count = channel->submitted + 1, value = 2 * count;
-    const u64 done = (u64)done_word_of(buffers, index), record = (u64)record_of(buffers, index);
+    const uint32_t count = channel->submitted + 1, value = running_value(count);
+    const u64 done = (u64)done_word_of(buffers, index, count);
+    const u64 record = (u64)record_of(buffers, index);
     // A graph has the descriptor of its first node, whose done word never changes.
     const u64 raised = function ? done : done + 4, program = function ? function->program : 1 << 20;
     const unsigned *grid = shape->grid, *block = shape->block;
@@ -200,7 +248,12 @@ static inline void submit(struct buffers *buffers, int index, const struct funct
     uint32_t *at = ring + (channel->offset < RING_WORDS - 2048 ? channel->offset : 0);
     at = upload(at, 1ull << 40, descriptor, DESCRIPTOR_WORDS);
     at = upload(at, 2ull << 40, arguments, buffers->arguments);
-    at = mempcpy(upload(at, done, &value, 1), release, sizeof release);
+    at = upload(at, done, &value, 1);
+    for (unsigned i = 0; i <= buffers->is_chained; i++) {
+        const uint32_t send[] = {0x200120ad, 0, 0x200120b0, i ? 7 : 10};
+        at = mempcpy(at, send, sizeof send);
+    }
+    at = mempcpy(at, release, sizeof release);
     channel->offset = at - ring;
     channel->queue[channel->submitted % QUEUE].start = start;
     channel->queue[channel->submitted++ % QUEUE].end = end;

@@ -2,11 +2,10 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use gpudog::model::{Accuracy, Timestamp};
 use gpudog::os::memory::{Backing, Mapping, Memory};
-use gpudog::sources::outside::context::{Context, Location, Moment, Running};
+use gpudog::sources::outside::context::{Context, Running};
 use gpudog::sources::outside::descriptor::{Descriptor, Launched};
 use gpudog::sources::outside::gpu_clock::GpuClock;
 use gpudog::sources::outside::methods::Segment;
@@ -45,17 +44,8 @@ impl Memory for Limited<'_> {
     }
 }
 
-/// The launches that run, from two reads a second apart.
 fn decode(memory: &dyn Memory) -> Vec<Running> {
-    let contexts = Location::find_all(memory.mappings()).into_iter().map(|location| {
-        let mut context = Context::new(location, Timestamp(0));
-        let is_read = [1000, 2000].map(Timestamp).into_iter().all(|now| {
-            let moment = Moment { now, wall: now, min_age: Duration::from_millis(100) };
-            context.update(memory, &|| moment).is_ok()
-        });
-        if is_read { context.running() } else { Vec::new() }
-    });
-    contexts.flatten().collect()
+    Capture::decode(memory).iter().flat_map(Context::running).collect()
 }
 
 #[test]
@@ -155,7 +145,8 @@ fn launch(descriptor: &[(usize, u32)]) -> Vec<u32> {
         words[index] = word;
     }
     let done = [0x2002_2062, 2, 0x500_0000, 0x2002_2060, 4, 1, 0x2001_206c, 0x41, 0x6001_206d, 7];
-    [&[0x6060_206d][..], &words, &done, &[0x2004_26c0, 2, 0x400_fff0, 1, 4]].concat()
+    let send = [0x2001_20ad, 0, 0x2001_20b0, 10];
+    [&[0x6060_206d][..], &words, &done, &send, &[0x2004_26c0, 2, 0x400_fff0, 1, 4]].concat()
 }
 
 fn launched(descriptor: &[(usize, u32)]) -> Launched {

@@ -1,11 +1,14 @@
 //! The view from outside, and `gpudog attach`, on a real NVIDIA GPU. They need what `gpu_run.rs` does.
 
+use std::path::Path;
 use std::time::Duration;
 
+use gpudog::sources::outside::context::Context;
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::gpu::idle_gpu;
+use crate::support::capture::Capture;
 use crate::support::node::Node;
 use crate::support::unwatched::{Attached, outside_kernels};
 use crate::support::watched::Launcher;
@@ -75,6 +78,50 @@ fn hung_kernels_of_cuda_c_and_opencl_are_named() {
     let opencl = Launcher::opencl(launcher.node);
     let _job = opencl.start_alone("other:30000 say sync");
     assert_eq!(column(&outside_kernels(&opencl.node, 1), "name"), json!(["other"]));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn long_kernels_are_seen_however_streams_share_channels() {
+    for connections in ["1", "32"] {
+        let node = idle_gpu().with_env("CUDA_DEVICE_MAX_CONNECTIONS", connections);
+        let launcher = Launcher::cuda(node);
+        for (script, name) in [
+            ("stream:4 spin:0:9 stream:5 spin:0:5000 sync other:30000", "other"),
+            ("stream:4 spin:0 other:30000 stream:5 spin:0:3", "other"),
+            ("stream:4 graph:10:2000", "graph"),
+        ] {
+            let _job = launcher.start_alone(&format!("{script} say sync"));
+            let names = column(&outside_kernels(&launcher.node, 1), "name");
+            assert_eq!(names, json!([name]), "{script} with {connections}");
+        }
+    }
+}
+
+/// It leaves in `target/tmp` the files that `tests/captures` keeps.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn captures_have_the_kernels_of_their_processes() {
+    let launcher = Launcher::cuda(idle_gpu());
+    let capture = |name, job: Running, count| {
+        std::thread::sleep(Duration::from_millis(1500));
+        let mut capture = Capture::of(job.pid());
+        let running: Vec<_> = Capture::decode(&capture).iter().flat_map(Context::running).collect();
+        for descriptor in running.iter().filter_map(|it| it.descriptor) {
+            capture.add_function(job.pid(), descriptor.program);
+        }
+        capture.save(Path::new(env!("CARGO_TARGET_TMPDIR")), name);
+        assert_eq!(running.len(), count, "{name}: {running:?}");
+    };
+    capture("chained", start_python(&launcher.node, "chained").0, 1);
+    for (name, script, count) in [
+        ("streams", "spin:0:9 stream:4 spin:0:5 other:20000 spin:1:3 stream:5 graph:20000", 2),
+        ("wrapped", "spin:0:7000 other:20000 spin:1:40", 1),
+        ("after-graph", "stream:4 graph:1:3 sync", 0),
+        ("unused", "sync", 0),
+    ] {
+        capture(name, launcher.start_alone(&format!("{script} say read")), count);
+    }
 }
 
 #[test]

@@ -68,6 +68,19 @@ fn arguments_of_4_kib_that_look_like_commands_mislead_nothing() {
 }
 
 #[test]
+fn a_launch_that_is_chained_to_a_running_one_is_queued() {
+    let launcher = launcher(1);
+    launcher.node.set("chained", "1");
+    let _job = launcher.start_alone("spin:0:20 other:3000 nccl:50000 say read");
+    let (_watch, mut snapshots) = launcher.node.watch();
+    let first = snapshots.until(|it| it["kernels"][0]["name"].is_string())["kernels"].take();
+    assert_eq!([&first[0]["name"], &first[0]["queued"]], [&json!("other"), &json!(1)]);
+    assert_eq!(first[0]["elapsed_accuracy"], "lower-bound");
+    let second = snapshots.until(|it| it["kernels"][0]["queued"] == 0)["kernels"].take();
+    assert!(second[0]["id"] != first[0]["id"] && number(&second[0]["elapsed_ms"]) < 2500.0);
+}
+
+#[test]
 fn each_context_is_placed_on_its_gpu() {
     let launcher = launcher(2);
     launcher.node.set("gpu0/minor", "1").set("gpu1/minor", "0");

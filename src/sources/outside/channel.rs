@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::descriptor::{Descriptor, Launched};
 use super::failure::Failure;
-use super::methods::DoneWord;
+use super::methods::{DoneWord, Kind};
 use super::ring::{Cursor, Ring};
 use crate::model::{Accuracy, Timestamp};
 use crate::os::memory::{Backing, Memory};
@@ -21,6 +21,10 @@ pub struct Launch {
     /// None for a graph.
     pub descriptor: Option<Descriptor>,
     pub queued: u32,
+    /// Whether its record may be older than its start.
+    pub is_chained: bool,
+    /// The end of its segment.
+    pub end: Cursor,
     done: DoneWord,
     /// The end of the queue behind it, as far as that has been counted.
     tail: Cursor,
@@ -74,44 +78,74 @@ impl Channel {
     /// Decodes the latest command if that is still to do, and looks whether its launch has ended.
     pub fn update(&mut self, memory: &dyn Memory, now: Timestamp) {
         let state = std::mem::replace(&mut self.state, State::Ended);
-        self.state = self.next_state(memory, state).unwrap_or_else(State::Unknown);
+        self.state = self.next_state(memory, state, now).unwrap_or_else(State::Unknown);
         if let State::Running(_) = self.state {
             self.last_seen_running = Some(now);
         }
     }
 
-    fn next_state(&mut self, memory: &dyn Memory, state: State) -> Result<State, Failure> {
+    fn next_state(
+        &mut self,
+        memory: &dyn Memory,
+        state: State,
+        now: Timestamp,
+    ) -> Result<State, Failure> {
         let Some(ring) = self.ring else { return Ok(State::Ended) };
         let mut launch = match state {
             State::Running(launch) if is_running(memory, launch.done)? => launch,
-            State::Running(_) => return Ok(State::Ended),
+            State::Running(launch) if launch.end.count == self.record.count => {
+                return Ok(State::Ended);
+            }
+            State::Running(launch) => {
+                // A launch that was chained to it has begun since the last look.
+                self.earliest = self.last_seen_running.unwrap_or(self.earliest);
+                (self.latest, self.began, self.cursor) = (now, None, Some(launch.end));
+                return Ok(State::Unread);
+            }
             State::Unread => match self.decode(memory, ring)? {
                 Some(launch) => launch,
                 None => return Ok(State::Ended),
             },
             settled => return Ok(settled),
         };
-        launch.tail = ring.follow(memory, launch.tail, |segment| {
+        launch.tail = ring.follow(memory, launch.tail, |segment, _| {
             launch.queued = launch.queued.saturating_add(segment.done.is_some().into());
             true
         })?;
         Ok(State::Running(launch))
     }
 
-    /// None if the latest command is no launch, or has ended.
+    /// The oldest of the latest few launches that has not ended.
     fn decode(&mut self, memory: &dyn Memory, ring: Ring) -> Result<Option<Launch>, Failure> {
-        let found = ring.find(memory, self.cursor, self.record.count, |segment| {
-            segment.done.map(|done| (done, Launched::by(segment, done)))
+        let recent = ring.recent(memory, self.cursor, self.record.count, |segment| {
+            let launch = segment.done.map(|done| (done, Launched::by(segment, done)));
+            (launch, segment.release.kind, segment.is_chained)
         })?;
-        self.cursor = found.map(|(_, cursor)| cursor);
-        let Some((Some((done, launched)), tail)) = found else { return Ok(None) };
-        let descriptor = match launched {
-            _ if !is_running(memory, done)? => return Ok(None),
-            Launched::Kernel(descriptor) => Some(descriptor),
-            Launched::Graph => None,
-            Launched::Unrecognised => return Err(Failure::Descriptor),
-        };
-        Ok(Some(Launch { descriptor, queued: 0, done, tail }))
+        for (index, &((launch, kind, is_chained), end)) in recent.iter().enumerate() {
+            let later = &recent[index + 1..];
+            let is_reused = |done: DoneWord| {
+                later.iter().filter_map(|((it, ..), _)| *it).any(|it| it.0.address == done.address)
+            };
+            // An earlier launch's done word may have gone to another stream, or been freed.
+            let runs = |done| match is_running(memory, done) {
+                Err(Failure::DoneWord) if !later.is_empty() => Ok(false),
+                result => result,
+            };
+            match launch {
+                None if kind == Kind::Launch && later.is_empty() => return Err(Failure::DoneWord),
+                Some((done, launched)) if !is_reused(done) && runs(done)? => {
+                    let descriptor = match launched {
+                        Launched::Kernel(descriptor) => Some(descriptor),
+                        Launched::Graph => None,
+                        Launched::Unrecognised => return Err(Failure::Descriptor),
+                    };
+                    let launch = Launch { descriptor, queued: 0, is_chained, end, done, tail: end };
+                    return Ok(Some(launch));
+                }
+                _ => self.cursor = Some(end),
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -181,9 +181,14 @@ impl Context {
     fn recognise(&mut self, memory: &dyn Memory) -> Result<(), Failure> {
         let used = self.channels.iter().filter(|channel| channel.record.count > 0);
         for ring in used.filter_map(|channel| channel.ring) {
-            let releases = ring.first_releases(memory)?;
-            self.is_recognised |= releases.iter().any(|it| it.kind != Kind::Other);
-            self.has_launched |= releases.iter().any(|it| it.kind == Kind::Launch);
+            for chunk in ring.releases(memory) {
+                let (_, releases) = chunk?;
+                self.is_recognised |= releases.iter().any(|it| it.kind != Kind::Other);
+                if releases.iter().any(|it| it.kind == Kind::Launch) {
+                    self.has_launched = true;
+                    return Ok(());
+                }
+            }
         }
         if self.is_recognised || self.launches == 0 { Ok(()) } else { Err(Failure::Commands) }
     }
@@ -202,7 +207,14 @@ impl Context {
             else {
                 return None;
             };
-            let serial = serial(channel.ring?, channel.record);
+            let serial =
+                serial(channel.ring?, Record { count: launch.end.count, ..channel.record });
+            let accuracy = match accuracy {
+                // The record is that of a later launch.
+                _ if launch.end.count != channel.record.count => Accuracy::LowerBound,
+                Accuracy::Exact if launch.is_chained => Accuracy::Estimate,
+                accuracy => accuracy,
+            };
             let (descriptor, queued) = (launch.descriptor, launch.queued);
             Some((
                 channel.record.nanoseconds,

@@ -8,6 +8,7 @@ const HOST_SEMAPHORE: u32 = 0x5c;
 const UPLOAD_ADDRESS: u32 = 0x188;
 const UPLOAD_DATA: u32 = 0x1b4;
 const COPY_SEMAPHORE: u32 = 0x240;
+const SEND_DESCRIPTOR: u32 = 0x2b4;
 const INLINE_DESCRIPTOR_ADDRESS: u32 = 0x318;
 const INLINE_DESCRIPTOR_DATA: u32 = 0x320;
 const COMPUTE_SEMAPHORE: u32 = 0x1b00;
@@ -106,12 +107,14 @@ pub struct Segment<'a> {
     pub release: Release,
     /// Only a launch has one.
     pub done: Option<DoneWord>,
+    /// Whether the GPU takes it up, and counts it, while the launch before it still runs.
+    pub is_chained: bool,
 }
 
 impl<'a> Segment<'a> {
     /// Decodes up to the first release to `record`. A packet must begin at the first word.
     pub fn parse(words: &'a [u32], record: u64) -> Result<Self, Stop> {
-        let (mut index, mut zeros, mut destination, mut done) = (0, 0, None, None);
+        let (mut index, mut zeros, mut destination, mut done, mut sent) = (0, 0, None, None, 0);
         loop {
             let packet = Packet::parse(&words[index..])?;
             zeros = if words[index] == 0 { zeros + 1 } else { 0 };
@@ -120,14 +123,15 @@ impl<'a> Segment<'a> {
             }
             if let Some(release) = packet.release(index, record) {
                 let done = done.filter(|_| release.kind == Kind::Launch);
-                return Ok(Self { words: &words[..index], release, done });
+                return Ok(Self { words: &words[..index], release, done, is_chained: sent > 1 });
             }
-            done = None;
             match (packet.method, packet.data) {
                 (UPLOAD_ADDRESS, &[high, low]) => destination = Some(address(high, low)),
                 (UPLOAD_DATA, &[value]) => {
-                    done = destination.map(|address| DoneWord { address, value });
+                    (done, sent) = (destination.map(|address| DoneWord { address, value }), 0);
                 }
+                (UPLOAD_DATA, _) => done = None,
+                (SEND_DESCRIPTOR, _) => sent += 1,
                 _ => {}
             }
             index += 1 + packet.data.len();

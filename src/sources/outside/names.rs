@@ -9,7 +9,7 @@ use crate::model::{Bytes, KernelName, Pid, Text};
 use crate::os::memory::{Backing, Mapping, Memory, PageMap, ProcessMemory};
 
 /// In a function's record, the pointer to its name lies this far before the program's address.
-const NAME_DISTANCE: u64 = 96;
+pub const NAME_DISTANCE: u64 = 96;
 const MAX_NAME: u64 = 8192;
 const MAX_CACHED: usize = 1024;
 /// The most places of one address that are looked at. Real ones are a few.
@@ -30,7 +30,7 @@ const DUTY_CYCLE: u32 = 50;
 const BURST: Duration = Duration::from_secs(5);
 
 /// A name, and the address at which its record holds the program's address.
-type Found = Option<(u64, Text)>;
+pub type Found = Option<(u64, Text)>;
 
 /// One process's names, by program address. It searches for one at a time, on another thread.
 pub struct Names {
@@ -101,7 +101,7 @@ pub fn name_at(memory: &dyn Memory, place: u64, program: u64) -> Option<Text> {
     (is_identifier && !name.first()?.is_ascii_digit()).then(|| Text::from_bytes(name))
 }
 
-fn search(pid: Pid, program: u64) -> io::Result<(ProcessMemory, Found)> {
+pub fn search(pid: Pid, program: u64) -> io::Result<(ProcessMemory, Found)> {
     let memory = ProcessMemory::open(pid)?;
     search_in(&memory, &PageMap::open(pid)?, program).map(|found| (memory, found))
 }

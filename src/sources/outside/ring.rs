@@ -14,6 +14,10 @@ const CHUNK: usize = 1 << 15;
 const OVERLAP: usize = 6;
 /// How far the count may rise in one segment, should a kind of release be unknown.
 const MAX_STEP: u32 = 16;
+/// A stream has this many done words, so no more of its launches run or are chained at once.
+const RECENT: u32 = 8;
+/// Arguments may look like a release, so a search tries a few.
+const MAX_TRIES: usize = 4;
 /// After more segments than this, a search is quicker than decoding them all.
 const MAX_FOLLOWED: u32 = 2048;
 
@@ -21,7 +25,7 @@ const MAX_FOLLOWED: u32 = 2048;
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor {
     offset: usize,
-    count: u32,
+    pub count: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -40,9 +44,19 @@ impl Ring {
         Ok(words)
     }
 
-    /// The channel's releases near the start of the ring. A ring that it uses has some.
-    pub fn first_releases(self, memory: &dyn Memory) -> Result<Vec<Release>, Failure> {
-        Ok(search_releases(&self.read(memory, 0, CHUNK)?, self.record).collect())
+    /// The channel's releases in each chunk that it has used, with the chunk's offset.
+    pub fn releases(
+        self,
+        memory: &dyn Memory,
+    ) -> impl Iterator<Item = Result<(usize, Vec<Release>), Failure>> {
+        let chunk = move |offset| {
+            let words = self.read(memory, offset, CHUNK + OVERLAP)?;
+            let releases: Vec<_> = search_releases(&words, self.record).collect();
+            // Setting up a context takes more than a chunk, so a later one may have no release.
+            let is_used = !releases.is_empty() || offset > 0 && words.iter().any(|&it| it != 0);
+            Ok(is_used.then_some((offset, releases)))
+        };
+        (0..RING_WORDS).step_by(CHUNK).map(chunk).map_while(Result::transpose)
     }
 
     /// Passes each segment after `cursor` to `visit`, until that returns false or the counts cease
@@ -51,7 +65,7 @@ impl Ring {
         self,
         memory: &dyn Memory,
         mut cursor: Cursor,
-        mut visit: impl FnMut(&Segment) -> bool,
+        mut visit: impl FnMut(&Segment, Cursor) -> bool,
     ) -> Result<Cursor, Failure> {
         let (mut offset, mut window, mut has_wrapped) = (cursor.offset, MIN_WINDOW, false);
         loop {
@@ -65,7 +79,7 @@ impl Ring {
                 };
                 used += segment.release.end;
                 cursor = Cursor { offset: offset + used, count: segment.release.count };
-                if !visit(&segment) {
+                if !visit(&segment, cursor) {
                     return Ok(cursor);
                 }
             };
@@ -78,45 +92,44 @@ impl Ring {
         }
     }
 
-    /// Applies `decode` to the segment with this count. None if it is not a compute channel's ring.
-    pub fn find<T>(
+    /// Applies `decode` to the last few segments up to the one with this count, and gives the place
+    /// after each. It leaves out those up to `known`. Empty if it is not a compute channel's ring.
+    pub fn recent<T>(
         self,
         memory: &dyn Memory,
         known: Option<Cursor>,
         count: u32,
         decode: impl Fn(&Segment) -> T,
-    ) -> Result<Option<(T, Cursor)>, Failure> {
+    ) -> Result<Vec<(T, Cursor)>, Failure> {
         let from = |start: Cursor| {
-            let mut found = None;
-            let end = self.follow(memory, start, |segment| {
-                found = (segment.release.count == count).then(|| decode(segment));
-                count.wrapping_sub(segment.release.count).cast_signed() > 0
+            let mut found = Vec::new();
+            let end = self.follow(memory, start, |segment, cursor| {
+                let behind = count.wrapping_sub(cursor.count);
+                found.extend((behind < RECENT).then(|| (decode(segment), cursor)));
+                behind.cast_signed() > 0
             })?;
-            Ok::<_, Failure>(found.map(|found| (found, end)))
+            Ok::<_, Failure>((end.count == count && !found.is_empty()).then_some(found))
         };
         if let Some(near) = known.filter(|it| count.wrapping_sub(it.count) <= MAX_FOLLOWED)
             && let Some(found) = from(near)?
         {
-            return Ok(Some(found));
+            return Ok(found);
         }
-        let mut is_compute = known.is_some();
-        for offset in (0..RING_WORDS).step_by(CHUNK) {
-            let words = self.read(memory, offset, CHUNK + OVERLAP)?;
-            let releases: Vec<_> = search_releases(&words, self.record).collect();
+        // Just after a wrap, the earlier segments are at the ring's far end.
+        let (mut is_compute, mut fewer) = (known.is_some(), None);
+        for chunk in self.releases(memory) {
+            let (offset, releases) = chunk?;
             is_compute |= releases.iter().any(|it| it.kind != Kind::Other);
-            let before = releases.iter().rfind(|it| is_next(it.count, count));
-            if let Some(&Release { count, end, .. }) = before
-                && let Some(found) = from(Cursor { offset: offset + end, count })?
-            {
-                return Ok(Some(found));
-            }
-            if releases.is_empty() {
-                break;
+            for before in releases.iter().filter(|it| is_next(it.count, count)).take(MAX_TRIES) {
+                match from(Cursor { offset: offset + before.end, count: before.count })? {
+                    Some(found) if count.wrapping_sub(before.count) >= RECENT => return Ok(found),
+                    found => fewer = fewer.or(found),
+                }
             }
         }
-        match from(Cursor { offset: 0, count: count.wrapping_sub(1) })? {
+        match fewer.or(from(Cursor { offset: 0, count: count.wrapping_sub(1) })?) {
             None if is_compute => Err(Failure::Commands),
-            found => Ok(found),
+            found => Ok(found.unwrap_or_default()),
         }
     }
 }
