@@ -8,14 +8,14 @@ mod support;
 use std::time::{Duration, Instant};
 
 use support::Running;
-use support::cost::{Steady, cpu_time, idle_gpu_name, median, process_tree, spread};
+use support::cost::{cpu_time, idle_gpu_name, median, process_tree, spread};
 use support::node::Node;
 use support::terminal::Terminal;
 use support::unwatched::Attached;
 use support::watched::Launcher;
 
 const ROUNDS: usize = 15;
-const SPAN: Duration = Duration::from_secs(15);
+const SPAN: Duration = Duration::from_secs(10);
 
 fn milliseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
@@ -49,25 +49,40 @@ fn dashboard(node: &Node) -> Terminal {
     terminal
 }
 
+fn cpu_of_tree(pid: u32) -> Duration {
+    process_tree(pid).into_iter().map(cpu_time).sum()
+}
+
+/// In milliseconds a second, over `SPAN`.
+fn rate(before: Duration, after: Duration) -> f64 {
+    after.saturating_sub(before).div_duration_f64(SPAN) * 1e3
+}
+
 fn cost(launcher: &Launcher, what: &str, script: &str) {
-    let mut costs = [const { Vec::new() }; 2];
-    for reads in [false, true].repeat(3) {
+    // The two dashboards run side by side, so that both see the same job and the same drift.
+    let round = |_| {
         let _job = launcher.start_alone(script);
-        launcher.node.configure(format!("read-process-memory = {reads}"));
-        let terminal = dashboard(&launcher.node);
+        let terminals = [false, true].map(|reads| {
+            launcher.node.configure(format!("read-process-memory = {reads}"));
+            dashboard(&launcher.node)
+        });
         std::thread::sleep(Duration::from_secs(3));
-        costs[usize::from(reads)].push(Steady::of(&terminal, SPAN).cpu_ms_a_second);
-    }
-    let [off, on] = costs.map(median);
+        let used = || terminals.each_ref().map(|it| cpu_of_tree(it.program.pid()));
+        let before = used();
+        std::thread::sleep(SPAN);
+        let after = used();
+        (rate(before[0], after[0]), rate(before[1], after[1]))
+    };
+    let (off, on) = (0..3).map(round).unzip();
+    let [off, on] = [off, on].map(median);
     let job = launcher.start_alone(script);
     let began = Instant::now();
     launcher.node.run("doctor").exits(0);
     let doctor = milliseconds(began);
     let attached = Attached::start(&launcher.node, &job.pid().to_string());
-    let used = || process_tree(attached.running.pid()).into_iter().map(cpu_time).sum::<Duration>();
-    let before = used();
+    let before = cpu_of_tree(attached.running.pid());
     std::thread::sleep(SPAN);
-    let attach = used().saturating_sub(before).div_duration_f64(SPAN) * 1e3;
+    let attach = rate(before, cpu_of_tree(attached.running.pid()));
     println!(
         "{what}: dashboard {off:.2} ms/s without reading and {on:.2} with, attach {attach:.1} ms/s, \
          doctor {doctor:.0} ms"

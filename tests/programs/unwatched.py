@@ -36,10 +36,9 @@ def cublas():
     long_job(multiply, multiply, torch.cuda.synchronize)
 
 
-def chained():
+def queued_products():
     import torch
 
-    # cuBLAS chains these, so that the GPU counts each while the one before it runs.
     rows = torch.ones(65536, 1 << 18, device="cuda", dtype=torch.bfloat16)
     out = torch.empty(65536, 65536, device="cuda", dtype=torch.bfloat16)
 

@@ -1,9 +1,9 @@
-//! The decoder of the driver's memory, on whole, damaged and made-up bytes.
+//! The decoder of the driver's memory, on bytes from an H100, and on damaged and made-up ones.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
 
-use gpudog::model::{Accuracy, Timestamp};
+use gpudog::model::{Accuracy, Activity, Timestamp};
 use gpudog::os::memory::{Backing, Mapping, Memory};
 use gpudog::sources::outside::context::{Context, Running};
 use gpudog::sources::outside::descriptor::{Descriptor, Launched};
@@ -13,19 +13,11 @@ use gpudog::sources::outside::names::name_at;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::outside::launcher;
 use crate::parsers::seeded;
 use crate::support::capture::{Capture, PAGE};
-use crate::support::unwatched::outside_kernels;
 
 /// One channel is idle, one runs a kernel with three behind it, and one runs a graph.
-static CAPTURE: LazyLock<Capture> = LazyLock::new(|| {
-    let launcher = launcher(1);
-    let script = "spin:0:9 stream:4 spin:0:5 other:50000 spin:1:3 stream:5 graph:50000 say read";
-    let job = launcher.start_alone(script);
-    outside_kernels(&launcher.node, 2);
-    Capture::of(job.pid())
-});
+static CAPTURE: LazyLock<Capture> = LazyLock::new(|| Capture::load("streams"));
 
 /// Two passes through each of the context's rings, and a little more.
 const MAX_BYTES_READ: usize = 128 << 20;
@@ -49,10 +41,23 @@ fn decode(memory: &dyn Memory) -> Vec<Running> {
 }
 
 #[test]
-fn the_whole_capture_has_a_kernel_and_a_graph() {
-    let shape = |it: Running| (it.descriptor.map(|it| (it.grid, it.block)), it.queued);
-    let running: Vec<_> = decode(&*CAPTURE).into_iter().map(shape).collect();
-    assert_eq!(running, [(Some((Some([1; 3]), [32, 1, 1])), 3), (None, 0)]);
+fn the_captures_have_their_kernels_shapes_and_queues() {
+    let one_warp = Some((Some([1; 3]), [32, 1, 1]));
+    for (name, expected) in [
+        ("streams", &[(one_warp, 3), (None, 0)][..]),
+        ("wrapped", &[(one_warp, 40)]),
+        ("cublas", &[(Some((None, [384, 1, 1])), 3)]),
+        ("after-graph", &[]),
+        ("copying", &[]),
+        ("after-copies", &[]),
+        ("unused", &[]),
+    ] {
+        let contexts = Capture::decode(&Capture::load(name));
+        let [context] = &contexts[..] else { panic!("{name} has {} contexts", contexts.len()) };
+        let shape = |it: Running| (it.descriptor.map(|it| (it.grid, it.block)), it.queued);
+        assert_eq!(Vec::from_iter(context.running().into_iter().map(shape)), expected, "{name}");
+        assert_eq!(context.activity().unwrap() == Activity::Unused, name == "unused", "{name}");
+    }
 }
 
 /// Words that get past the first checks more often than random ones do.

@@ -32,6 +32,22 @@ fn hung_kernels_are_named_with_their_queues() {
 }
 
 #[test]
+fn a_process_that_maps_an_h100s_bytes_has_its_kernels() {
+    for (name, expected) in [
+        ("streams", json!(["other", "graph"])),
+        ("wrapped", json!(["other"])),
+        ("cublas", json!(["nvjet_sm90_tst_192x192_64x4_2x1_v_bz_coopB_TNN"])),
+        ("after-graph", json!([])),
+    ] {
+        let launcher = launcher(1);
+        let _job = launcher.start_with_capture(name);
+        let kernels = outside_kernels(&launcher.node, items(&expected).len());
+        assert_eq!(column(&kernels, "name"), expected, "{name}");
+        assert!(launcher.node.snapshot()["processes"][0]["idle_ms"].is_number(), "{name}");
+    }
+}
+
+#[test]
 fn healthy_programs_show_no_long_kernel() {
     launcher(1).shows_no_kernel_of_healthy_programs();
 }

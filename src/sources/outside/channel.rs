@@ -9,7 +9,7 @@ use super::ring::{Cursor, Ring};
 use crate::model::{Accuracy, Timestamp};
 use crate::os::memory::{Backing, Memory};
 
-/// The GPU writes this as each kernel, copy or graph begins.
+/// The GPU writes this as each kernel or graph begins, and as each copy ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Record {
     pub count: u32,

@@ -24,8 +24,8 @@ const MIN_CORRECTION: Duration = Duration::from_secs(1);
 /// A context's two mappings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Location {
-    commands: Range<u64>,
-    progress: u64,
+    pub commands: Range<u64>,
+    pub progress: u64,
     /// The `M` of the `/dev/nvidiaM` that is mapped right before the commands, if one is.
     pub minor: Option<u32>,
 }

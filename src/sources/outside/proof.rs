@@ -12,8 +12,13 @@ fn path(driver: &Driver, gpu: &GpuInfo) -> Option<PathBuf> {
     Some(xdg_folder("XDG_CACHE_HOME", ".cache")?.join(name))
 }
 
+/// gpudog's own tests cover the H100 with driver 580, which needs no proof.
 pub fn exists(driver: &Driver, gpu: &GpuInfo) -> bool {
-    path(driver, gpu).is_some_and(|path| path.exists())
+    let is_tried = matches!(
+        (driver, &gpu.name),
+        (Driver::Ready(Ok(version)), Ok(model)) if version.starts_with("580.") && model.contains("H100")
+    );
+    is_tried || path(driver, gpu).is_some_and(|path| path.exists())
 }
 
 /// A failure withdraws an earlier proof.

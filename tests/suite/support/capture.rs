@@ -24,13 +24,15 @@ pub struct Capture {
 impl Capture {
     pub fn of(pid: u32) -> Self {
         let memory = ProcessMemory::open(Pid(pid)).unwrap();
-        let shared = memory.mappings().iter().filter(|it| it.backing == Backing::NvidiaHost);
-        let pages =
-            shared.flat_map(|it| it.addresses.clone().step_by(PAGE)).filter_map(|address| {
-                let mut page = vec![0; PAGE];
-                memory.read(address, &mut page).ok()?;
-                (page != [0; PAGE]).then_some((address, page))
-            });
+        let locations = Location::find_all(memory.mappings()).into_iter();
+        let starts = locations.flat_map(|it| [it.commands.start, it.progress]);
+        let addresses =
+            starts.flat_map(|it| memory.mapping_at(it).unwrap().addresses.clone().step_by(PAGE));
+        let pages = addresses.filter_map(|address| {
+            let mut page = vec![0; PAGE];
+            memory.read(address, &mut page).ok()?;
+            (page != [0; PAGE]).then_some((address, page))
+        });
         let is_kept = |it: &&Mapping| matches!(it.backing, Backing::NvidiaHost | DEVICE);
         let mappings = memory.mappings().iter().filter(is_kept).cloned().collect();
         Self { pages: pages.collect(), mappings }

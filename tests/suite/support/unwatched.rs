@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::capture::Capture;
 use super::node::Node;
 use super::watched::Launcher;
 use super::{Lines, Running, column, items, number, process, wait_for};
@@ -15,6 +16,13 @@ impl Launcher {
         // The pipe must stay open for whatever else it prints.
         std::thread::spawn(|| lines.rest());
         job
+    }
+
+    /// Starts a program that maps one of `tests/captures`.
+    pub fn start_with_capture(&self, name: &str) -> Running {
+        self.node.set("captured", Capture::load(name).to_bytes());
+        self.node.set("capture", self.node.path("captured").display().to_string());
+        self.start_alone("sync say read")
     }
 
     /// One of them follows this many short launches.
