@@ -3,7 +3,8 @@
 use rustix::io::Errno;
 
 use crate::model::{Outcome, ProcessId, Signal};
-use crate::os::pidfd;
+use crate::os::{pidfd, process_tree};
+use crate::words::counted;
 
 pub fn send(target: ProcessId, signal: Signal) -> Outcome {
     let pid = target.pid;
@@ -24,4 +25,24 @@ pub fn send(target: ProcessId, signal: Signal) -> Outcome {
         ),
         Err(error) => format!("Could not signal pid {pid}: {error}."),
     })
+}
+
+/// It goes on past a refusal, and reports the first. A process that has ended is none.
+pub fn send_all(targets: &[ProcessId], signal: Signal) -> Outcome {
+    let (mut sent, mut refusals) = (0, Vec::new());
+    for &target in targets {
+        match send(target, signal) {
+            Outcome::Refused(_) if target.started.is_some() && !process_tree::is_alive(target) => {}
+            Outcome::Refused(reason) => refusals.push(reason),
+            _ => sent += 1,
+        }
+    }
+    let done = format!("Sent {signal} to {}", counted(sent, "process"));
+    match (refusals.first(), targets.len() - sent) {
+        (Some(first), _) => {
+            Outcome::refused(format!("{done}, but not to {}. {first}", refusals.len()))
+        }
+        (None, 0) => Outcome::Done(format!("{done}.").into()),
+        (None, ended) => Outcome::Done(format!("{done}; {ended} had ended.").into()),
+    }
 }

@@ -9,6 +9,7 @@ pub mod rules;
 mod snapshot;
 mod thresholds;
 pub mod verdict;
+pub mod why;
 
 use crate::model::{Event, EventKind, Outcome, Record, Timestamp};
 use findings::{Check, Memory, RuleInput};

@@ -38,11 +38,13 @@ pub struct Thresholds {
     pub kernel_timeout: Option<Duration>,
     #[serde(deserialize_with = "patterns")]
     pub kernel_timeouts: Vec<TimeoutRule>,
+    #[serde(deserialize_with = "optional_time")]
+    pub collective_timeout: Option<Duration>,
 }
 
-const DEFAULT_KERNEL_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The timeout of a kernel that was launched without one.
+/// The timeout of a collective, or of a kernel that was launched without one.
 pub struct ConfiguredTimeout {
     pub span: Duration,
     /// Whether the user has chosen it.
@@ -55,8 +57,21 @@ impl Thresholds {
             Some(rule) => Some(rule.span?),
             None => self.kernel_timeout,
         };
-        let span = set.unwrap_or(DEFAULT_KERNEL_TIMEOUT.min(self.hang_after));
-        Some(ConfiguredTimeout { span, is_set: set.is_some() })
+        Some(self.or_default(set))
+    }
+
+    pub fn collective_timeout(&self) -> ConfiguredTimeout {
+        self.or_default(self.collective_timeout)
+    }
+
+    fn or_default(&self, set: Option<Duration>) -> ConfiguredTimeout {
+        let span = set.unwrap_or(DEFAULT_TIMEOUT.min(self.hang_after));
+        ConfiguredTimeout { span, is_set: set.is_some() }
+    }
+
+    /// Whether a wait of this length is called a hang.
+    pub fn is_hang(&self, wait: Duration, timeout: &ConfiguredTimeout) -> bool {
+        wait >= timeout.span && (timeout.is_set || wait >= self.hang_after)
     }
 }
 
@@ -79,6 +94,7 @@ impl Default for Thresholds {
             hang_after: Duration::from_mins(10),
             kernel_timeout: None,
             kernel_timeouts: Vec::new(),
+            collective_timeout: None,
         }
     }
 }

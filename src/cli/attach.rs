@@ -29,7 +29,8 @@ Exit status:
   130  gpudog was interrupted, and the processes go on";
 
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(after_help = AFTER_HELP, mut_group("Target", |it| it.required(true)))]
+#[command(mut_arg("processes", |it| it.help("These processes, with their descendants")))]
 pub struct Options {
     #[command(flatten)]
     target: Target,

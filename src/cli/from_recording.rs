@@ -47,7 +47,7 @@ impl FromRecording {
         let (mut reached, mut damage) = (first, recording.damage.clone());
         for step in (0..recording.chapter_count()).flat_map(|chapter| recording.chapter(chapter)) {
             match step {
-                Ok(step) if step.at > end => break,
+                Ok(step) if step.at > end && self.at.is_some() => break,
                 Ok(step) => {
                     let is_sample = step.is_sample();
                     reached = reached.max(step.at);

@@ -21,10 +21,12 @@ mod node_app;
 mod operation;
 mod output;
 mod pin;
+mod profile;
 mod record;
 mod replay;
 mod run;
 mod serve;
+mod signal;
 mod snapshot;
 mod stop_signals;
 mod stress;
@@ -33,6 +35,7 @@ mod target;
 pub mod terminal;
 mod threads;
 mod unattended;
+mod why;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -58,7 +61,7 @@ use crate::session::Session;
 const EXIT_STATUSES: &str = "\
 Exit status:
   0    done, and nothing wrong
-  1    a trial failed, stress met a ceiling or a leak, or doctor failed the node
+  1    a trial failed, stress met a ceiling or a leak, doctor failed the node, or why found a hang
   2    the job could not be done
   124  a kernel was stopped at its timeout
   130  aborted by the user";
@@ -114,6 +117,12 @@ enum Command {
     Snapshot(snapshot::Options),
     /// Say what is wrong with this node, whose job it is, and what to type next
     Doctor(doctor::Options),
+    /// Say what a hung job waits for and which rank is the cause, or what makes a job slow
+    Why(why::Options),
+    /// Sample running processes, and give each kernel's share of the time
+    Profile(profile::Options),
+    /// Send a signal to every process of a job, a user or a GPU, after listing them
+    Signal(signal::Options),
     /// Run a kernel under a timeout, once or as trials
     Launch(launch::Options),
     /// Run any CUDA or OpenCL program, time its kernels, and stop one that hangs
@@ -282,7 +291,7 @@ fn parse() -> Result<Cli, clap::Error> {
         .find(is_given)
         .and_then(clap::Arg::get_long);
     if let Some((option, name)) = misplaced.zip(matches.subcommand_name()) {
-        let advice = if option.starts_with("host") {
+        let advice = if option.starts_with("host") && name != "why" {
             format!("Run `ssh HOST gpudog {name}`")
         } else {
             format!("If {name} takes it too, write it after {name}")
@@ -324,6 +333,9 @@ fn dispatch(Cli { command, dashboard, mut common }: Cli) -> anyhow::Result<Exit>
         Some(Command::Abort(options)) => block_on(abort::run(&options, &mut common)),
         Some(Command::Stress(options)) => block_on(stress::run(options, &common)),
         Some(Command::Doctor(options)) => block_on(doctor::run(&options, &mut common)),
+        Some(Command::Why(options)) => block_on(why::run(options, &mut common)),
+        Some(Command::Profile(options)) => block_on(profile::run(&options, &mut common)),
+        Some(Command::Signal(options)) => block_on(signal::run(&options, &mut common)),
         Some(Command::Devices) => block_on(devices::run(&common)),
         Some(Command::Threads(options)) => block_on(threads::run(&options, &mut common)),
         Some(Command::Pin(options)) => block_on(pin::pin(options, &mut common)),

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::event_loop::{App, BUSY_FRAME, IDLE_FRAME, MIN_FRAME};
 use crate::analysis::{Analysis, Snapshot, Tone};
-use crate::model::{Action, CommandId, EventKind, Focus, Timestamp};
+use crate::model::{Action, CommandId, EventKind, Focus, Profiling, Timestamp};
 use crate::recording::Recorder;
 use crate::session::Session;
 use crate::ui::grid::Grid;
@@ -46,6 +46,7 @@ impl App for NodeApp {
         self.drawn = ui::draw(grid, &self.state, &snapshot);
         let is_busy = self.frozen.is_none() && snapshot.live_kernels().next().is_some();
         self.session.set_focus(self.drawn.focus);
+        self.session.set_profiling(self.drawn.profiling);
         if is_busy { BUSY_FRAME } else { IDLE_FRAME }
     }
 
@@ -87,6 +88,7 @@ impl App for NodeApp {
                 Effect::BackToFleet => {
                     self.wants_fleet = true;
                     self.session.set_focus(Focus::None);
+                    self.session.set_profiling(Profiling::Off);
                 }
                 Effect::Redraw | Effect::Suspend | Effect::Quit => {
                     return ControlFlow::Break(effect);

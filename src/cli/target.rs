@@ -10,9 +10,9 @@ use crate::runner::device_lookup::find_gpu;
 use crate::words::joined;
 
 #[derive(Args)]
-#[group(required = true, multiple = true)]
+#[group(multiple = true)]
 pub struct Target {
-    /// These processes, with their descendants
+    /// These processes
     #[arg(value_name = "PID", value_delimiter = ',')]
     pub processes: Vec<u32>,
     /// The processes of this job that compute on a GPU: its id, or its name in the dashboard
@@ -27,34 +27,67 @@ pub struct Target {
 }
 
 impl Target {
-    /// The processes that fit all the selectors. There is at least one.
-    pub fn select(&self, history: &History) -> anyhow::Result<Vec<ProcessId>> {
-        let mut named =
-            process_tree::with_descendants(self.processes.iter().copied().map(Pid).collect());
-        named.retain(|id| id.pid != Pid::own() && !process_tree::is_descendant(id.pid));
+    pub fn pids(&self) -> Vec<Pid> {
+        self.processes.iter().copied().map(Pid).collect()
+    }
+
+    pub fn has_selectors(&self) -> bool {
+        self.job.is_some() || self.user.is_some() || self.gpu.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.processes.is_empty() && !self.has_selectors()
+    }
+
+    /// Whether it names a job, and nothing that would leave out a part of it.
+    pub fn is_whole_job(&self) -> bool {
+        self.job.is_some() && self.user.is_none() && self.gpu.is_none()
+    }
+
+    /// The processes that compute on a GPU, and fit the selectors other than pids.
+    pub fn on_gpus<'a>(&self, history: &'a History) -> anyhow::Result<Vec<&'a Process>> {
         let gpu = self.gpu.as_ref().map(|selector| find_gpu(&history.inventory, selector));
         let gpu = gpu.transpose().map_err(|reason| anyhow!(reason))?;
         let fits = |process: &&Process| {
             let mut computing = process.gpus.iter().filter(|on| on.client.kind.computes());
             let user = process.sample.status().map(|status| &*status.user);
-            computing.any(|on| gpu.as_ref().is_none_or(|gpu| on.gpu == gpu.id))
-                && !process.sample.is_mps_server()
-                && !process.sample.ours
+            process.holds_gpu()
+                && gpu.as_ref().is_none_or(|gpu| computing.any(|on| on.gpu == gpu.id))
                 && user.is_ok_and(|user| self.user.as_deref().is_none_or(|wanted| wanted == user))
                 && self.job.as_deref().is_none_or(|job| is_in_job(process, job.trim()))
-                && (self.processes.is_empty() || named.contains(&process.sample.id))
         };
-        let selected = if self.job.is_none() && self.user.is_none() && gpu.is_none() {
-            named.clone()
-        } else {
-            history.processes.iter().filter(fits).map(|process| process.sample.id).collect()
-        };
-        ensure!(
-            !selected.is_empty(),
+        Ok(history.processes.iter().filter(fits).collect())
+    }
+
+    /// The processes that fit all the selectors, where a pid includes its descendants. There is at
+    /// least one.
+    pub fn select(&self, history: &History) -> anyhow::Result<Vec<ProcessId>> {
+        let mut named = process_tree::with_descendants(self.pids());
+        named.retain(|id| id.pid != Pid::own() && !process_tree::is_descendant(id.pid));
+        if self.has_selectors() {
+            let fitting = self.on_gpus(history)?.into_iter().map(|process| process.sample.id);
+            named = fitting.filter(|id| self.processes.is_empty() || named.contains(id)).collect();
+        }
+        ensure!(!named.is_empty(), self.no_match());
+        Ok(named)
+    }
+
+    /// As `select`, but with no look at this machine, and so for any node. It may be empty.
+    pub fn select_sampled(&self, history: &History) -> anyhow::Result<Vec<Pid>> {
+        if !self.processes.is_empty() && !self.has_selectors() {
+            return Ok(self.pids());
+        }
+        let fitting = self.on_gpus(history)?.into_iter().map(Process::pid);
+        Ok(fitting
+            .filter(|pid| self.processes.is_empty() || self.processes.contains(&pid.0))
+            .collect())
+    }
+
+    pub fn no_match(&self) -> String {
+        format!(
             "no running process fits {}. `gpudog snapshot` lists those on the GPUs.",
             self.label()
-        );
-        Ok(selected)
+        )
     }
 
     /// "pid 7, 9 and job 9904".

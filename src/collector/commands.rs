@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::Collector;
+use super::{Collector, examination};
 use crate::actions::{affinity, signal};
 use crate::model::{
-    Action, BuiltIn, Command, EventKind, LaunchEvent, Outcome, Pid, Signal, StressEvent,
+    Action, BuiltIn, Command, EventKind, Examination, LaunchEvent, Outcome, Pid, Signal,
+    StressEvent,
 };
 use crate::peers::{self, PeerService};
 use crate::runner::device_lookup::WorkerDevices;
 use crate::runner::guard::{self, Approved};
 use crate::runner::{CollectorHandle, Operation, launch, stress};
+use crate::sources::jobs_of;
 use crate::words::{FAULT_WARNING, counted};
 
 /// Never waits, so that an abort is not held up by the command before it.
@@ -46,6 +48,25 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
         Action::Signal { process, signal } => {
             ask_consent(format!("{signal} goes to pid {}.", process.pid));
         }
+        Action::SignalAll { processes, signal } if confirmed => {
+            reply(signal::send_all(&processes, signal))
+        }
+        Action::SignalAll { processes, signal } => {
+            ask_consent(format!("{signal} goes to {}.", counted(processes.len(), "process")));
+        }
+        Action::ListJobs(pids) => in_background(Box::new(move || {
+            let jobs = jobs_of(&pids, &collector.sampler.observe_settled(collector).sample);
+            reply(Outcome::Listed(jobs.into_iter().flat_map(|job| job.members).collect()));
+        })),
+        Action::Examine(Examination { is_native: true, .. }) if !confirmed => {
+            ask_consent("Reading native frames pauses each thread for a moment.".into());
+        }
+        Action::Examine(wanted) => {
+            in_background(Box::new(move || reply(examination::examine(collector, &wanted))));
+        }
+        Action::Profile { pids, span } => {
+            in_background(Box::new(move || reply(examination::profile(collector, &pids, span))));
+        }
         Action::Move(moves) if confirmed => {
             reply(Outcome::Moved(affinity::apply(moves)));
             collector.sampler.reread_threads();
@@ -68,12 +89,7 @@ fn run_operation(
     confirmed: bool,
     reply: &dyn Fn(Outcome),
 ) -> Result<(), Outcome> {
-    let mut observation = collector.observe(Duration::ZERO);
-    // After a pause the driver is opened again. Its state settles within seconds, even if it hangs.
-    while !observation.sample.is_settled(&observation.inventory) {
-        std::thread::sleep(Duration::from_millis(100));
-        observation = collector.observe(Duration::ZERO);
-    }
+    let observation = collector.sampler.observe_settled(collector);
     let approved = guard::review(action, confirmed, &observation, &WorkerDevices)?;
     drop(observation);
     let (id, abort) = collector.operations.register()?;

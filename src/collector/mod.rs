@@ -5,6 +5,7 @@
 
 mod commands;
 mod device_lists;
+mod examination;
 mod operations;
 mod sampler;
 mod send_queue;
@@ -78,6 +79,7 @@ pub fn serve(node_allows_reading: fn() -> bool) -> io::Result<()> {
             match link::understand(&line) {
                 Ok(Request::Command(command)) => commands::dispatch(collector, *command),
                 Ok(Request::Show(focus)) => collector.sampler.set_focus(focus),
+                Ok(Request::Profile(profiling)) => collector.sampler.set_profiling(profiling),
                 Ok(Request::FindDevices) => collector.device_lists.request_all(collector),
                 Ok(Request::Heartbeat) | Err(None) => {}
                 Err(Some(id)) => {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::Collector;
 use crate::model::{
-    Driver, EventKind, Focus, Inventory, LiveKernel, Pid, ProcessSample, Record, Sample, Settings,
+    Driver, EventKind, Focus, Inventory, LiveKernel, Pid, ProcessSample, Profiling, Record, Sample,
+    Settings,
 };
 use crate::os::{clock, lock};
 use crate::peers::{Peers, deliberate_xids};
@@ -24,7 +25,8 @@ const PEER_POLL: Duration = Duration::from_millis(100);
 pub struct Sampler {
     interval: Duration,
     named: Vec<Pid>,
-    reads_process_memory: bool,
+    pub reads_process_memory: bool,
+    profiling: Mutex<Profiling>,
     focus: Mutex<Focus>,
     rereads_threads: AtomicBool,
     thread: OnceLock<Thread>,
@@ -50,6 +52,7 @@ impl Sampler {
             interval: settings.interval,
             named: settings.pids.clone(),
             reads_process_memory: settings.reads_process_memory == Some(true),
+            profiling: Mutex::default(),
             focus: Mutex::new(settings.focus),
             rereads_threads: AtomicBool::new(false),
             thread: OnceLock::new(),
@@ -126,6 +129,24 @@ impl Sampler {
         }
     }
 
+    pub fn set_profiling(&self, profiling: Profiling) {
+        *lock(&self.profiling) = profiling;
+        if let Profiling::Fast(_) = profiling {
+            self.wake();
+        }
+    }
+
+    /// After a pause the driver is opened again. Its state settles within seconds, even if it hangs.
+    pub fn observe_settled(&self, collector: &Collector) -> Arc<Observation> {
+        loop {
+            let observation = self.observe(collector, Duration::ZERO);
+            if observation.sample.is_settled(&observation.inventory) {
+                return observation;
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
     /// Takes a sample at once, which shows where threads have been moved.
     pub fn reread_threads(&self) {
         self.rereads_threads.store(true, Ordering::Relaxed);
@@ -148,6 +169,7 @@ impl Sampler {
             watched,
             focus,
             reads_process_memory: self.reads_process_memory,
+            profiling: *lock(&self.profiling),
             rereads_threads: self.rereads_threads.swap(false, Ordering::Relaxed) || must_catch_up,
         };
         let preview = |inventory: &Inventory, sample: Sample| {

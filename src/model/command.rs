@@ -4,7 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Inventory, LaunchSpec, Move, Moved, Pid, ProcessId, StressSpec, Text};
+use super::{
+    Examination, Inventory, JobEvidence, LaunchSpec, Member, Move, Moved, Pid, ProcessId, Profile,
+    Profiling, Reading, StressSpec, Text,
+};
 
 pub const MAX_INTERVAL: Duration = Duration::from_hours(1);
 
@@ -32,6 +35,7 @@ pub enum Request {
     Command(Box<Command>),
     /// Read this at every sample, because it is on the screen.
     Show(Focus),
+    Profile(Profiling),
     /// Ask CUDA and OpenCL for their devices, which sampling alone does not do.
     FindDevices,
     /// Sent over ssh when there is nothing else to send, to show that the link is up.
@@ -76,6 +80,27 @@ pub enum Action {
         process: ProcessId,
         signal: Signal,
     },
+    SignalAll {
+        processes: Vec<ProcessId>,
+        signal: Signal,
+    },
+    /// Lists all the processes of these processes' jobs.
+    ListJobs(Vec<Pid>),
+    Examine(Examination),
+    Profile {
+        pids: Vec<Pid>,
+        span: Duration,
+    },
+}
+
+impl Action {
+    /// Whether it leaves every process as it is, so that `--read-only` allows it.
+    pub fn only_reads(&self) -> bool {
+        match self {
+            Self::Examine(examination) => !examination.is_native,
+            other => matches!(other, Self::ListJobs(_) | Self::Profile { .. }),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +110,9 @@ pub enum Outcome {
     Done(Text),
     /// Threads that have ended are left out.
     Moved(Vec<Moved>),
+    Listed(Vec<Member>),
+    Examined(Vec<JobEvidence>),
+    Profiled(Vec<(Pid, Reading<Profile>)>),
     /// Nothing was done. The same command, confirmed, goes ahead.
     NeedsConsent(Vec<Text>),
     Refused(Text),

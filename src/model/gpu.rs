@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    Absent, Bytes, Capacity, CpuSet, Health, Limit, MigInstance, Pid, Reading, Text, Timestamp,
-    Traffic,
+    Absent, Bytes, Capacity, CpuSet, GpuActivity, Health, Limit, MigInstance, Pid, Reading, Text,
+    Timestamp, Traffic,
 };
 
 /// A GPU's UUID. A GPU that fails before it gives one is known by its index until it does.
@@ -103,6 +103,7 @@ pub struct GpuSample {
     pub utilisation_percent: Reading<u32>,
     /// The share of the time in which its memory was read or written.
     pub memory_traffic_percent: Reading<u32>,
+    pub activity: Reading<GpuActivity>,
     pub memory: Reading<GpuMemory>,
     pub temperature_celsius: Reading<u32>,
     pub power_milliwatts: Reading<u32>,
@@ -138,6 +139,7 @@ impl GpuSample {
             display_active: Err(reason),
             clients: Err(reason),
             memory_traffic_percent: Err(reason),
+            activity: Err(reason),
             instances: Vec::new(),
             health: None,
             traffic: Err(reason),

@@ -17,6 +17,7 @@ pub struct Health {
     pub fan_percent: Reading<Vec<u32>>,
     pub encoder_percent: Reading<u32>,
     pub decoder_percent: Reading<u32>,
+    pub memory_temperature_celsius: Reading<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +59,21 @@ pub struct Traffic {
     pub nvlink_bytes: Reading<[u64; 2]>,
 }
 
+/// What a GPU's units did since the last sample, from its performance counters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GpuActivity {
+    /// The share of its multiprocessors that had work.
+    pub sm_percent: u32,
+    /// The share of the warps that they could hold.
+    pub occupancy_percent: u32,
+    pub tensor_percent: u32,
+    /// The share of its memory's bandwidth.
+    pub dram_percent: u32,
+    /// Sent and received.
+    pub pcie_bytes_per_second: Reading<[u64; 2]>,
+    pub nvlink_bytes_per_second: Reading<[u64; 2]>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct MigInstance {
     pub index: u32,
@@ -66,6 +82,7 @@ pub struct MigInstance {
     pub profile: Reading<Text>,
     pub memory: Reading<GpuMemory>,
     pub pids: Reading<Vec<Pid>>,
+    pub activity: Reading<GpuActivity>,
 }
 
 /// An NVIDIA graphics or compute card, as the PCI bus shows it.

@@ -128,6 +128,12 @@ impl KernelName {
         self.bare().starts_with("nccl")
     }
 
+    /// `AllReduce`, if it is one of NCCL's.
+    pub fn collective(&self) -> Option<String> {
+        let bare = self.is_nccl().then(|| self.bare())?;
+        Some(bare.split('_').nth(1).unwrap_or("NCCL").to_owned())
+    }
+
     /// Returns why this kernel may run long without being hung, if there is such a reason.
     pub fn exemption(&self) -> Option<&'static str> {
         match self {

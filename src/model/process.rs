@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{
     Absent, Activity, Bytes, Capacity, ContextWork, CpuQuota, CpuSet, CudaEnvironment, Job,
-    Reading, Text, Traces,
+    Lineage, Profile, Reading, Text, Timestamp, Traces,
 };
 
 /// How often idle threads on the screen are read, unless a node has too many for that.
@@ -46,6 +46,8 @@ pub struct ProcessSample {
     pub quota: Option<CpuQuota>,
     /// What its contexts do on NVIDIA GPUs.
     pub work: Reading<Vec<ContextWork>>,
+    /// Its recent kernels, while a dashboard asks for them.
+    pub profile: Option<Profile>,
 }
 
 impl ProcessSample {
@@ -58,6 +60,7 @@ impl ProcessSample {
             status: Err(reason),
             details: Err(reason),
             work: Err(reason),
+            profile: None,
             threads: None,
             active_threads: None,
         }
@@ -93,6 +96,8 @@ impl ProcessSample {
 pub struct ProcessStatus {
     pub name: Text,
     pub user: Text,
+    pub parent: Reading<Pid>,
+    pub started: Reading<Timestamp>,
     pub state: RunState,
     pub cpu_ms: u64,
     pub resident: Bytes,
@@ -112,6 +117,7 @@ pub struct ProcessDetails {
     /// What its cgroup lets it use, if that sets a limit.
     pub cpuset: Option<CpuSet>,
     pub job: Reading<Option<Job>>,
+    pub lineage: Reading<Lineage>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,4 +20,6 @@ pub enum Absent {
     TurnedOff,
     /// What was read has failed a check.
     Unrecognised,
+    /// A profiler holds the counters.
+    InUse,
 }

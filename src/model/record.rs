@@ -78,6 +78,12 @@ impl Sample {
         self.processes.iter().find(|process| process.id.pid == pid)
     }
 
+    /// Whether it has a context, other than as gpudog's own process or as the MPS server.
+    pub fn holds_gpu(&self, process: &ProcessSample) -> bool {
+        let is_listed = self.gpus.iter().any(|gpu| gpu.has_compute_client(process.id.pid));
+        (is_listed || process.work.is_ok()) && !process.ours && !process.is_mps_server()
+    }
+
     /// The process of a kernel that is seen from outside, or else the refusal to kill it.
     pub fn process_running(&self, kernel: OperationId) -> Result<ProcessId, Outcome> {
         let process = self.process(kernel.collector).filter(|process| {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::model::{Absent, Pid};
+use crate::model::{Absent, Pid, Text};
 
 /// This path opens the running binary even after an upgrade has replaced its file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
@@ -86,4 +86,21 @@ pub fn xdg_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
     let named =
         |variable| std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
     Some(named(variable).or_else(|| Some(named("HOME")?.join(in_home)))?.join("gpudog"))
+}
+
+/// A process's variables as they were at its start. They hold secrets, so they are only looked up.
+pub struct Environment(Vec<u8>);
+
+impl Environment {
+    /// It blocks while the process holds the lock on its memory map.
+    pub fn read(process: &Path) -> io::Result<Self> {
+        read(process.join("environ")).map(Self)
+    }
+
+    pub fn get(&self, name: &str) -> Option<Text> {
+        let mut entries = self.0.split(|&byte| byte == 0);
+        entries
+            .find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+            .map(Text::from_bytes)
+    }
 }

@@ -17,6 +17,8 @@ pub enum Backing {
     Heap,
     /// Private memory that can be written.
     Anonymous,
+    /// The main thread's stack.
+    Stack,
     File,
     /// Host memory that NVIDIA's driver shares with the process, from `/dev/nvidiactl`.
     NvidiaHost,
@@ -43,6 +45,7 @@ impl Mapping {
             Some("-uvm") => Backing::NvidiaUnified,
             Some(minor) => minor.parse().map_or(Backing::Other, Backing::NvidiaDevice),
             None if path == "[heap]" => Backing::Heap,
+            None if path == "[stack]" => Backing::Stack,
             None if mode == "rw-p" && (path.is_empty() || path.starts_with("[anon:")) => {
                 Backing::Anonymous
             }
@@ -87,9 +90,9 @@ pub trait Memory {
 
     /// Reads within one mapping, and never a device's: that can move memory or crash the node.
     fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        use Backing::{Anonymous, File, Heap, NvidiaHost};
+        use Backing::{Anonymous, File, Heap, NvidiaHost, Stack};
         match self.mapping_at(address) {
-            Some(Mapping { addresses, backing: Heap | Anonymous | File | NvidiaHost })
+            Some(Mapping { addresses, backing: Heap | Anonymous | Stack | File | NvidiaHost })
                 if buffer.len() as u64 <= addresses.end - address =>
             {
                 self.read_unchecked(address, buffer)
@@ -124,9 +127,13 @@ impl Memory for ProcessMemory {
     fn read_unchecked(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
-        let pid = self.pid.0.cast_signed();
+        let pid = libc::c_long::from(self.pid.0);
+        // The C library's function of this name is replaced by the one in `checked_reads`.
+        let call = libc::SYS_process_vm_readv;
         // SAFETY: the call writes only to `buffer`, and the kernel checks the remote addresses.
-        match unsafe { libc::process_vm_readv(pid, &raw const local, 1, &raw const remote, 1, 0) } {
+        match unsafe {
+            libc::syscall(call, pid, &raw const local, 1usize, &raw const remote, 1usize, 0usize)
+        } {
             ..0 => Err(io::Error::last_os_error()),
             read if read as usize == buffer.len() => Ok(()),
             _ => Err(io::ErrorKind::UnexpectedEof.into()),

@@ -1,18 +1,24 @@
 //! The interface to Linux: files, processes, clocks, and reads that may block.
 
+mod background;
 mod blocking_pool;
+pub mod checked_reads;
 pub mod child;
 pub mod clock;
 pub mod files;
 pub mod memory;
 pub mod pidfd;
 pub mod process_tree;
+pub mod ptrace;
 pub mod scheduler;
+pub mod sockets;
 pub mod stat;
 pub mod tasks;
+pub mod users;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use background::Background;
 pub use blocking_pool::BlockingPool;
 pub use files::Root;
 

@@ -35,7 +35,7 @@ pub fn kill_descendant(target: ProcessId) -> Result<(), Errno> {
     }
 }
 
-fn raw_signal(signal: Signal) -> process::Signal {
+pub fn raw_signal(signal: Signal) -> process::Signal {
     match signal {
         Signal::Term => process::Signal::TERM,
         Signal::Int => process::Signal::INT,

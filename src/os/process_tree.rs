@@ -6,7 +6,7 @@ use super::stat::Stat;
 use super::{Root, files, tasks};
 use crate::model::{Pid, ProcessId, RunState, Text};
 
-fn stat(pid: Pid) -> Option<Stat> {
+pub fn stat(pid: Pid) -> Option<Stat> {
     Stat::read(&Root::real().process(pid)).ok()
 }
 
@@ -33,9 +33,14 @@ pub fn is_alive(process: ProcessId) -> bool {
     live_stat(process).is_some()
 }
 
-pub fn is_descendant(pid: Pid) -> bool {
+/// From its parent upward.
+pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     let parent = |&pid: &Pid| Some(stat(pid)?.parent);
-    std::iter::successors(parent(&pid), parent).any(|ancestor| ancestor == Pid::own())
+    std::iter::successors(parent(&pid), parent)
+}
+
+pub fn is_descendant(pid: Pid) -> bool {
+    ancestors(pid).any(|ancestor| ancestor == Pid::own())
 }
 
 pub fn children(pid: Pid) -> Vec<Pid> {

@@ -13,6 +13,7 @@ pub struct Stat {
     pub name: Text,
     pub state: RunState,
     pub parent: Pid,
+    pub group: Pid,
     pub is_kernel_thread: bool,
     pub cpu_ms: u64,
     pub thread_count: u32,
@@ -43,6 +44,7 @@ impl Stat {
                 _ => RunState::Sleeping,
             },
             parent: Pid(field(4)? as u32),
+            group: Pid(field(5).unwrap_or(0) as u32),
             is_kernel_thread: field(9)? & PF_KTHREAD != 0,
             cpu_ms: ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second(),
             thread_count: field(20)? as u32,
@@ -91,4 +93,10 @@ pub fn start_time(root: &Root, pid: Pid) -> io::Result<u64> {
 pub fn process_of(root: &Root, tid: Pid) -> Option<Pid> {
     let status = files::read_text(root.process(tid).join("status")).ok()?;
     value_of(&status, "Tgid:")?.parse().ok().map(Pid)
+}
+
+/// The id by which a process or thread knows itself, which differs in a container.
+pub fn inner_id(folder: &Path) -> Option<Pid> {
+    let status = files::read_text(folder.join("status")).ok()?;
+    value_of(&status, "NSpid:")?.split_ascii_whitespace().last()?.parse().ok().map(Pid)
 }

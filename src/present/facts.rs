@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::analysis::Tone;
 use crate::model::{Inventory, MigInstance, Reading};
-use crate::words::{Value, cell, joined};
+use crate::words::{Value, activity, cell, joined};
 
 pub const DEMO_MARK: &str = "DEMO: simulated data";
 
@@ -77,7 +77,8 @@ pub fn instance(instance: &MigInstance) -> String {
         Err(reason) => format!("processes {}", reason.word()),
     };
     let memory = cell(instance.memory.map(Value::Memory));
-    format!("{}, {memory}, {pids}", cell(instance.profile.clone()))
+    let busy = instance.activity.map(|it| format!(", {}", activity(Ok(it)))).unwrap_or_default();
+    format!("{}, {memory}, {pids}{busy}", cell(instance.profile.clone()))
 }
 
 /// "1", "hidden", or why it is unknown.

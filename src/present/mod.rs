@@ -6,8 +6,11 @@ pub mod fleet;
 pub mod glyphs;
 pub mod grouping;
 pub mod launch;
+pub mod members;
 pub mod metrics;
+pub mod profile;
 pub mod stress;
 pub mod trials;
+pub mod why;
 
 pub use facts::*;

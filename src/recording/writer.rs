@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use zstd::stream::write::Encoder;
 
 use super::{Header, WINDOW_LOG};
-use crate::model::{Absent, Bytes, Inventory, Record};
+use crate::model::{Absent, Bytes, Event, EventKind, Inventory, JobEvidence, Outcome, Record};
 use crate::wire::{VERSION, delta, lines};
 
 const CHAPTER_SAMPLES: u32 = 300;
@@ -100,6 +100,12 @@ impl Writer {
             if self.chapter.as_ref().is_some_and(|chapter| chapter.samples >= CHAPTER_SAMPLES) {
                 self.end_chapter()?;
             }
+        }
+        if let Record::Event(Event { kind: EventKind::Outcome(_, Outcome::Examined(jobs)), .. }) =
+            &mut record
+            && !self.policy.keeps_arguments
+        {
+            jobs.iter_mut().for_each(JobEvidence::remove_paths);
         }
         let opens_chapter = self.chapter.is_none();
         let mut lines = self.lines(&record)?;

@@ -8,3 +8,4 @@ pub mod placement;
 pub mod prometheus;
 pub mod run;
 pub mod table;
+pub mod why;

@@ -6,7 +6,7 @@ use crate::analysis::{Analysis, Finding, Gpu, Process, Snapshot};
 use crate::model::{Driver, Inventory};
 use crate::os::clock;
 use crate::present::grouping::Group;
-use crate::present::metrics::{self, Metrics, Shape};
+use crate::present::metrics::{self, Metric, Metrics, Shape};
 use crate::present::{DEMO_MARK, fleet, instance, no_gpu_explanation};
 use crate::words::{Value, cell, counted, joined, measured, nominal};
 
@@ -31,7 +31,8 @@ pub(super) fn of_metrics<'a, T>(
     items: impl IntoIterator<Item = &'a T>,
     snapshot: &Snapshot,
 ) -> String {
-    let metrics = metrics.columns();
+    let is_shown = |it: &&&Metric<T>| !metrics::is_absent_column(it.heading, snapshot);
+    let metrics: Vec<_> = metrics.columns().iter().filter(is_shown).collect();
     let columns: Vec<_> =
         metrics.iter().map(|it| (it.heading, matches!(it.shape, Shape::Number(_)))).collect();
     let row = |item| metrics.iter().map(|metric| cell((metric.read)(item, snapshot))).collect();

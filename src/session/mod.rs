@@ -11,7 +11,7 @@ use crate::analysis::{Analysis, History, Snapshot};
 use crate::feed::{Feed, Origin, Received};
 use crate::model::{
     Action, Command, CommandId, Event, EventKind, Focus, Inventory, LaunchEnd, LaunchEvent,
-    Outcome, Record, Request, Sample, Settings, StressEvent, Text, Timestamp,
+    Outcome, Profiling, Record, Request, Sample, Settings, StressEvent, Text, Timestamp,
 };
 use crate::recording::{Recent, Recorder};
 
@@ -36,6 +36,7 @@ enum FeedState {
 pub struct Session {
     pub origin: Origin,
     settings: Settings,
+    profiling: Profiling,
     read_only: bool,
     state: FeedState,
     /// Why the collector failed. Its replacement's first sample clears this.
@@ -75,6 +76,7 @@ impl Session {
         Self {
             origin,
             settings,
+            profiling: Profiling::Off,
             read_only,
             state: FeedState::Released,
             failure: None,
@@ -134,6 +136,10 @@ impl Session {
                         self.sampling_since.map(|_| self.now() - self.clock.1.elapsed() / 1000);
                     let now = expected.map_or(sample.at, |it| it.max(sample.at));
                     (self.clock, self.failure, self.preview) = ((now, Instant::now()), None, None);
+                    // Only now is it known whether the collector understands this request.
+                    if self.sampling_since.is_none() && self.profiling != Profiling::Off {
+                        self.request(Request::Profile(self.profiling));
+                    }
                     self.sampling_since.get_or_insert_with(Instant::now);
                     None
                 }
@@ -199,7 +205,7 @@ impl Session {
         let id = CommandId(self.last_command);
         self.unanswered.push(id);
         let refusal = match &mut self.state {
-            _ if self.read_only => READ_ONLY,
+            _ if self.read_only && !action.only_reads() => READ_ONLY,
             FeedState::Up(feed) => {
                 feed.send(Request::Command(Box::new(Command { id, action, confirmed })));
                 return id;
@@ -213,6 +219,14 @@ impl Session {
     pub fn set_focus(&mut self, focus: Focus) {
         if std::mem::replace(&mut self.settings.focus, focus) != focus {
             self.request(Request::Show(focus));
+        }
+    }
+
+    pub fn set_profiling(&mut self, profiling: Profiling) {
+        if std::mem::replace(&mut self.profiling, profiling) != profiling
+            && self.sampling_since.is_some()
+        {
+            self.request(Request::Profile(profiling));
         }
     }
 

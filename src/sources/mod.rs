@@ -2,12 +2,15 @@
 
 pub mod gpu;
 mod host;
+pub mod nccl;
 mod node;
 pub mod outside;
 mod process;
+pub mod stacks;
 
 pub use host::host_name;
 pub use node::Node;
 pub use process::Interest;
-pub use process::cgroup::is_suspended;
+pub use process::cgroup::{cpu_quota, is_suspended};
 pub use process::limits::{host_capacities, host_usage};
+pub use process::members::{JobTree, jobs_of};

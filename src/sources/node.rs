@@ -9,7 +9,7 @@ use super::outside::{Outside, expected_contexts};
 use super::process::{Inputs, Interest, Processes};
 use crate::model::{
     Absent, CpuSet, Driver, Focus, GpuSample, HostSample, Inventory, PeerState, Pid, ProcessSample,
-    Reading, Sample, Text, Timestamp, Xid,
+    Profiling, Reading, Sample, Text, Timestamp, Xid,
 };
 use crate::os::{Root, clock};
 
@@ -77,6 +77,11 @@ impl Node {
             Inputs { listed: &listed, gpus: &sample.gpus, interest, online: &online, now: at };
         sample.processes = self.processes.sample(inputs);
         sample.is_discovery_done = self.processes.discovery.is_ready();
+        self.outside.set_profiling(if interest.reads_process_memory {
+            interest.profiling
+        } else {
+            Profiling::Off
+        });
         self.read_work(&mut sample, inventory, interest.reads_process_memory);
         drop_offline_cpus(&mut sample.processes, &online);
         let mut xids = self.read_log(inventory, at);
@@ -102,7 +107,7 @@ impl Node {
         let mut read = self.outside.read(&wanted, inventory, &gpus);
         for process in &mut sample.processes {
             if let Some(work) = read.remove(&process.id) {
-                process.work = work;
+                (process.work, process.profile) = (work, self.outside.profile(process.id));
             }
         }
     }

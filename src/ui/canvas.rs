@@ -12,7 +12,7 @@ use super::state::State;
 use super::text::fit;
 use super::theme::Theme;
 use crate::analysis::Snapshot;
-use crate::model::Focus;
+use crate::model::{Focus, Profiling};
 use crate::recording::PlayerCommand;
 
 /// The target of a click.
@@ -36,6 +36,7 @@ pub struct Drawn {
     pub(super) max_scroll: usize,
     /// Whose threads are on the screen, and so are read at every sample.
     pub focus: Focus,
+    pub profiling: Profiling,
 }
 
 impl Drawn {

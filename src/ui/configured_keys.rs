@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crossterm::event::KeyCode::{self, Char, F, Left, Right};
 use serde::{Deserialize, Deserializer, de};
 
-use super::default_keys::{Binding, CONTROL_L, Intent, KeyAction, actions};
+use super::default_keys::{Binding, CONTROL_L, Intent, KeyAction, LATER_ACTIONS, actions};
 use crate::words::joined;
 
 /// Each key, with what it does.
@@ -26,6 +26,13 @@ impl TryFrom<BTreeMap<ActionName, Keys>> for Keymap {
         let mut bound: Vec<(KeyCode, Intent, &str)> = Vec::new();
         for &(name, intent, defaults) in actions() {
             for &key in chosen.get(&ActionName(name)).map_or(defaults, |keys| &keys.0) {
+                let is_taken = || chosen.values().any(|keys| keys.0.contains(&key));
+                if LATER_ACTIONS.contains(&name)
+                    && !chosen.contains_key(&ActionName(name))
+                    && is_taken()
+                {
+                    continue;
+                }
                 if let Some(&(.., other)) = bound.iter().find(|(taken, ..)| *taken == key) {
                     let key = key_name(key);
                     return Err(if name.is_empty() || other.is_empty() {
@@ -58,8 +65,9 @@ impl Keymap {
         self.0.iter().filter(move |(_, intent)| *intent == wanted).map(|&(key, _)| key)
     }
 
+    /// `Null` if its key has given way.
     pub(super) fn key(&self, intent: Intent) -> KeyCode {
-        self.keys(intent).next().expect("every action has a key")
+        self.keys(intent).next().unwrap_or(KeyCode::Null)
     }
 
     /// The label of the first key that is bound to `intent`.

@@ -20,6 +20,7 @@ pub enum Intent {
     Page(isize),
     Open,
     Back,
+    Why,
     Launch,
     Abort,
     AbortOverdue,
@@ -90,6 +91,9 @@ const fn labelled(
     Binding { label: Some(label), help, footer: None, actions }
 }
 
+/// The actions that came after the first release. Their keys give way to a user's own bindings.
+pub const LATER_ACTIONS: [&str; 1] = ["why"];
+
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = &[
     labelled("1-LAST Tab", "switch view", &[
@@ -119,6 +123,7 @@ pub const BINDINGS: &[Binding] = &[
     bind("halve or double the speed", Some(("speed", 1)), &[
         ("slower", Intent::Player(PlayerCommand::Speed(-1)), &[Char('-')]), ("faster", Intent::Player(PlayerCommand::Speed(1)), &[Char('+'), Char('=')]),
     ]),
+    bind("say why the selected job or process is hung or slow", Some(("why", 1)), &[("why", Intent::Why, &[Char('e')])]),
     bind("launch a test kernel on the selected GPU", Some(("launch", 1)), &[("launch", Intent::Launch, &[Char('l')])]),
     bind("abort the selected kernel or stress run, or else our most urgent", Some(("abort", 1)), &[("abort", Intent::Abort, &[Char('a')])]),
     bind("abort every overdue kernel that this dashboard launched", None, &[("abort-overdue", Intent::AbortOverdue, &[Char('A')])]),
@@ -127,7 +132,7 @@ pub const BINDINGS: &[Binding] = &[
     bind("pin the selected process or thread", Some(("pin", 4)), &[("pin", Intent::Pin, &[Char('p')])]),
     bind("undo a pin or unpin", None, &[("undo", Intent::Undo, &[Char('U')])]),
     bind("cure the selected finding, where gpudog can", None, &[("cure", Intent::Fix, &[Char('c')])]),
-    bind("send a signal to the selected process", Some(("signal", 3)), &[("signal", Intent::Signal, &[Char('x'), F(9)])]),
+    bind("send a signal to the selected process, job or group", Some(("signal", 3)), &[("signal", Intent::Signal, &[Char('x'), F(9)])]),
     bind("open what is selected, or confirm", Some(("details", 4)), &[("", Intent::Open, &[Enter])]),
     bind("go back, or clear the filter", None, &[("", Intent::Back, &[Esc])]),
     bind("filter the list by any words", Some(("filter", 2)), &[("filter", Intent::Filter, &[Char('/')])]),

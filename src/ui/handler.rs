@@ -9,9 +9,8 @@ use super::theme::NamedTheme;
 use super::views::{VIEWS, view_index};
 use crate::analysis::placement::{Goal, Subject, numbering};
 use crate::analysis::{Fix, Snapshot, Tone};
-use crate::model::{Action, OperationId, ProcessId, Signal, Text, Urgency};
+use crate::model::{Action, OperationId, Signal, Text, Urgency};
 use crate::present::grouping::GroupBy;
-use crate::present::metrics;
 use crate::recording::PlayerCommand;
 use crate::session::READ_ONLY;
 
@@ -79,6 +78,7 @@ impl Handler<'_> {
             Intent::Player(command) => self.effects.push(Effect::Player(command)),
             Intent::Launch => self.open_form(FormKind::Launch),
             Intent::Stress => self.open_form(FormKind::Stress),
+            Intent::Why => self.ask_why(),
             Intent::Abort => self.abort(),
             Intent::AbortOverdue => self.abort_overdue(),
             Intent::Signal => self.open_signal_menu(),
@@ -119,6 +119,7 @@ impl Handler<'_> {
     }
 
     pub fn confirm(&mut self, title: String, concerns: Vec<Text>, action: Action) {
+        self.state.scroll = 0;
         self.state.dialog = Some(Dialog::Confirm { title, concerns, action: Box::new(action) });
     }
 
@@ -273,11 +274,6 @@ impl Handler<'_> {
         }
     }
 
-    pub fn confirm_signal(&mut self, process: ProcessId, signal: Signal, concern: &str) {
-        let action = Action::Signal { process, signal };
-        self.confirm(format!("Send {signal}?"), vec![concern.into()], action);
-    }
-
     fn abort_overdue(&mut self) {
         let snapshot = self.snapshot;
         for kernel in snapshot.operations.running_launches() {
@@ -287,30 +283,6 @@ impl Handler<'_> {
         }
         if self.effects.is_empty() {
             self.info("No kernel that this dashboard launched is overdue.");
-        }
-    }
-
-    fn open_signal_menu(&mut self) {
-        let selected = self.state.selected(self.snapshot);
-        let Some(process) = selected.and_then(|row| row.process(self.snapshot)) else {
-            return self.info("Select a process first, with ↑ and ↓.");
-        };
-        let (label, command) = (process.sample.label(), metrics::command(process));
-        match process.sample.status() {
-            Ok(_) if process.sample.ours => {
-                let key = self.state.key(Intent::Abort);
-                self.info(format!(
-                    "That is this gpudog's own process. Press {key} to abort its job."
-                ));
-            }
-            Ok(status) => {
-                let label = format!("{label} of {}, which runs `{command:.120}`", status.user);
-                self.state.dialog =
-                    Some(Dialog::Signal { process: process.sample.id, label, choice: 0 });
-            }
-            Err(reason) => {
-                self.notify(Tone::Bad, format!("Can't signal {label}: {}.", reason.explanation()));
-            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::row::Row;
 use super::state::{Sort, State};
-use crate::analysis::{Entry, Process, Snapshot, Thread};
+use crate::analysis::{Entry, JobGroup, Process, Snapshot, Thread};
 use crate::model::OperationId;
 use crate::present::fleet;
 use crate::present::grouping::{self, Group};
@@ -18,14 +18,26 @@ const MIN_OVERVIEW_AGE: Duration = Duration::from_secs(3);
 
 pub enum ProcessLine<'a> {
     Totals(Group<'a>),
+    Job(JobGroup<'a>),
     Process(&'a Process),
+    /// A process under its job's line, and whether it is the last there.
+    Branch(&'a Process, bool),
 }
 
-impl ProcessLine<'_> {
+impl<'a> ProcessLine<'a> {
+    pub fn process(&self) -> Option<&'a Process> {
+        if let Self::Process(process) | Self::Branch(process, _) = self {
+            Some(process)
+        } else {
+            None
+        }
+    }
+
     pub fn row(&self) -> Row {
         match self {
             Self::Totals(group) => Row::Group(group.name.clone()),
-            Self::Process(process) => Row::Process(process.sample.id),
+            Self::Job(job) => Row::Job(job.key.clone()),
+            Self::Process(process) | Self::Branch(process, _) => Row::Process(process.sample.id),
         }
     }
 }
@@ -64,13 +76,30 @@ impl State {
     pub(super) fn process_lines<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<ProcessLine<'a>> {
         let processes = self.processes(snapshot);
         let Some(by) = self.group_by else {
-            return processes.into_iter().map(ProcessLine::Process).collect();
+            return JobGroup::all(processes).into_iter().flat_map(|job| self.tree(job)).collect();
         };
         let lines = grouping::groups(processes, by).into_iter().flat_map(|group| {
             let processes = group.processes.clone().into_iter().map(ProcessLine::Process);
             std::iter::once(ProcessLine::Totals(group)).chain(processes)
         });
         lines.collect()
+    }
+
+    /// Where room is short, only the job that has the selection is unfolded.
+    fn tree<'a>(&self, mut job: JobGroup<'a>) -> Vec<ProcessLine<'a>> {
+        if let [only] = job.processes[..] {
+            return vec![ProcessLine::Process(only)];
+        }
+        job.processes.sort_by_key(|process| process.sample.rank());
+        let is_selected = match &self.cursors[self.view].row {
+            Some(Row::Job(key)) => *key == job.key,
+            Some(Row::Process(id)) => job.processes.iter().any(|it| it.sample.id == *id),
+            _ => false,
+        };
+        let count = if self.folds_jobs.get() && !is_selected { 0 } else { job.processes.len() };
+        let branches: Vec<_> =
+            (0..count).map(|it| ProcessLine::Branch(job.processes[it], it + 1 == count)).collect();
+        std::iter::once(ProcessLine::Job(job)).chain(branches).collect()
     }
 
     pub(super) fn threads<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<&'a Thread> {
@@ -123,6 +152,15 @@ pub fn kernels(snapshot: &Snapshot) -> Vec<OperationId> {
     ended.sort_by_key(|&(at, _)| at);
     let running = reported.chain(outside).map(|kernel| kernel.id);
     running.chain(ended.into_iter().rev().map(|(_, id)| id)).collect()
+}
+
+/// The processes of the Kernels view. The list is short, and must not hide those that can't be seen.
+pub fn launching<'a>(snapshot: &Snapshot<'a>) -> Vec<&'a Process> {
+    let computes =
+        |it: &&Process| it.watch.is_some() || (it.main_gpu().is_some() && !it.sample.ours);
+    let mut processes: Vec<_> = snapshot.history.processes.iter().filter(computes).collect();
+    processes.sort_by_key(|process| !process.has_unseen_kernels());
+    processes
 }
 
 pub fn stresses(snapshot: &Snapshot) -> Vec<OperationId> {

@@ -7,6 +7,7 @@ mod form;
 pub mod grid;
 mod handler;
 
+mod jobs;
 mod lists;
 mod mode;
 mod pinning;

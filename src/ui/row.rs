@@ -1,7 +1,7 @@
 //! The identity of a row in any list. The selection is stored as one of these.
 
 use crate::analysis::{Finding, Gpu, Process, Scope, Snapshot, Thread};
-use crate::model::{GpuId, OpenClAddress, OperationId, Pid, ProcessId};
+use crate::model::{GpuId, JobKey, OpenClAddress, OperationId, Pid, ProcessId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Row {
@@ -22,6 +22,12 @@ pub enum Row {
     Instance(GpuId, u32),
     /// A group of processes, by name.
     Group(String),
+    Job(JobKey),
+    /// The diagnoses of these processes' jobs, from the log's entry with this number on.
+    Why {
+        pids: Vec<Pid>,
+        from_entry: u64,
+    },
     Event(u64),
     /// A node of a fleet, by its `fleet::Node::index`.
     Node(usize),
@@ -56,6 +62,32 @@ impl Row {
         }
     }
 
+    /// The processes whose jobs this row is about.
+    pub fn pids(&self, snapshot: &Snapshot) -> Vec<Pid> {
+        let on_gpus = snapshot.processes.iter().filter(|it| it.holds_gpu());
+        match self {
+            Self::Why { pids, .. } => pids.clone(),
+            Self::Job(key) => snapshot
+                .processes
+                .iter()
+                .filter(|it| it.job_key == *key)
+                .map(Process::pid)
+                .collect(),
+            Self::Gpu(id) | Self::Instance(id, _) => on_gpus
+                .filter(|it| it.gpus.iter().any(|on| on.gpu == *id))
+                .map(Process::pid)
+                .collect(),
+            Self::Operation(id) => {
+                snapshot.kernel(*id).map(|kernel| kernel.pid).into_iter().collect()
+            }
+            Self::Finding { .. } => {
+                let finding = snapshot.findings.iter().find(|it| Self::of_finding(it) == *self);
+                finding.map(|it| it.case.pids.clone()).unwrap_or_default()
+            }
+            other => other.process(snapshot).map(Process::pid).into_iter().collect(),
+        }
+    }
+
     pub fn gpu<'a>(&self, snapshot: &Snapshot<'a>) -> Option<&'a Gpu> {
         let history = snapshot.history;
         history.gpu(match self {
@@ -64,6 +96,7 @@ impl Row {
                 Some(stress) => stress.targets.first()?.gpu()?,
                 None => history.kernel(*id)?.gpu.as_ref()?,
             },
+            Self::Job(_) => &history.process(*self.pids(snapshot).first()?)?.gpus.first()?.gpu,
             other => &other.process(snapshot)?.gpus.first()?.gpu,
         })
     }

@@ -1,6 +1,9 @@
 //! The dashboard's state between frames. It holds no data about the node.
 
+use std::cell::Cell;
 use std::rc::Rc;
+
+use crossterm::event::KeyCode;
 
 use super::default_keys::Intent;
 use super::form::{self, Form};
@@ -10,7 +13,7 @@ use super::row::Row;
 use super::theme::Theme;
 use crate::analysis::Tone;
 use crate::analysis::placement::Subject;
-use crate::model::{Action, Inventory, Move, ProcessId, Text, Timestamp};
+use crate::model::{Action, Inventory, Move, Pid, ProcessId, Signal, Text, Timestamp};
 use crate::present::grouping::GroupBy;
 use crate::present::metrics;
 
@@ -39,13 +42,23 @@ pub(super) enum FormKind {
     Pin,
 }
 
+#[derive(Clone)]
+pub(super) enum Recipients {
+    Process(ProcessId),
+    /// The collector lists the rest of their jobs. If `is_whole` is false, only their workers count.
+    Jobs {
+        pids: Vec<Pid>,
+        is_whole: bool,
+    },
+}
+
 /// A dialog receives all keys until it is closed.
 pub(super) enum Dialog {
     Help,
     Filter,
     Form(FormKind),
     Sort { choice: usize },
-    Signal { process: ProcessId, label: String, choice: usize },
+    Signal { recipients: Recipients, label: String, choice: usize },
     Confirm { title: String, concerns: Vec<Text>, action: Box<Action> },
 }
 
@@ -90,6 +103,10 @@ pub struct State {
     /// For each affinity change, the moves that reverse it.
     pub(super) undo_stack: Vec<Vec<Move>>,
     pub(super) notice: Option<Notice>,
+    /// A signal whose recipients the collector is listing, and whether they are whole jobs.
+    pub(super) pending_signal: Option<(Signal, bool)>,
+    /// Whether the overview had too little room for its jobs' trees when it was last drawn.
+    pub(super) folds_jobs: Cell<bool>,
 }
 
 impl State {
@@ -121,6 +138,8 @@ impl State {
             pin_subject: None,
             undo_stack: Vec::new(),
             notice: None,
+            pending_signal: None,
+            folds_jobs: Cell::new(false),
         };
         state.set_theme(theme_index);
         state
@@ -163,7 +182,8 @@ impl State {
 
     /// Whether the mode and `--read-only` let this work.
     pub(super) fn allows(&self, intent: Intent) -> bool {
-        intent.applies(&self.mode) && !(self.read_only && intent.changes_node())
+        let has_key = self.preferences.keys.key(intent) != KeyCode::Null;
+        has_key && intent.applies(&self.mode) && !(self.read_only && intent.changes_node())
     }
 
     /// Whether the user has selected this very row, which may else have taken a vanished one's place.

@@ -6,6 +6,7 @@ use super::canvas::{Drawn, Hit};
 use super::default_keys::{CONTROL_L, Intent};
 use super::form::{self, launch, stress};
 use super::handler::{Effect, Handler};
+use super::row::Row;
 use super::state::{Dialog, FormKind, State};
 use crate::analysis::{Snapshot, Tone};
 use crate::model::{Action, Outcome, Signal, Text};
@@ -115,7 +116,10 @@ impl Handler<'_> {
     /// Returns the dialog that is open afterwards.
     fn dialog_key(&mut self, mut dialog: Dialog, key: KeyCode) -> Option<Dialog> {
         match (&mut dialog, self.state.preferences.keys.intent(key)) {
-            (Dialog::Help, Some(intent @ (Intent::Move(_) | Intent::Page(_)))) => {
+            (
+                Dialog::Help | Dialog::Confirm { .. },
+                Some(intent @ (Intent::Move(_) | Intent::Page(_))),
+            ) => {
                 self.scroll(intent);
             }
             (Dialog::Help, Some(Intent::Quit)) => self.effects.push(Effect::Quit),
@@ -130,9 +134,8 @@ impl Handler<'_> {
             (Dialog::Signal { choice, .. }, Some(Intent::Move(by))) => {
                 *choice = step(*choice, by, Signal::ALL.len());
             }
-            (Dialog::Signal { process, label, choice }, Some(Intent::Open)) => {
-                let (signal, meaning) = Signal::ALL[*choice];
-                self.confirm_signal(*process, signal, &format!("To {label}: {meaning}."));
+            (Dialog::Signal { recipients, label, choice }, Some(Intent::Open)) => {
+                self.choose_signal(recipients.clone(), label, *choice);
                 return self.state.dialog.take();
             }
             (Dialog::Confirm { action, .. }, _) => match key {
@@ -183,10 +186,7 @@ impl Handler<'_> {
         let (form, title) = match &action {
             Action::Launch(it) => (Some(FormKind::Launch), format!("Launch {}?", it.kernel.name())),
             Action::Stress(_) => (Some(FormKind::Stress), "Start the stress run?".into()),
-            Action::Abort(_)
-            | Action::KillProcessOf(_)
-            | Action::Signal { .. }
-            | Action::Move(_) => (None, "Go ahead?".into()),
+            _ => (None, "Go ahead?".into()),
         };
         match (outcome, form.filter(|_| self.state.dialog.is_none())) {
             (Outcome::Started(id), _) => self.show_operation(id, form == Some(FormKind::Stress)),
@@ -195,6 +195,17 @@ impl Handler<'_> {
                     self.record_moves(&asked, &moved);
                 }
             }
+            (Outcome::Listed(members), _) => {
+                if let Action::ListJobs(asked) = action {
+                    self.confirm_listed(&asked, members);
+                }
+            }
+            (Outcome::Examined(jobs), _) if jobs.is_empty() => {
+                self.state.details.take_if(|row| matches!(row, Row::Why { .. }));
+                self.info("That process has ended, or is hidden from gpudog.");
+            }
+            // The history has these, and the screen shows them from there.
+            (Outcome::Examined(_) | Outcome::Profiled(_), _) => {}
             (Outcome::Done(text), _) => self.notify(Tone::Good, text),
             (Outcome::NeedsConsent(concerns), _) => self.confirm(title, concerns, action),
             // The form reopens with its values, and shows the reason.
@@ -202,7 +213,10 @@ impl Handler<'_> {
                 self.state.form_mut(kind).error = Some(reason);
                 self.state.dialog = Some(Dialog::Form(kind));
             }
-            (Outcome::Refused(reason), None) => self.notify(Tone::Bad, reason),
+            (Outcome::Refused(reason), None) => {
+                self.state.details.take_if(|_| matches!(action, Action::Examine(_)));
+                self.notify(Tone::Bad, reason);
+            }
         }
     }
 }

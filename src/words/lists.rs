@@ -37,3 +37,18 @@ pub fn listed(labels: impl ExactSizeIterator<Item = String>) -> String {
         _ => labels.concat(),
     }
 }
+
+/// "rank 5", "ranks 0-4, 6, 7".
+pub fn ranks(numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers = Vec::from_iter(numbers.into_iter().collect::<std::collections::BTreeSet<_>>());
+    let runs = numbers.chunk_by(|a, b| b - a == 1).map(|run| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        _ => joined(run, ", "),
+    });
+    format!("rank{} {}", if numbers.len() == 1 { "" } else { "s" }, joined(runs, ", "))
+}
+
+/// "has" for one, and "have" for several.
+pub fn has(count: usize) -> &'static str {
+    if count == 1 { "has" } else { "have" }
+}

@@ -5,6 +5,7 @@ mod labels;
 mod limits;
 mod lists;
 mod problems;
+mod stacks;
 mod time;
 mod value;
 

@@ -18,6 +18,7 @@ impl Absent {
             Self::Failed => "error",
             Self::TurnedOff => "off",
             Self::Unrecognised => "can't tell",
+            Self::InUse => "in use",
         }
     }
 
@@ -33,6 +34,7 @@ impl Absent {
             Self::NotRecorded => "not recorded",
             Self::TurnedOff => "read-process-memory is off in the configuration",
             Self::Unrecognised => "the driver's memory has failed a check",
+            Self::InUse => "a profiler holds the counters",
         }
     }
 }

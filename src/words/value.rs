@@ -5,7 +5,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{joined, nominal};
-use crate::model::{Absent, Accuracy, Bytes, ContextCount, CpuSet, GpuMemory, Reading, Throttle};
+use crate::model::{
+    Absent, Accuracy, Bytes, ContextCount, CpuSet, GpuActivity, GpuMemory, Reading, Throttle,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -120,5 +122,12 @@ pub fn explained_contexts(count: Reading<ContextCount>) -> String {
         Accuracy::Exact => count.to_string(),
         Accuracy::LowerBound => format!("at least {count}: not all traces could be read"),
         Accuracy::Estimate => format!("about {count}: no second trace confirms it"),
+    }))
+}
+
+/// "SM 83%, occupancy 12%, tensor 81%, DRAM 22%".
+pub fn activity(reading: Reading<GpuActivity>) -> String {
+    explained(reading.map(|GpuActivity { sm_percent, occupancy_percent, tensor_percent, dram_percent, .. }| {
+        format!("SM {sm_percent}%, occupancy {occupancy_percent}%, tensor {tensor_percent}%, DRAM {dram_percent}%")
     }))
 }

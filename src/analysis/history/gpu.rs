@@ -33,6 +33,9 @@ pub struct GpuSeries {
     pub contexts: Series,
     pub temperature: Series,
     pub watts: Series,
+    pub sm: Series,
+    pub tensor: Series,
+    pub dram: Series,
 }
 
 impl Gpu {
@@ -79,6 +82,9 @@ impl Gpu {
             (&mut series.contexts, contexts.map(|contexts| contexts.count.into())),
             (&mut series.temperature, sample.temperature_celsius.map(f64::from)),
             (&mut series.watts, sample.power_milliwatts.map(|power| f64::from(power) / 1e3)),
+            (&mut series.sm, sample.activity.map(|it| it.sm_percent.into())),
+            (&mut series.tensor, sample.activity.map(|it| it.tensor_percent.into())),
+            (&mut series.dram, sample.activity.map(|it| it.dram_percent.into())),
         ] {
             series.record(tick, value.ok().filter(|_| is_fresh));
         }

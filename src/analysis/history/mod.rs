@@ -4,6 +4,7 @@ mod event_log;
 mod gpu;
 mod gpu_hops;
 mod host;
+mod jobs;
 mod kernel_durations;
 mod kernels;
 mod operations;
@@ -21,13 +22,14 @@ use std::time::Duration;
 
 use super::thresholds::Thresholds;
 use crate::model::{
-    Absent, CpuSet, Driver, Event, EventKind, GpuId, Hop, Inventory, LiveKernel, OperationId, Pid,
-    Record, Sample, Timestamp,
+    Absent, CpuSet, Driver, Event, EventKind, GpuId, Hop, Inventory, LiveKernel, OperationId,
+    Outcome, Pid, Record, Sample, Timestamp,
 };
 use crate::words::listed;
 pub use event_log::{Entry, EventLog, Tone, describe_moves};
 pub use gpu::Gpu;
 pub use host::Host;
+pub use jobs::{Examined, JobGroup};
 pub use kernel_durations::KernelDurations;
 pub use kernels::{PastKernel, PastKernels};
 pub use operations::{LaunchRun, Operations, StressRun};
@@ -53,6 +55,8 @@ pub struct History {
     pub xids: Xids,
     pub thresholds: Thresholds,
     pub log: EventLog,
+    /// Oldest first.
+    pub examined: Vec<Examined>,
     /// The times of the first sample and the latest.
     pub span: Option<(Timestamp, Timestamp)>,
     /// Whether the driver and every GPU had answered by the latest sample, or been given up on.
@@ -103,6 +107,11 @@ impl History {
     pub fn is_examined(&self) -> bool {
         let has_health = self.gpus.iter().all(|gpu| gpu.health != Err(Absent::Pending));
         self.has_rates() && has_health && self.inventory.cards.is_some() && self.has_kernels()
+    }
+
+    /// Whether the GPUs' processes are known. In a container only discovery finds them.
+    pub fn has_processes(&self) -> bool {
+        self.is_settled && (self.inventory.sees_all_processes || self.is_discovery_done)
     }
 
     /// Whether the kernels have been found and named, or have had their time for that.
@@ -271,8 +280,10 @@ impl History {
             return;
         }
         self.log.add_event(&kind, &self.operations, &self.inventory, at);
-        if let EventKind::PeerKernels(kernels) = kind {
-            self.set_peer_kernels(kernels, at);
+        match kind {
+            EventKind::PeerKernels(kernels) => self.set_peer_kernels(kernels, at),
+            EventKind::Outcome(_, Outcome::Examined(jobs)) => self.add_examined(jobs, at),
+            _ => {}
         }
     }
 }

@@ -7,7 +7,7 @@ use super::series::{Rate, Series};
 use super::{Thread, Threads, Tick};
 use crate::model::{
     Absent, Api, Bytes, Capacity, Client, ClientKind, ContextCount, CpuQuota, CpuSet, GpuId,
-    GpuMemory, GpuTimeline, Headroom, Inventory, Job, Limit, LiveKernel, MpsRole, Pid,
+    GpuMemory, GpuTimeline, Headroom, Inventory, Job, JobKey, Limit, LiveKernel, MpsRole, Pid,
     ProcessSample, Reading, Sample, Timestamp, Topology, Usage, WatchedProcess, median,
 };
 
@@ -20,6 +20,7 @@ const MIN_CONTEXTS_TO_AVERAGE: u32 = 8;
 pub struct Process {
     /// Without its threads, which are in `threads`.
     pub sample: ProcessSample,
+    pub job_key: JobKey,
     pub gpus: Vec<GpuUse>,
     pub contexts: Reading<ContextCount>,
     pub context_series: Series,
@@ -121,11 +122,14 @@ impl Process {
                 contexts,
             })
         });
-        let gpus = gpus.collect();
+        let (gpus, job_key) = (gpus.collect(), reading.job_key());
 
         let mut process = match before {
-            Some(before) => Self { sample: reading, gpus, contexts: counted.total, ..before },
+            Some(before) => {
+                Self { job_key, sample: reading, gpus, contexts: counted.total, ..before }
+            }
             None => Self {
+                job_key,
                 sample: reading,
                 gpus,
                 contexts: counted.total,

@@ -3,7 +3,7 @@
 use crate::analysis::findings::{
     Case, Check, HOLDERS, LOAD, Remembered, Rule, RuleInput, Scope, Severity, Since,
 };
-use crate::analysis::history::History;
+use crate::analysis::history::{History, JobGroup};
 use crate::model::{Bytes, MpsRole, ProcessId, Reading, Timestamp};
 use crate::words::age;
 
@@ -29,7 +29,13 @@ impl Remembered for Idle {
 fn check(input: &RuleInput) -> Check {
     let (holders, thresholds) = (input.holders()?, &input.thresholds);
     input.needs_history(thresholds.idle_for)?;
+    // A rank that waits, or that the others wait for, is no forgotten process.
+    let in_collective =
+        |job: &JobGroup| job.processes.iter().any(|it| it.collective(input.now).is_some());
+    let waiting: Vec<_> =
+        input.jobs().into_iter().filter(in_collective).map(|job| job.key).collect();
     let cases = holders
+        .filter(|(process, _)| !waiting.contains(&process.job_key))
         .filter(|(process, _)| process.mps_role() != Some(MpsRole::Server))
         .filter_map(|(process, on)| {
             let since = input.remembered::<Idle>().0.get(&process.sample.id)?;

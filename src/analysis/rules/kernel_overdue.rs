@@ -1,5 +1,8 @@
 //! A kernel is still running after its timeout: its own, or else the configuration's.
 
+use std::cell::LazyCell;
+
+use super::rank_behind;
 use crate::analysis::findings::{Case, Check, Fix, Need, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::History;
 use crate::model::{Accuracy, KernelName, LiveKernel, SeenBy, Timestamp, Urgency};
@@ -10,7 +13,19 @@ pub const RULE: Rule =
         .needs(&[Need::VisibleKernels]);
 
 fn check(input: &RuleInput) -> Check {
-    Ok(cases(input, input.now).collect())
+    let covered = LazyCell::new(|| rank_behind::covered(input));
+    // One finding on the job says more than one on each rank's collective.
+    let waits = |case: &Case| {
+        let is_nccl = |it: &LiveKernel| {
+            u64::from(it.id.serial) == case.detail
+                && it.details.as_ref().is_some_and(|it| it.name.is_nccl())
+        };
+        input
+            .outside_kernels
+            .iter()
+            .any(|it| case.pids == [it.pid] && is_nccl(it) && covered.contains(&it.pid))
+    };
+    Ok(cases(input, input.now).filter(|case| !waits(case)).collect())
 }
 
 pub(super) fn cases(history: &History, now: Timestamp) -> impl Iterator<Item = Case> {
@@ -40,7 +55,7 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
         return None;
     }
     let timeout = history.thresholds.timeout_of(name).filter(|it| elapsed >= it.span)?;
-    let is_warning = timeout.is_set || elapsed >= history.thresholds.hang_after;
+    let is_warning = history.thresholds.is_hang(elapsed, &timeout);
     let what = match name {
         KernelName::Symbol(_) => name.short(),
         KernelName::Graph => "A graph".to_owned(),

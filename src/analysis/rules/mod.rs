@@ -16,12 +16,14 @@ mod gpu_lost;
 mod gpu_missing;
 mod gpu_unresponsive;
 mod idle_holder;
+mod job_stalled;
 pub mod kernel_overdue;
 mod maybe_stuck;
 mod memory_pressure;
 mod orphaned_memory;
 mod pcie_degraded;
 mod pinned_together;
+mod rank_behind;
 mod stuck_process;
 mod throttled;
 mod xid;
@@ -39,7 +41,9 @@ pub const RULES: &[Rule] = &[
     gpu_lost::RULE,
     gpu_unresponsive::RULE,
     gpu_missing::RULE,
+    rank_behind::RULE,
     kernel_overdue::RULE,
+    job_stalled::RULE,
     xid::RULE,
     xid::LOG,
     ecc_errors::RULE,

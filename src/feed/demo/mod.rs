@@ -3,6 +3,7 @@
 //! It makes raw readings, as the collector does, and passes launch runs and stress runs through the
 //! same guards, so all the code downstream is the real code.
 
+mod evidence;
 mod operations;
 mod script;
 mod simulator;
@@ -11,12 +12,13 @@ mod work;
 use std::time::Duration;
 
 use crate::model::{
-    Action, Command, Driver, Event, EventKind, GpuId, Inventory, OpenClDevice, OperationId,
-    Outcome, Pid, Record, Request, Sample, Settings, Signal, Text, Timestamp,
+    Action, Command, Driver, Event, EventKind, GpuId, Inventory, JobEvidence, OpenClDevice,
+    OperationId, Outcome, Pid, Record, Request, Sample, Settings, Signal, Text, Timestamp,
 };
 use crate::runner::Observation;
 use crate::runner::device_lookup::Devices;
 use crate::runner::guard::{self, Approved};
+use crate::words::counted;
 use operations::Operation;
 use simulator::Simulator;
 
@@ -112,6 +114,34 @@ impl Demo {
                 Ok(process) => self.simulator.signal(process.pid, Signal::Kill),
                 Err(refusal) => refusal,
             },
+            Action::SignalAll { processes, signal } => {
+                processes.iter().for_each(|process| _ = self.simulator.signal(process.pid, signal));
+                Outcome::Done(
+                    format!(
+                        "Sent {signal} to {}, in the demo only.",
+                        counted(processes.len(), "process")
+                    )
+                    .into(),
+                )
+            }
+            Action::ListJobs(pids) => {
+                let processes = self
+                    .examine(&pids, Duration::ZERO, now)
+                    .into_iter()
+                    .flat_map(|job| job.processes);
+                Outcome::Listed(processes.map(|it| it.member).collect())
+            }
+            Action::Examine(wanted) => {
+                Outcome::Examined(self.examine(&wanted.pids, wanted.span, now))
+            }
+            Action::Profile { pids, .. } => {
+                let named = self
+                    .simulator
+                    .processes(now, &[])
+                    .into_iter()
+                    .filter(|it| pids.contains(&it.pid));
+                Outcome::Profiled(named.map(|it| (it.pid, evidence::profile(&it))).collect())
+            }
             Action::Move(moves) => self.simulator.apply(moves),
             Action::Abort(id) => match self.operations.iter_mut().find(|it| it.id == id) {
                 Some(operation) => operation.abort(now),
@@ -123,6 +153,11 @@ impl Demo {
             },
         };
         self.push_event(EventKind::Outcome(id, outcome), now);
+    }
+
+    fn examine(&mut self, pids: &[Pid], span: Duration, now: Timestamp) -> Vec<JobEvidence> {
+        let sample = self.sample(now);
+        evidence::jobs(pids, span, &self.simulator.processes(now, &[]), &sample, &self.inventory)
     }
 
     fn push_event(&mut self, kind: EventKind, at: Timestamp) {

@@ -9,6 +9,8 @@ pub const CONTEXT_MEMORY: Bytes = Bytes::mib(523);
 pub const HOT_GPU: u32 = 4;
 pub const DISPLAY_GPU: u32 = 5;
 const HANGING_GPU: u32 = 7;
+/// In seconds after the demo's start. It is before the first sample, at the usual interval.
+pub const HANG_BEGAN: f64 = -840.0;
 const ALL_REDUCE: &str =
     "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE";
 
@@ -74,6 +76,8 @@ pub struct DemoProcess {
     /// Its launches in a second at full load.
     pub launch_rate: f64,
     pub long_kernel: Option<LongKernel>,
+    /// Its rank, and its launcher's pid.
+    pub rank: Option<(u32, Pid)>,
 }
 
 /// A kernel that a process is in.
@@ -115,6 +119,7 @@ impl DemoProcess {
             ours: false,
             launch_rate: 0.0,
             long_kernel: None,
+            rank: None,
         }
     }
 
@@ -139,12 +144,20 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
     let new = DemoProcess::new;
     let rank = |rank: u32, command| DemoProcess {
         cpus: (8 * rank, 8 * rank + 7),
+        rank: Some((rank, Pid(8100))),
         ..new(8120 + 40 * rank, "ml", command, rank).with_load(61.3, training(rank.into()), 1.8)
+    };
+    // The second rank waits for a file, and the first spins in a collective.
+    let hung_rank = |rank: u32, gpu, load| DemoProcess {
+        rank: Some((rank, Pid(8700))),
+        ..new(8720 + 40 * rank, "nlp", "python finetune.py", gpu).with_load(18.6, load, load)
     };
 
     let mut processes = vec![
         rank(0, "python train.py --rank 0"),
         rank(1, "python train.py --rank 1"),
+        hung_rank(0, HANGING_GPU, 1.0),
+        hung_rank(1, 2, 0.0),
         DemoProcess {
             contexts: leaked,
             cpus: (0, 0),
@@ -185,6 +198,9 @@ pub fn processes(seconds: f64) -> Vec<DemoProcess> {
             // The second rank waits while the first saves a checkpoint.
             "ml" if process.gpu == 1 => (4200.0, periodic(ALL_REDUCE, 16, [40.0, 6.0, 70.0])),
             "ml" => (4200.0, None),
+            "nlp" if process.gpu_load > 0.0 => {
+                (0.0, Some(LongKernel { symbol: ALL_REDUCE, blocks: 16, began: HANG_BEGAN }))
+            }
             "chem" => (900.0, None),
             "serve" => (31_000.0, None),
             "bio" => (260.0, periodic("_ZN4fold5relaxIfEEvPT_i", 8448, [-12.0, 44.0, 150.0])),

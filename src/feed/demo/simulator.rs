@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::evidence;
 use super::script::{self, CPUS, DemoProcess, OPEN_FILE_LIMIT};
 use super::work::Launches;
 use crate::model::{
     Absent, Bytes, Capacity, Client, ComputeMode, CpuSet, CpuTimes, CudaEnvironment, EccErrors,
     GpuInfo, GpuMemory, GpuSample, GpuState, Health, HostMemory, HostSample, Inventory, Job,
-    JobKind, Limit, Mappings, Move, Moved, Outcome, PcieLink, PcieRate, PeerState, Pid,
-    ProcessDetails, ProcessId, ProcessSample, ProcessStatus, Repairs, RunState, Sample, Signal,
-    ThreadSample, Throttle, Timestamp, Traces, Traffic,
+    JobKind, Limit, Lineage, Mappings, Move, Moved, Outcome, PcieLink, PcieRate, PeerState, Pid,
+    ProcessDetails, ProcessId, ProcessSample, ProcessStatus, Rank, Repairs, RunState, Sample,
+    Signal, ThreadSample, Throttle, Timestamp, Traces, Traffic,
 };
 
 const HOST_MEMORY: Bytes = Bytes::gib(512);
@@ -65,19 +66,28 @@ impl Simulator {
         cpus.cpus().nth(index as usize).unwrap_or(0)
     }
 
+    fn seconds(&self, at: Timestamp) -> f64 {
+        (at.0 as f64 - self.start.0 as f64) / 1e3
+    }
+
+    /// The script's processes and these others, as signals have left them.
+    pub fn processes(&self, at: Timestamp, workers: &[DemoProcess]) -> Vec<DemoProcess> {
+        let mut processes = script::processes(self.seconds(at));
+        processes.extend_from_slice(workers);
+        processes.retain(|process| !self.ended.contains(&process.pid));
+        for process in processes.iter_mut().filter(|process| self.stopped.contains(&process.pid)) {
+            (process.gpu_load, process.cpu_load) = (0.0, 0.0);
+        }
+        processes
+    }
+
     pub fn sample(
         &mut self,
         at: Timestamp,
         inventory: &Inventory,
         workers: &[DemoProcess],
     ) -> Sample {
-        let seconds = (at.0 as f64 - self.start.0 as f64) / 1e3;
-        let mut processes = script::processes(seconds);
-        processes.extend_from_slice(workers);
-        processes.retain(|process| !self.ended.contains(&process.pid));
-        for process in processes.iter_mut().filter(|process| self.stopped.contains(&process.pid)) {
-            (process.gpu_load, process.cpu_load) = (0.0, 0.0);
-        }
+        let (seconds, processes) = (self.seconds(at), self.processes(at, workers));
         for process in &processes {
             self.launches.entry(process.pid).or_default().advance(
                 process,
@@ -153,9 +163,14 @@ impl Simulator {
             incidental: false,
             active_threads: None,
             quota: None,
+            profile: evidence::profile(process).ok().filter(|it| it.work() > 0),
             status: Ok(ProcessStatus {
                 name: name.into(),
                 user: process.user.into(),
+                parent: Ok(process.rank.map_or(Pid(1), |(_, launcher)| launcher)),
+                started: Ok(
+                    self.start - Duration::from_mins(9000u64.saturating_sub(process.pid.0.into()))
+                ),
                 state: state(process.cpu_load > 0.5),
                 cpu_ms,
                 resident: resident(process),
@@ -196,6 +211,16 @@ fn details(process: &DemoProcess) -> ProcessDetails {
         environment: readable.map(|()| CudaEnvironment::default()),
         cpuset: None,
         job: Ok(job(process)),
+        lineage: readable.map(|()| Lineage {
+            rank: process.rank.map(|(number, _)| Rank {
+                number,
+                local_size: Some(2),
+                rendezvous: None,
+            }),
+            root: ProcessId { pid: process.rank.map_or(process.pid, |it| it.1), started: Some(1) },
+            root_name: "torchrun".into(),
+            is_notebook: false,
+        }),
     }
 }
 
@@ -239,6 +264,7 @@ fn gpu(info: &GpuInfo, processes: &[DemoProcess], at: Timestamp, seconds: f64) -
         display_active: Ok(info.index == script::DISPLAY_GPU),
         clients,
         memory_traffic_percent: Ok((load * 60.0) as u32),
+        activity: evidence::activity(info.index, &processes),
         health: Some(Box::new(health(info, load))),
         traffic: Ok(Traffic {
             pcie_bytes_per_second: Ok([1e8, 2e9].map(|it| (it * load) as u64)),
@@ -262,12 +288,14 @@ fn health(info: &GpuInfo, load: f64) -> Health {
             .map_or(Ok(vec![30 + (load * 45.0) as u32; 2]), |()| Err(Absent::Unsupported)),
         encoder_percent: Ok(0),
         decoder_percent: Ok(0),
+        memory_temperature_celsius: server_only.map(|()| 38 + (load * 30.0) as u32),
     }
 }
 
 fn job(process: &DemoProcess) -> Option<Job> {
     let (kind, id, name) = match process.user {
         "ml" => (JobKind::Slurm, "9904", None),
+        "nlp" => (JobKind::Slurm, "9920", None),
         "chem" => (JobKind::Slurm, "9911", None),
         "bio" => (JobKind::Slurm, "9916", None),
         "serve" => (JobKind::Pod, "de300000-0000-4000-8000-000000000000", Some("prod/llm")),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::script::{DemoProcess, LongKernel};
+use super::script::{DemoProcess, HANG_BEGAN, LongKernel};
 use crate::model::{
     Absent, Accuracy, Activity, ContextWork, Inventory, KernelDetails, KernelName, OUTSIDE_SERIALS,
     OutsideLaunch, Reading, Timestamp,
@@ -42,6 +42,10 @@ impl Launches {
             (Some(_), _) => Activity::Running,
             (None, Some((at, true))) => Activity::Launching(at),
             (None, Some((since, false))) => Activity::Idle { since, is_exact: true },
+            (None, None) if process.rank.is_some() => Activity::Idle {
+                since: start - Duration::from_secs_f64(-HANG_BEGAN),
+                is_exact: true,
+            },
             (None, None) => Activity::Unused,
         };
         Ok(vec![ContextWork {

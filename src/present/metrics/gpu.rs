@@ -4,7 +4,7 @@ use super::metric::Shape::{Number, Text};
 use super::metric::{Metrics, metric};
 use crate::analysis::{Gpu, Process, Snapshot};
 use crate::model::{Absent, Accuracy, GpuState, Health, LiveKernel, Reading, Urgency};
-use crate::words::{Value, cell, explained, explained_contexts, nominal};
+use crate::words::{Value, activity, cell, explained, explained_contexts, nominal};
 
 #[rustfmt::skip]
 pub static GPU: Metrics<Gpu> = Metrics::new(&[
@@ -21,6 +21,23 @@ pub static GPU: Metrics<Gpu> = Metrics::new(&[
     metric(|gpu: &Gpu, _| gpu.sample.utilisation_percent.map(Value::WholePercent))
         .column("util", Number(4), 0).detail("utilisation").json_and_csv("utilisation_percent")
         .prometheus("utilisation_ratio", "Share of the time that a kernel ran."),
+    metric(|gpu: &Gpu, _| Ok(Value::WholePercent(gpu.sample.activity?.sm_percent)))
+        .column("SM", Number(4), 3).detail_as("activity", |gpu| activity(gpu.sample.activity))
+        .json_and_csv("sm_active_percent").prometheus("sm_active_ratio", "Share of the multiprocessors that had work."),
+    metric(|gpu: &Gpu, _| Ok(Value::WholePercent(gpu.sample.activity?.occupancy_percent))).column("occ", Number(4), 8)
+        .json_and_csv("sm_occupancy_percent").prometheus("sm_occupancy_ratio", "Share of the warps that they can hold."),
+    metric(|gpu: &Gpu, _| Ok(Value::WholePercent(gpu.sample.activity?.tensor_percent))).column("tensor", Number(6), 5)
+        .json_and_csv("tensor_active_percent").prometheus("tensor_active_ratio", "Share of the time that the tensor cores worked."),
+    metric(|gpu: &Gpu, _| Ok(Value::WholePercent(gpu.sample.activity?.dram_percent))).column("DRAM", Number(4), 5)
+        .json_and_csv("dram_active_percent").prometheus("dram_active_ratio", "Share of the memory's bandwidth in use."),
+    metric(|gpu: &Gpu, _| Ok(Value::Count(gpu.sample.activity?.pcie_bytes_per_second?[0])))
+        .json_and_csv("pcie_sent_bytes_per_second").prometheus("pcie_sent_bytes_per_second", "Traffic to the host."),
+    metric(|gpu: &Gpu, _| Ok(Value::Count(gpu.sample.activity?.pcie_bytes_per_second?[1])))
+        .json_and_csv("pcie_received_bytes_per_second").prometheus("pcie_received_bytes_per_second", "Traffic from the host."),
+    metric(|gpu: &Gpu, _| Ok(Value::Count(gpu.sample.activity?.nvlink_bytes_per_second?[0])))
+        .json_and_csv("nvlink_sent_bytes_per_second").prometheus("nvlink_sent_bytes_per_second", "Traffic to other GPUs."),
+    metric(|gpu: &Gpu, _| Ok(Value::Count(gpu.sample.activity?.nvlink_bytes_per_second?[1])))
+        .json_and_csv("nvlink_received_bytes_per_second").prometheus("nvlink_received_bytes_per_second", "Traffic from other GPUs."),
     metric(|gpu: &Gpu, _| gpu.sample.memory.map(Value::Memory))
         .column("memory", Number(11), 0).detail_as("memory", describe_memory)
         .json("memory_used_bytes").csv("gpu_memory_bytes").prometheus("memory_used_bytes", "Memory in use."),
@@ -36,6 +53,9 @@ pub static GPU: Metrics<Gpu> = Metrics::new(&[
     metric(|gpu: &Gpu, _| gpu.sample.temperature_celsius.map(Value::Celsius))
         .column("temp", Number(4), 3).detail("temperature").json_and_csv("temperature_celsius")
         .prometheus("temperature_celsius", "Temperature of the chip."),
+    metric(|gpu: &Gpu, _| gpu.health.as_ref().map_err(|it| *it)?.memory_temperature_celsius.map(Value::Celsius))
+        .column("mem temp", Number(8), 9).detail("memory temp").json_and_csv("memory_temperature_celsius")
+        .prometheus("memory_temperature_celsius", "Temperature of the memory."),
     metric(|gpu: &Gpu, _| gpu.sample.power_milliwatts.map(Value::watts))
         .column("power", Number(5), 5).detail_as("power", describe_power).json_and_csv("power_watts")
         .prometheus("power_watts", "Power drawn."),
@@ -178,4 +198,20 @@ fn describe_display(gpu: &Gpu) -> String {
     let with =
         |limit| format!("yes; its watchdog is assumed to end a kernel at {}", nominal(limit));
     explained(gpu.watchdog.map(|limit| limit.map_or("none, and so no watchdog".to_owned(), with)))
+}
+
+/// Whether a column is one that none of these GPUs has, and that takes no room for that reason.
+pub fn is_absent_column(heading: &str, snapshot: &Snapshot) -> bool {
+    let is_absent = |reason| matches!(reason, Absent::Unsupported | Absent::NotRecorded);
+    let lacks = |gpu: &Gpu| match heading {
+        "mem temp" => GPU.read(heading, gpu, snapshot).is_err(),
+        _ => {
+            let lacks_own = gpu.sample.activity.is_err_and(|it| {
+                is_absent(it) || gpu.sample.state.has_failed() || gpu.sample.clients == Err(it)
+            });
+            lacks_own && gpu.sample.instances.iter().all(|it| it.activity.is_err_and(is_absent))
+        }
+    };
+    matches!(heading, "SM" | "occ" | "tensor" | "DRAM" | "mem temp")
+        && snapshot.gpus.iter().all(lacks)
 }

@@ -6,6 +6,6 @@ mod gpu;
 mod metric;
 mod process;
 
-pub use gpu::{GPU, GPU_HEALTH};
+pub use gpu::{GPU, GPU_HEALTH, is_absent_column};
 pub use metric::{Metric, Metrics, Shape, metric};
 pub use process::{PROCESS, THREAD, command};

@@ -15,6 +15,9 @@ pub static PROCESS: Metrics<Process> = Metrics::new(&[
     metric(|it: &Process, _| Ok(Value::text(&it.sample.status()?.user))).column("user", Text(12), 3).json_and_csv("user"),
     metric(|it: &Process, _| Ok(Value::text(it.sample.status()?.state.stable_name()))).json_and_csv("state"),
     metric(|it: &Process, _| Ok(it.job()?.map_or(Value::None("-"), Value::text))).column("job", Text(22), 4).csv("job"),
+    metric(|it: &Process, _| Ok(rank(it)?.map_or(Value::None("-"), Value::count))).json("rank"),
+    metric(|it: &Process, _| Ok(Value::count(it.sample.status()?.parent?.0))).json("parent_pid"),
+    metric(|it: &Process, _| Ok(Value::Text(it.sample.status()?.started?.rfc3339()))).json("started"),
     metric(|it: &Process, _| Ok(Value::Text(gpu_indexes(it)))).column("GPU", Text(15), 1),
     metric(|it: &Process, _| it.contexts.map(Value::Contexts)).column("ctx", Number(3), 0).json_and_csv("contexts"),
     metric(|it: &Process, _| Ok(Value::text(it.contexts?.accuracy.stable_name()))).json_and_csv("contexts_accuracy"),
@@ -52,6 +55,11 @@ pub static THREAD: Metrics<Thread> = Metrics::new(&[
     metric(|it: &Thread, _| Ok(Value::Cpus(it.sample.allowed_cpus.clone()))).column("allowed CPUs", Fill, 0).json("allowed_cpus"),
 ]);
 
+fn rank(process: &Process) -> Reading<Option<u32>> {
+    process.sample.details()?.lineage.as_ref().map_err(|reason| *reason)?;
+    Ok(process.sample.rank())
+}
+
 fn gpu_indexes(process: &Process) -> String {
     if process.gpus.is_empty() {
         "-".into()
@@ -69,9 +77,10 @@ fn idle(process: &Process, snapshot: &Snapshot) -> Reading<Option<Idle>> {
     process.idle(snapshot.sampled_at().ok_or(Absent::Pending)?)
 }
 
-/// Its longest-running kernel with its age, or else how long it has had none.
+/// Its longest-running kernel with its age, or else how long it has had none, or its largest.
 fn kernel(process: &Process, snapshot: &Snapshot) -> Reading<Value> {
     const MAX_NAME: usize = 20;
+    const MAX_SHARED_NAME: usize = 11;
     const MIN_IDLE: Duration = Duration::from_secs(3);
     if let Some(kernel) = &process.kernel {
         let elapsed = kernel.elapsed(snapshot.now).filter(|it| it.as_secs() > 0);
@@ -84,7 +93,10 @@ fn kernel(process: &Process, snapshot: &Snapshot) -> Reading<Value> {
             Ok(Value::Text(format!("none for {bound}{}", age(span))))
         }
         Err(reason) if !process.is_reported() => Err(reason),
-        _ => Ok(Value::text("-")),
+        _ => {
+            let largest = process.sample.profile.as_ref().map(|it| it.largest(2, MAX_SHARED_NAME));
+            Ok(Value::Text(largest.filter(|it| !it.is_empty()).unwrap_or("-".to_owned())))
+        }
     }
 }
 

@@ -13,6 +13,7 @@ pub mod run;
 pub mod snapshot;
 pub mod stress;
 mod trials;
+pub mod why;
 
 use std::collections::BTreeMap;
 

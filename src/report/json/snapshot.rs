@@ -82,6 +82,10 @@ fn mig_instance(instance: &MigInstance) -> impl Serialize {
         memory_used_bytes => instance.memory.map(|it| it.used.0),
         memory_total_bytes => instance.memory.map(|it| it.total.0),
         pids => instance.pids.clone(),
+        sm_active_percent => instance.activity.map(|it| it.sm_percent),
+        sm_occupancy_percent => instance.activity.map(|it| it.occupancy_percent),
+        tensor_active_percent => instance.activity.map(|it| it.tensor_percent),
+        dram_active_percent => instance.activity.map(|it| it.dram_percent),
     }
 }
 

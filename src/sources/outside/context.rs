@@ -1,56 +1,19 @@
-//! One context: where its commands and progress records are mapped, and what they show.
+//! One context: what its commands and progress records show.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use super::channel::{Channel, Record, State};
 use super::descriptor::Descriptor;
 use super::failure::Failure;
 use super::gpu_clock::GpuClock;
+use super::location::Location;
 use super::methods::Kind;
-use super::ring::{RING_BYTES, Ring};
+use super::ring::Ring;
 use crate::model::{Accuracy, Activity, OUTSIDE_SERIALS, Timestamp};
-use crate::os::memory::{Backing, Mapping, Memory};
+use crate::os::memory::Memory;
 
-/// The size of the mapping with the progress records, and of a copy channel's ring.
-const UNIT: u64 = 2 << 20;
-/// The records lie downward from here.
-const RECORDS_END: u64 = 0x10000;
-const RECORD_BYTES: u64 = 16;
-const MAX_CHANNELS: u64 = 128;
 /// A start is corrected only if it proves to be this far out, so that an age seldom jumps.
 const MIN_CORRECTION: Duration = Duration::from_secs(1);
-
-/// A context's two mappings.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Location {
-    pub commands: Range<u64>,
-    pub progress: u64,
-    /// The `M` of the `/dev/nvidiaM` that is mapped right before the commands, if one is.
-    pub minor: Option<u32>,
-}
-
-impl Location {
-    pub fn find_all(mappings: &[Mapping]) -> Vec<Self> {
-        let shared =
-            mappings.iter().enumerate().filter(|(_, it)| it.backing == Backing::NvidiaHost);
-        let pairs = shared.clone().zip(shared.skip(1));
-        let locations = pairs.filter_map(|((index, commands), (_, progress))| {
-            let is_pair = commands.size() > RING_BYTES
-                && commands.size().is_multiple_of(UNIT)
-                && progress.size() == UNIT;
-            let minor = match mappings[..index].last() {
-                Some(Mapping { addresses, backing: Backing::NvidiaDevice(minor) }) => {
-                    (addresses.end == commands.addresses.start).then_some(*minor)
-                }
-                _ => None,
-            };
-            let (commands, progress) = (commands.addresses.clone(), progress.addresses.start);
-            is_pair.then_some(Self { commands, progress, minor })
-        });
-        locations.collect()
-    }
-}
 
 /// The times of one read.
 #[derive(Clone, Copy)]
@@ -89,15 +52,9 @@ pub struct Context {
 
 impl Context {
     pub fn new(location: Location, process_start: Timestamp) -> Self {
-        let Location { commands, progress, .. } = &location;
-        let channel = |index: u64| {
-            let address = commands.start + index * RING_BYTES;
-            let record = progress + RECORDS_END - (index + 1) * RECORD_BYTES;
-            Channel::new((address + RING_BYTES <= commands.end).then_some(Ring { address, record }))
-        };
-        let count = MAX_CHANNELS.min((commands.end - commands.start) / UNIT);
+        let channel = |index| Channel::new(location.compute_ring(index));
         Self {
-            channels: (0..count).map(channel).collect(),
+            channels: (0..location.max_channels()).map(channel).collect(),
             location,
             clock: GpuClock::default(),
             read_at: process_start,
@@ -108,16 +65,6 @@ impl Context {
         }
     }
 
-    fn read_records(&self, memory: &dyn Memory) -> Result<Vec<Record>, Failure> {
-        let mut pairs = vec![[0u64; 2]; self.channels.len()];
-        let first = self.location.progress + RECORDS_END - RECORD_BYTES * pairs.len() as u64;
-        memory.read(first, bytemuck::cast_slice_mut(&mut pairs))?;
-        let record = |&[count, nanoseconds]: &[u64; 2]| {
-            Ok(Record { count: count.try_into().map_err(|_| Failure::Records)?, nanoseconds })
-        };
-        pairs.iter().rev().map(record).collect()
-    }
-
     /// After an error its state is not to be trusted, so the caller starts anew. `clock` gives the
     /// time, which must be taken after the read because that can block.
     pub fn update(
@@ -125,7 +72,7 @@ impl Context {
         memory: &dyn Memory,
         clock: &dyn Fn() -> Moment,
     ) -> Result<(), Failure> {
-        let (before, records) = (clock().now, self.read_records(memory)?);
+        let (before, records) = (clock().now, self.location.read_records(memory)?);
         let moment = clock();
         self.advance(&records, moment.now)?;
         self.read_at = before;
@@ -150,7 +97,7 @@ impl Context {
         }
         // A later launch may have set the done word since the records were read.
         if self.channels.iter().any(|it| matches!(it.state, State::Running(_))) {
-            let records = self.read_records(memory)?;
+            let records = self.location.read_records(memory)?;
             self.advance(&records, clock().now)?;
         }
         Ok(())

@@ -3,8 +3,6 @@
 //! The driver sets the GPU's clock from the system's when it loads, and the two then drift apart.
 //! Each start that is seen to happen between two reads bounds the difference.
 
-use std::time::Duration;
-
 use crate::model::{Accuracy, Timestamp};
 
 /// Two crystals may drift apart by one part in this many.
@@ -89,11 +87,4 @@ impl GpuClock {
         };
         (shifted(nanoseconds, if is_possible { undrifted.min(most) } else { most }), accuracy)
     }
-}
-
-/// When the process started, on the clock that showed `now`. It errs towards an earlier time.
-pub fn process_start(ticks_after_boot: u64, now: Timestamp) -> Timestamp {
-    let up = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    let started = ticks_after_boot / rustix::param::clock_ticks_per_second();
-    now - Duration::from_secs((up.tv_sec as u64 + 1).saturating_sub(started))
 }

@@ -11,6 +11,7 @@ const COPY_SEMAPHORE: u32 = 0x240;
 const SEND_DESCRIPTOR: u32 = 0x2b4;
 const INLINE_DESCRIPTOR_ADDRESS: u32 = 0x318;
 const INLINE_DESCRIPTOR_DATA: u32 = 0x320;
+const COPY_LENGTH: u32 = 0x418;
 const COMPUTE_SEMAPHORE: u32 = 0x1b00;
 
 /// The release that follows a launch does not wait for it, so it has this flag.
@@ -138,15 +139,23 @@ impl<'a> Segment<'a> {
         }
     }
 
-    /// Each block of data that it sends to the GPU: descriptors and arguments.
-    pub fn uploads(&self) -> impl Iterator<Item = &'a [u32]> {
+    fn packets(&self) -> impl Iterator<Item = Packet<'a>> {
         let mut rest = self.words;
-        let packets = std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let packet = Packet::parse(rest).ok()?;
             rest = &rest[1 + packet.data.len()..];
             Some(packet)
-        });
-        packets.filter_map(|Packet { method, data }| match method {
+        })
+    }
+
+    /// Whether it moves data, in a copy channel.
+    pub fn is_copy(&self) -> bool {
+        self.packets().any(|packet| packet.method == COPY_LENGTH)
+    }
+
+    /// Each block of data that it sends to the GPU: descriptors and arguments.
+    pub fn uploads(&self) -> impl Iterator<Item = &'a [u32]> {
+        self.packets().filter_map(|Packet { method, data }| match method {
             UPLOAD_DATA | INLINE_DESCRIPTOR_DATA => Some(data),
             INLINE_DESCRIPTOR_ADDRESS => data.get(2..),
             _ => None,

@@ -8,9 +8,12 @@ pub mod context;
 pub mod descriptor;
 pub mod failure;
 pub mod gpu_clock;
+pub mod location;
 pub mod methods;
 pub mod names;
+pub mod probe;
 mod process;
+pub mod profiler;
 pub mod proof;
 mod ring;
 
@@ -18,11 +21,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::{
-    Absent, ContextWork, GpuId, GpuSample, Inventory, MIN_SHOWN_KERNEL, ProcessId, Reading,
+    Absent, ContextWork, GpuId, GpuSample, Inventory, MIN_SHOWN_KERNEL, ProcessId, Profile,
+    Profiling, Reading,
 };
 use crate::os::BlockingPool;
 use gpu_clock::GpuClock;
 use process::ProcessReader;
+use profiler::LiveProfile;
 
 /// A first read goes through the memory map and all the rings.
 const TIMEOUT: Duration = Duration::from_millis(300);
@@ -67,11 +72,28 @@ pub struct Outside {
     proofs: BTreeMap<GpuId, bool>,
     /// A hung context launches nothing that would show its GPU's clock, but its neighbours may.
     clocks: BTreeMap<GpuId, GpuClock>,
+    is_profiling: bool,
+    live: Option<LiveProfile>,
 }
 
 impl Outside {
     pub fn new(ages: MinAges) -> Self {
         Self { ages, ..Self::default() }
+    }
+
+    pub fn set_profiling(&mut self, profiling: Profiling) {
+        self.is_profiling = profiling != Profiling::Off;
+        self.live.take_if(|live| profiling != Profiling::Fast(live.pid));
+        if let Profiling::Fast(pid) = profiling {
+            self.live.get_or_insert_with(|| LiveProfile::start(pid));
+        }
+    }
+
+    /// As of the last read.
+    pub fn profile(&self, id: ProcessId) -> Option<Profile> {
+        let live =
+            self.live.as_ref().filter(|live| live.pid == id.pid).and_then(LiveProfile::latest);
+        live.or_else(|| self.readers.get(&id)?.profile.clone())
     }
 
     /// Reads each process, which comes with its number of contexts. Others are forgotten.
@@ -87,8 +109,10 @@ impl Outside {
         for &(id, contexts) in processes {
             let mut reader = readers.remove(&id).unwrap_or_else(|| ProcessReader::new(id));
             let (gpus, ages) = (self.gpus_of(id, inventory, gpus), self.ages);
+            let is_profiling = self.is_profiling;
             self.reads.start(id, move || {
                 let work = reader.read(contexts, &gpus, ages);
+                reader.update_profile(is_profiling);
                 (reader, work)
             });
         }

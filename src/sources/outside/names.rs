@@ -32,10 +32,12 @@ const BURST: Duration = Duration::from_secs(5);
 /// A name, and the address at which its record holds the program's address.
 pub type Found = Option<(u64, Text)>;
 
-/// One process's names, by program address. It searches for one at a time, on another thread.
+type Results = BTreeMap<u64, Found>;
+
+/// One process's names, by program address. It has one search at a time, on another thread.
 pub struct Names {
     pid: Pid,
-    cache: BTreeMap<u64, Found>,
+    cache: Results,
     /// The process as the latest search saw it. Its heap may have grown since any earlier look.
     memory: Option<ProcessMemory>,
     search: Option<Search>,
@@ -44,9 +46,9 @@ pub struct Names {
 }
 
 struct Search {
-    program: u64,
+    programs: Vec<u64>,
     began: Instant,
-    thread: JoinHandle<(io::Result<(ProcessMemory, Found)>, Duration)>,
+    thread: JoinHandle<(io::Result<(ProcessMemory, Results)>, Duration)>,
 }
 
 impl Names {
@@ -56,34 +58,57 @@ impl Names {
 
     /// None while the search goes on.
     pub fn of(&mut self, program: u64) -> Option<KernelName> {
-        if let Some(search) = self.search.take_if(|it| it.thread.is_finished()) {
-            if self.cache.len() == MAX_CACHED {
-                self.cache.clear();
-            }
-            let (result, took) = search.thread.join().ok().unzip();
-            self.even_at = self.even_at.max(search.began) + DUTY_CYCLE * took.unwrap_or_default();
-            let (memory, found) = result.and_then(Result::ok).unzip();
-            self.memory = memory.or(self.memory.take());
-            self.cache.insert(search.program, found.flatten());
-        }
-        let current = |place| name_at(self.memory.as_ref()?, place, program);
-        match self.cache.get(&program) {
-            Some(None) => return Some(KernelName::Unknown),
-            // Another module may have been loaded at the same address since.
-            Some(Some((place, name))) if current(*place).as_ref() == Some(name) => {
-                return Some(KernelName::Symbol(name.clone()));
-            }
-            _ => {}
-        }
+        self.of_all(&[program], &[]).pop().flatten()
+    }
+
+    /// A search costs much the same for many programs as for one, so it covers `likely` too.
+    pub fn of_all(&mut self, programs: &[u64], likely: &[u64]) -> Vec<Option<KernelName>> {
+        self.collect_search();
+        let mut names: Vec<_> = programs.iter().map(|&program| self.cached(program)).collect();
         let (pid, began) = (self.pid, Instant::now());
-        if self.search.is_none() && self.even_at < began + DUTY_CYCLE * BURST {
+        if names.contains(&None)
+            && self.search.is_none()
+            && self.even_at < began + DUTY_CYCLE * BURST
+        {
+            let missing =
+                programs.iter().zip(&names).filter(|(_, name)| name.is_none()).map(|it| it.0);
+            let others = likely.iter().filter(|it| !self.cache.contains_key(it));
+            let programs: Vec<_> = missing.chain(others).copied().take(MAX_CACHED).collect();
+            let wanted = programs.clone();
             let thread = std::thread::Builder::new()
                 .name("names".into())
-                .spawn(move || (search(pid, program), began.elapsed()));
-            self.search = thread.ok().map(|thread| Search { program, began, thread });
+                .spawn(move || (search(pid, &wanted), began.elapsed()));
+            self.search = thread.ok().map(|thread| Search { programs, began, thread });
         }
-        let is_pending = self.search.as_ref().is_some_and(|it| it.began.elapsed() < MAX_WAIT);
-        (!is_pending).then_some(KernelName::Unknown)
+        if self.search.as_ref().is_none_or(|it| it.began.elapsed() >= MAX_WAIT) {
+            for name in &mut names {
+                name.get_or_insert(KernelName::Unknown);
+            }
+        }
+        names
+    }
+
+    fn collect_search(&mut self) {
+        let Some(search) = self.search.take_if(|it| it.thread.is_finished()) else { return };
+        if self.cache.len() + search.programs.len() > MAX_CACHED {
+            self.cache.clear();
+        }
+        let (result, took) = search.thread.join().ok().unzip();
+        self.even_at = self.even_at.max(search.began) + DUTY_CYCLE * took.unwrap_or_default();
+        let (memory, found) = result.and_then(Result::ok).unzip();
+        self.memory = memory.or(self.memory.take());
+        let unfound = search.programs.into_iter().map(|program| (program, None));
+        self.cache.extend(unfound.chain(found.unwrap_or_default()));
+    }
+
+    fn cached(&self, program: u64) -> Option<KernelName> {
+        let Some((place, name)) = self.cache.get(&program)? else {
+            return Some(KernelName::Unknown);
+        };
+        // Another module may have been loaded at the same address since.
+        name_at(self.memory.as_ref()?, *place, program)
+            .filter(|it| it == name)
+            .map(KernelName::Symbol)
     }
 }
 
@@ -101,46 +126,59 @@ pub fn name_at(memory: &dyn Memory, place: u64, program: u64) -> Option<Text> {
     (is_identifier && !name.first()?.is_ascii_digit()).then(|| Text::from_bytes(name))
 }
 
-pub fn search(pid: Pid, program: u64) -> io::Result<(ProcessMemory, Found)> {
+/// A program that it does not find is left out.
+pub fn search(pid: Pid, programs: &[u64]) -> io::Result<(ProcessMemory, Results)> {
     let memory = ProcessMemory::open(pid)?;
-    search_in(&memory, &PageMap::open(pid)?, program).map(|found| (memory, found))
+    search_in(&memory, &PageMap::open(pid)?, programs.iter().copied().collect())
+        .map(|found| (memory, found))
 }
 
-fn search_in(memory: &ProcessMemory, pages: &PageMap, program: u64) -> io::Result<Found> {
+fn search_in(
+    memory: &ProcessMemory,
+    pages: &PageMap,
+    mut wanted: BTreeSet<u64>,
+) -> io::Result<Results> {
     let is_searched = |it: &&Mapping| matches!(it.backing, Backing::Heap | Backing::Anonymous);
     let mut mappings: Vec<_> = memory.mappings().iter().filter(is_searched).collect();
     // The large anonymous mappings hold the program's data.
     mappings.sort_by_key(|it| (it.backing != Backing::Heap, it.size()));
+    let mut results = Results::new();
     for (shared, Bytes(mut budget)) in [(false, PRIVATE_BUDGET), (true, SHARED_BUDGET)] {
         for mapping in &mappings {
             let allowed = budget.min(MAX_PER_MAPPING.0);
-            let (places, spent) = places_of(program, memory, pages, mapping, shared, allowed)?;
+            let (places, spent) = places_of(&wanted, memory, pages, mapping, shared, allowed)?;
             budget = budget.saturating_sub(spent);
-            let named = |place| Some((place, name_at(memory, place, program)?));
-            let found: Vec<_> = places.into_iter().filter_map(named).collect();
-            match found.iter().map(|(_, name)| name).collect::<BTreeSet<_>>().len() {
-                0 => {}
-                1 => return Ok(found.into_iter().next()),
-                // One is the freed record of an earlier function, and there is no telling which.
-                _ => return Ok(None),
+            for (program, places) in places {
+                let named = |place| Some((place, name_at(memory, place, program)?));
+                let mut found = places.into_iter().filter_map(named);
+                let Some(first) = found.next() else { continue };
+                // Of two names, one is in the freed record of an earlier function.
+                results.insert(program, found.all(|(_, name)| name == first.1).then_some(first));
+                wanted.remove(&program);
             }
         }
     }
-    Ok(None)
+    Ok(results)
 }
 
-/// Where a mapping's resident pages hold `program`, and how much of `budget` that took.
+/// Where a mapping's resident pages hold each of `programs`, and how much of `budget` that took.
 fn places_of(
-    program: u64,
+    programs: &BTreeSet<u64>,
     memory: &ProcessMemory,
     pages: &PageMap,
     Mapping { addresses, .. }: &Mapping,
     shared: bool,
     budget: u64,
-) -> io::Result<(Vec<u64>, u64)> {
-    let (mut places, mut spent, mut buffer) = (Vec::new(), 0, vec![0u64; CHUNK as usize / 8]);
+) -> io::Result<(BTreeMap<u64, Vec<u64>>, u64)> {
+    let (mut places, mut spent) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    let Some((&lowest, &highest)) = programs.first().zip(programs.last()) else {
+        return Ok((places, spent));
+    };
+    let is_wanted =
+        |word: &u64| word.wrapping_sub(lowest) <= highest - lowest && programs.contains(word);
+    let mut buffer = vec![0u64; CHUNK as usize / 8];
     for start in addresses.clone().step_by(CHUNK as usize) {
-        if spent >= budget || places.len() >= MAX_HITS {
+        if spent >= budget {
             break;
         }
         spent += UNREAD_COST;
@@ -148,11 +186,13 @@ fn places_of(
             let words = &mut buffer[..(run.end - run.start) as usize / 8];
             spent += run.end - run.start;
             // Memory that has been unmapped since has no record.
-            if memory.read(run.start, bytemuck::cast_slice_mut(words)).is_ok()
-                && words.contains(&program)
-            {
-                let hits = (run.start..).step_by(8).zip(&*words).filter(|(_, it)| **it == program);
-                places.extend(hits.map(|(place, _)| place).take(MAX_HITS));
+            if memory.read(run.start, bytemuck::cast_slice_mut(words)).is_ok() {
+                for (index, &program) in
+                    words.iter().enumerate().filter(|(_, word)| is_wanted(word))
+                {
+                    let known = places.entry(program).or_default();
+                    known.extend((known.len() < MAX_HITS).then_some(run.start + 8 * index as u64));
+                }
             }
         }
     }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::context::{Context, Location, Moment, Running};
+use super::context::{Context, Moment, Running};
 use super::failure::Failure;
-use super::gpu_clock::{GpuClock, process_start};
+use super::gpu_clock::GpuClock;
+use super::location::Location;
 use super::names::Names;
+use super::profiler::Profiler;
 use super::{KnownGpu, MinAges};
 use crate::model::{
-    Absent, Activity, ContextWork, KernelDetails, KernelName, OutsideLaunch, ProcessId, Reading,
-    Timestamp,
+    Absent, Activity, ContextWork, KernelDetails, KernelName, OutsideLaunch, ProcessId, Profile,
+    Reading, Timestamp,
 };
 use crate::os::clock;
 use crate::os::memory::{Memory, ProcessMemory};
@@ -19,6 +21,10 @@ const MIN_MAP_GAP: Duration = Duration::from_millis(50);
 const MAX_MAP_GAP: Duration = Duration::from_mins(2);
 /// The driver's utilisation covers up to a second, and may be a sample old.
 const IDLE_GPU_AFTER: Duration = Duration::from_secs(3);
+/// A profile from one sample a read: how many it keeps, needs with work, and lists kernels.
+const PROFILE_SAMPLES: usize = 120;
+const MIN_BUSY_SAMPLES: usize = 10;
+const PROFILE_KERNELS: usize = 2;
 
 pub struct ProcessReader {
     id: ProcessId,
@@ -32,6 +38,9 @@ pub struct ProcessReader {
     failure: Option<Failure>,
     is_map_suspect: bool,
     names: Names,
+    profiler: Option<Profiler>,
+    /// From one sample a read, while the process is busy.
+    pub profile: Option<Profile>,
 }
 
 impl ProcessReader {
@@ -46,6 +55,8 @@ impl ProcessReader {
             failure: None,
             is_map_suspect: true,
             names: Names::new(id.pid),
+            profiler: None,
+            profile: None,
         }
     }
 
@@ -63,7 +74,8 @@ impl ProcessReader {
         for location in Location::find_all(mappings) {
             let mut context = known.extract_if(.., |it| it.location == location).next();
             context.iter_mut().for_each(Context::retry);
-            let start = || process_start(started.unwrap_or(0), now);
+            // /proc rounds it, and no launch may seem older than its process.
+            let start = || clock::after_boot(started.unwrap_or(0)) - Duration::from_secs(1);
             self.contexts.push(context.unwrap_or_else(|| Context::new(location, start())));
         }
     }
@@ -125,6 +137,31 @@ impl ProcessReader {
             .collect();
         work.extend(missing.map(|failure| ContextWork::unknown(failure.reason())));
         Ok(work)
+    }
+
+    /// A process that has long been idle costs nothing here.
+    pub fn update_profile(&mut self, is_wanted: bool) {
+        let locations = || self.contexts.iter().map(|context| &context.location);
+        let is_launching =
+            self.contexts.iter().any(|it| matches!(it.activity(), Ok(Activity::Launching(_))));
+        self.profiler.take_if(|it| !is_wanted || !it.covers(locations()));
+        let was_busy = self.profiler.as_ref().is_some_and(|it| it.busy_samples() > 0);
+        let Some(memory) =
+            self.memory.as_ref().ok().filter(|_| is_wanted && (is_launching || was_busy))
+        else {
+            self.profile = None;
+            return;
+        };
+        let profiler = self
+            .profiler
+            .get_or_insert_with(|| Profiler::new(locations().cloned().collect(), PROFILE_SAMPLES));
+        profiler.sample(memory);
+        let result = (profiler.busy_samples() >= MIN_BUSY_SAMPLES)
+            .then(|| profiler.profile(&mut self.names, PROFILE_KERNELS));
+        match result {
+            Some(Ok((_, true))) => {}
+            other => self.profile = other.and_then(Result::ok).map(|(profile, _)| profile),
+        }
     }
 
     /// What each context knows of its GPU's clock, in the order of the last read's work.

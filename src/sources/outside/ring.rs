@@ -5,7 +5,7 @@ use super::methods::{Kind, Release, Segment, Stop, search_releases};
 use crate::os::memory::Memory;
 
 pub const RING_BYTES: u64 = 4 << 20;
-const RING_WORDS: usize = RING_BYTES as usize / 4;
+pub const RING_WORDS: usize = RING_BYTES as usize / 4;
 /// Reads while decoding grow from the first size to the second, which holds any packet.
 const MIN_WINDOW: usize = 1 << 10;
 const MAX_WINDOW: usize = 1 << 16;
@@ -19,7 +19,9 @@ const RECENT: u32 = 8;
 /// Arguments may look like a release, so a search tries a few.
 const MAX_TRIES: usize = 4;
 /// After more segments than this, a search is quicker than decoding them all.
-const MAX_FOLLOWED: u32 = 2048;
+const MAX_FOLLOWED: u32 = 32;
+/// This holds a whole launch with the largest usual arguments.
+const PROBE: usize = 1 << 11;
 
 /// The place after the release of `count`, where the next segment begins unless the ring wraps.
 #[derive(Clone, Copy, Debug)]
@@ -31,13 +33,14 @@ pub struct Cursor {
 #[derive(Clone, Copy)]
 pub struct Ring {
     pub address: u64,
+    pub words: usize,
     /// The address of the channel's progress record.
     pub record: u64,
 }
 
 impl Ring {
     fn read(self, memory: &dyn Memory, offset: usize, length: usize) -> Result<Vec<u32>, Failure> {
-        let mut words = vec![0u32; length.min(RING_WORDS - offset)];
+        let mut words = vec![0u32; length.min(self.words - offset)];
         if !words.is_empty() {
             memory.read(self.address + 4 * offset as u64, bytemuck::cast_slice_mut(&mut words))?;
         }
@@ -56,7 +59,7 @@ impl Ring {
             let is_used = !releases.is_empty() || offset > 0 && words.iter().any(|&it| it != 0);
             Ok(is_used.then_some((offset, releases)))
         };
-        (0..RING_WORDS).step_by(CHUNK).map(chunk).map_while(Result::transpose)
+        (0..self.words).step_by(CHUNK).map(chunk).map_while(Result::transpose)
     }
 
     /// Passes each segment after `cursor` to `visit`, until that returns false or the counts cease
@@ -83,13 +86,34 @@ impl Ring {
                     return Ok(cursor);
                 }
             };
-            let has_more = offset + words.len() < RING_WORDS && (used > 0 || window < MAX_WINDOW);
+            let has_more = offset + words.len() < self.words && (used > 0 || window < MAX_WINDOW);
             (offset, window) = match stop {
                 Stop::Truncated if has_more => (offset + used, MAX_WINDOW.min(4 * window)),
                 _ if std::mem::replace(&mut has_wrapped, true) => return Ok(cursor),
                 _ => (0, MIN_WINDOW),
             };
         }
+    }
+
+    /// A place shortly before the segment with this count, if the ring's start has a release.
+    fn bisect(self, memory: &dyn Memory, count: u32) -> Result<Option<Cursor>, Failure> {
+        let first_after = |offset: usize| {
+            let release = search_releases(&self.read(memory, offset, PROBE)?, self.record).next();
+            Ok::<_, Failure>(release.map(|it| Cursor { offset: offset + it.end, count: it.count }))
+        };
+        let Some(first) = first_after(0)? else { return Ok(None) };
+        // Measured from the first, the counts rise through this lap and then through the last one.
+        let is_before =
+            |it: &Cursor| it.count.wrapping_sub(first.count) <= count.wrapping_sub(first.count);
+        let (mut best, mut low, mut high) = (first, 0, self.words / PROBE);
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            match first_after(middle * PROBE)?.filter(is_before) {
+                Some(cursor) => (best, low) = (cursor, middle),
+                None => high = middle,
+            }
+        }
+        Ok((count.wrapping_sub(best.count) <= PROBE as u32).then_some(best))
     }
 
     /// Applies `decode` to the last few segments up to the one with this count, and gives the place
@@ -112,6 +136,11 @@ impl Ring {
         };
         if let Some(near) = known.filter(|it| count.wrapping_sub(it.count) <= MAX_FOLLOWED)
             && let Some(found) = from(near)?
+        {
+            return Ok(found);
+        }
+        if let Some(start) = self.bisect(memory, count.wrapping_sub(RECENT))?
+            && let Some(found) = from(start)?
         {
             return Ok(found);
         }

@@ -52,7 +52,7 @@ pub(super) fn cpuset(root: &Root, process: &Path) -> Option<CpuSet> {
 }
 
 /// The quota that has been throttled most often. Other processes may share it.
-pub(super) fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
+pub fn cpu_quota(root: &Root, process: &Path) -> Option<CpuQuota> {
     let quota = |group: &PathBuf| {
         let (time, period): (u64, u64) = if let Ok(max) = files::read_text(group.join("cpu.max")) {
             max.trim().split_once(' ').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()))?

@@ -5,8 +5,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::{cgroup, limits};
-use crate::model::{Absent, CudaEnvironment, Mappings, Pid, ProcessDetails, Reading, Text, Traces};
+use super::{cgroup, limits, lineage};
+use crate::model::{
+    Absent, CudaEnvironment, Lineage, Mappings, Pid, ProcessDetails, Reading, Text, Traces,
+};
+use crate::os::files::Environment;
 use crate::os::memory::{self, Backing};
 use crate::os::tasks::Tasks;
 use crate::os::{Root, files};
@@ -14,9 +17,15 @@ use crate::os::{Root, files};
 const MAX_COMMAND: u64 = 1024;
 
 /// Blocks for as long as the process holds its memory map's lock, as one stuck in the driver does.
-/// The traces cost most to read, so the caller can pass in ones that are still current.
-pub(super) fn read(root: &Root, pid: Pid, traces: Option<Traces>) -> Reading<ProcessDetails> {
-    let folder = root.process(pid);
+/// The traces and the lineage cost most to read, so the caller can pass in ones that are current.
+pub(super) fn read(
+    root: &Root,
+    pid: Pid,
+    current: Option<(Traces, Reading<Lineage>)>,
+) -> Reading<ProcessDetails> {
+    let (folder, (traces, known)) = (root.process(pid), current.unzip());
+    let environment = Environment::read(&folder).map_err(Absent::from);
+    let environment = environment.as_ref().map_err(|reason| *reason);
     Ok(ProcessDetails {
         traces: match traces {
             Some(known) => known,
@@ -27,20 +36,29 @@ pub(super) fn read(root: &Root, pid: Pid, traces: Option<Traces>) -> Reading<Pro
         },
         command: command(&folder).map_err(Absent::from),
         capacities: limits::host_capacities(root, pid).map_err(Absent::from),
-        environment: environment(&folder).map_err(Absent::from),
+        environment: environment.map(|it| CudaEnvironment {
+            visible_devices: it.get("CUDA_VISIBLE_DEVICES"),
+            device_order: it.get("CUDA_DEVICE_ORDER"),
+        }),
+        lineage: known.unwrap_or_else(|| lineage::read(root, pid, environment?)),
         cpuset: cgroup::cpuset(root, &folder),
         job: cgroup::job(root, &folder),
     })
 }
 
 /// The details that can still be read after `read` has blocked on a process.
-pub(super) fn read_without_blocking(root: &Root, pid: Pid) -> Reading<ProcessDetails> {
+pub(super) fn read_without_blocking(
+    root: &Root,
+    pid: Pid,
+    lineage: Reading<Lineage>,
+) -> Reading<ProcessDetails> {
     let handler_threads = Tasks::list(root, pid)?.count_handlers();
     Ok(ProcessDetails {
         traces: Traces { handler_threads, mappings: Err(Absent::Stale) },
         command: Err(Absent::Stale),
         capacities: Err(Absent::Stale),
         environment: Err(Absent::Stale),
+        lineage,
         cpuset: cgroup::cpuset(root, &root.process(pid)),
         job: cgroup::job(root, &root.process(pid)),
     })
@@ -63,17 +81,6 @@ fn command(process: &Path) -> io::Result<Text> {
     let ellipsis = if bytes.len() as u64 == MAX_COMMAND { "…" } else { "" };
     let words = String::from_utf8_lossy(&bytes).replace('\0', " ");
     Ok(format!("{}{ellipsis}", words.trim_end()).into())
-}
-
-/// The environment holds secrets, so nothing else of it leaves this function.
-fn environment(process: &Path) -> io::Result<CudaEnvironment> {
-    let environment = files::read(process.join("environ"))?;
-    let entries = || environment.split(|&byte| byte == 0);
-    let value = |key: &[u8]| entries().find_map(|it| it.strip_prefix(key)).map(Text::from_bytes);
-    Ok(CudaEnvironment {
-        visible_devices: value(b"CUDA_VISIBLE_DEVICES="),
-        device_order: value(b"CUDA_DEVICE_ORDER="),
-    })
 }
 
 /// Whether it has loaded PoCL's, Intel's or AMD's OpenCL for CPUs. This can block as `read` does.

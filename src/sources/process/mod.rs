@@ -6,6 +6,8 @@ mod details;
 mod discovery;
 mod job;
 pub mod limits;
+mod lineage;
+pub mod members;
 mod threads;
 mod tracked;
 
@@ -17,9 +19,9 @@ use std::time::Duration;
 use super::host;
 use crate::model::{
     Absent, CpuSet, Focus, GpuSample, IDLE_THREAD_PERIOD, Pid, ProcessDetails, ProcessId,
-    ProcessSample, Reading, Text, Timestamp,
+    ProcessSample, Profiling, Reading, Text, Timestamp,
 };
-use crate::os::{BlockingPool, Root};
+use crate::os::{BlockingPool, Root, users};
 use basics::{Basics, Depth, Threads};
 use discovery::Discovery;
 use tracked::{Fingerprint, Tracked};
@@ -53,6 +55,7 @@ pub struct Interest {
     /// Whether this sample reads all threads, as it does after some have been moved.
     pub rereads_threads: bool,
     pub reads_process_memory: bool,
+    pub profiling: Profiling,
 }
 
 impl Interest {
@@ -134,6 +137,7 @@ impl Processes {
                 threads,
                 active_threads,
                 work: Err(Absent::Unsupported),
+                profile: None,
             });
         }
         samples.sort_by_key(|process| process.id);
@@ -220,12 +224,12 @@ impl Processes {
         for (&id, tracked) in &mut self.tracked {
             let is_due = tracked.forced_reads > 0 || due.iter().any(|&(_, due)| due == id);
             if is_due && !self.detail_reads.is_pending(id) {
-                let (root, traces) = (self.root.clone(), tracked.begin_reading_details(now));
-                self.detail_reads.start(id, move || details::read(&root, id.pid, traces));
+                let (root, current) = (self.root.clone(), tracked.begin_reading_details(now));
+                self.detail_reads.start(id, move || details::read(&root, id.pid, current));
             }
             let uid = tracked.status.uid;
             if !self.users.contains_key(&uid) {
-                self.user_lookups.start(uid, move || user_name(uid));
+                self.user_lookups.start(uid, move || users::name(uid));
             }
         }
 
@@ -238,7 +242,9 @@ impl Processes {
         for (&id, tracked) in &mut self.tracked {
             let is_late = now.since(tracked.details_read_at) >= DETAILS_TIMEOUT;
             if self.detail_reads.is_pending(id) && (is_late || tracked.details.is_err()) {
-                tracked.details = details::read_without_blocking(&self.root, id.pid);
+                let known =
+                    tracked.details.as_ref().map_or(Err(Absent::Stale), |it| it.lineage.clone());
+                tracked.details = details::read_without_blocking(&self.root, id.pid, known);
                 // The blocked read's result will be old by the time it arrives.
                 tracked.forced_reads = 2;
             }
@@ -279,11 +285,4 @@ impl Processes {
 
 fn ids_of(pid: Pid) -> RangeInclusive<ProcessId> {
     ProcessId { pid, started: None }..=ProcessId { pid, started: Some(u64::MAX) }
-}
-
-fn user_name(uid: u32) -> Text {
-    match uzers::get_user_by_uid(uid) {
-        Some(user) => Text::from_bytes(user.name().as_encoded_bytes()),
-        None => uid.to_string().into(),
-    }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::basics::{Cached, Threads};
 use super::threads::ThreadCache;
 use crate::model::{
-    Absent, Bytes, ProcessDetails, ProcessStatus, Reading, Text, Timestamp, Traces,
+    Absent, Bytes, Lineage, ProcessDetails, ProcessStatus, Reading, Text, Timestamp, Traces,
 };
+use crate::os::clock;
 use crate::os::stat::{Stat, Status};
 
 /// How often context traces are reread while the fingerprint is unchanged.
@@ -79,12 +80,17 @@ impl Tracked {
         (self.thread_cache, self.new_threads) = (thread_cache, Some(threads));
     }
 
-    /// Returns its traces, if they need not be read again.
-    pub fn begin_reading_details(&mut self, now: Timestamp) -> Option<Traces> {
+    /// Returns its traces and lineage, if they need not be read again.
+    pub fn begin_reading_details(&mut self, now: Timestamp) -> Option<(Traces, Reading<Lineage>)> {
         let are_current = self.forced_reads == 0 && now.since(self.traced_at) < TRACE_PERIOD;
         (self.forced_reads, self.details_read_at, self.is_uid_due) =
             (self.forced_reads.saturating_sub(1), now, true);
-        let traces = self.details.as_ref().ok().filter(|_| are_current).map(|it| it.traces.clone());
+        let traces = self
+            .details
+            .as_ref()
+            .ok()
+            .filter(|_| are_current)
+            .map(|it| (it.traces.clone(), it.lineage.clone()));
         if traces.is_none() {
             (self.traced_at, self.are_names_due) = (now, true);
         }
@@ -103,6 +109,8 @@ impl Tracked {
         ProcessStatus {
             name: self.stat.name.clone(),
             user: users.get(&uid).cloned().unwrap_or_else(|| uid.to_string().into()),
+            parent: Ok(self.stat.parent),
+            started: Ok(clock::after_boot(self.stat.started)),
             state: self.stat.state,
             cpu_ms: self.stat.cpu_ms,
             resident: self.stat.resident,

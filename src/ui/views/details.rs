@@ -3,12 +3,12 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::{gpu_numbering, gpus, health, kernel_facts, kernels, threads};
-use crate::analysis::{Gpu, Process, Snapshot, Tone};
+use super::{gpu_numbering, gpus, health, kernel_facts, kernels, threads, why};
+use crate::analysis::{Gpu, JobGroup, Process, Snapshot, Tone};
 use crate::model::{Focus, GpuState, JobKind, OpenClDevice};
 use crate::present::{self, Facts, metrics};
 use crate::ui::text::{fact_lines, fact_width};
-use crate::ui::{Canvas, Row, padded};
+use crate::ui::{Canvas, Intent, Row, padded};
 use crate::words::{Value, age, cell, counted, explained, explained_contexts, joined};
 
 pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
@@ -34,6 +34,33 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect, row: &Row) {
             None if snapshot.kernel(*id).is_none() => None,
             None => Some((format!("Kernel {id}"), kernels::lines(canvas, *id, width))),
         },
+        Row::Why { pids, from_entry } => {
+            let examined = snapshot.examinations_of(|pid| pids.contains(&pid), *from_entry);
+            Some((why::title(&examined), why::lines(canvas, &examined, width)))
+        }
+        Row::Event(number)
+            if let Some(examined) = snapshot.examined.iter().find(|it| it.entry == *number) =>
+        {
+            Some((why::title(&[examined]), why::lines(canvas, &[examined], width)))
+        }
+        Row::Job(key) => JobGroup::all(snapshot.processes.iter().filter(|it| it.job_key == *key))
+            .first()
+            .map(|job| {
+                let mut facts = Facts::default();
+                let process = |it: &&Process| {
+                    let rank =
+                        it.sample.rank().map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+                    format!("{rank}{}: {}", it.sample.label(), kernel_facts::work_of(it, snapshot))
+                };
+                facts.add_lines("on GPUs", job.processes.iter().map(process));
+                facts.add(
+                    "",
+                    canvas
+                        .key_hint(Intent::Why, "see all its processes, and what each does")
+                        .trim_start(),
+                );
+                (job.name(), lines_of(facts))
+            }),
         Row::Event(number) => {
             snapshot.log.entries.iter().find(|entry| entry.number == *number).map(|entry| {
                 let mut facts = Facts::default();
@@ -98,6 +125,12 @@ fn process_facts(process: &Process, snapshot: &Snapshot) -> Facts {
         Some(it) => it.to_string(),
     });
     facts.add("job", explained(job));
+    facts.add_lines("rank", process.sample.rank());
+    let start = status.and_then(|it| Ok((it.started?, it.parent?))).ok();
+    facts.add_lines(
+        "started",
+        start.map(|(at, parent)| format!("{} ago, by pid {parent}", age(snapshot.now.since(at)))),
+    );
     facts.add("state", explained(status.map(|status| status.state.stable_name())));
     let cpu = status.map(|status| {
         let load = cell(process.cpu_percent().map(Value::Percent));

@@ -7,7 +7,7 @@ use super::VIEWS;
 use crate::model::{Signal, Text};
 use crate::ui::default_keys::BINDINGS;
 use crate::ui::form::{Control, Field, Form};
-use crate::ui::state::Dialog;
+use crate::ui::state::{Dialog, Recipients};
 use crate::ui::text::paragraph;
 use crate::ui::{Canvas, Hit, padded, take_bottom};
 
@@ -41,13 +41,16 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             let inner = open_box(canvas, area, "Sort by", 24, items.len());
             draw_menu(canvas, inner, items, *choice);
         }
-        Dialog::Signal { process, choice, .. } => {
+        Dialog::Signal { recipients, choice, .. } => {
             let items = Signal::ALL.map(|(signal, meaning)| {
                 let meaning = Span::styled(meaning, canvas.theme.dim);
                 Line::from(vec![Span::raw(format!("{signal:9}")), meaning])
             });
-            let inner =
-                open_box(canvas, area, &format!("Signal for pid {}", process.pid), 50, items.len());
+            let title = match recipients {
+                Recipients::Process(process) => format!("Signal for pid {}", process.pid),
+                Recipients::Jobs { .. } => "Signal for all its processes".to_owned(),
+            };
+            let inner = open_box(canvas, area, &title, 50, items.len());
             draw_menu(canvas, inner, items.to_vec(), *choice);
         }
     }
@@ -98,7 +101,7 @@ fn draw_confirmation(canvas: &mut Canvas, area: Rect, title: &str, concerns: &[T
         concerns.iter().flat_map(|it| paragraph(it, style, text_width(area))).collect();
     lines.extend([Line::default(), Line::raw("Press y or Enter to go ahead, n or Esc to cancel.")]);
     let inner = open_box(canvas, area, title, WIDTH, lines.len());
-    canvas.put_all(padded(inner), lines);
+    canvas.put_scrolled(padded(inner), lines);
 }
 
 fn draw_form(canvas: &mut Canvas, area: Rect, form: &Form) {

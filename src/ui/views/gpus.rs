@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 
 use crate::analysis::{Gpu, Series};
 use crate::model::{GpuState, MigInstance, OpenClDevice, Throttle};
-use crate::present::metrics::{GPU, Metric, Shape};
+use crate::present::metrics::{GPU, Metric, Shape, is_absent_column};
 use crate::present::no_gpu_explanation;
 use crate::ui::text::paragraph;
 use crate::ui::widgets::{Column, Graph, Listing, Table, gauge, table, value_span};
@@ -71,8 +71,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             let rank = columns[GPU.position("mode")].rank;
             columns[GPU.position("watchdog")].rank = rank;
         }
-        Table { columns, rows: ids[page].iter().map(row).collect() }
-            .with_only(&canvas.state.preferences.columns.gpus)
+        let chosen = canvas.state.preferences.columns.gpus.iter().copied();
+        let shown: Vec<_> = chosen
+            .filter(|&it| !is_absent_column(GPU.columns()[it].heading, canvas.snapshot))
+            .collect();
+        Table { columns, rows: ids[page].iter().map(row).collect() }.with_only(&shown)
     });
 }
 
@@ -96,6 +99,15 @@ fn instance_cells(instance: Option<&MigInstance>, theme: &Theme) -> Vec<Line<'st
         }
         ("memory", Some(it)) => {
             value_span(&it.memory.map(Value::Memory), Style::new(), theme).into()
+        }
+        (heading @ ("SM" | "occ" | "tensor" | "DRAM"), Some(it)) => {
+            let percent = it.activity.map(|it| match heading {
+                "SM" => it.sm_percent,
+                "occ" => it.occupancy_percent,
+                "tensor" => it.tensor_percent,
+                _ => it.dram_percent,
+            });
+            value_span(&percent.map(Value::WholePercent), Style::new(), theme).into()
         }
         _ => Line::default(),
     };
@@ -156,7 +168,7 @@ fn gpu_cell(canvas: &Canvas, gpu: &Gpu, metric: &Metric<Gpu>, gauge_width: usize
 }
 
 /// The most useful graph comes first.
-pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> [(Graph, &'a Series); 5] {
+pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> Vec<(Graph, &'a Series)> {
     let (series, shades) = (&gpu.series, &canvas.theme.shades);
     let graph = |title: &str, heading, shades, top, unit| {
         let latest = cell(GPU.read(heading, gpu, canvas.snapshot));
@@ -164,7 +176,7 @@ pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> [(Graph, &'a Series); 5] {
     };
     let limit = gpu.sample.power_limit_milliwatts.ok().filter(|&mw| mw > 0);
     let util = format!("{} util", gpu.label());
-    [
+    let mut all = vec![
         (graph(&util, "util", shades.load, Some(100.0), "%"), &series.utilisation),
         (graph("memory", "memory", shades.memory, Some(100.0), "%"), &series.memory_percent),
         (graph("contexts", "ctx", shades.contexts, None, ""), &series.contexts),
@@ -173,16 +185,30 @@ pub fn graphs<'a>(gpu: &'a Gpu, canvas: &Canvas) -> [(Graph, &'a Series); 5] {
             graph("power", "power", shades.heat, limit.map(|mw| f64::from(mw) / 1e3), " W"),
             &series.watts,
         ),
-    ]
+    ];
+    if gpu.sample.activity.is_ok() {
+        let activity = [("SM", &series.sm), ("tensor", &series.tensor), ("DRAM", &series.dram)];
+        all.extend(
+            activity
+                .map(|(name, series)| (graph(name, name, shades.load, Some(100.0), "%"), series)),
+        );
+    }
+    all
 }
 
-/// Draws up to two rows of graphs in the bottom `spare` rows of `area`.
+/// Draws up to three rows of graphs in the bottom `spare` rows of `area`.
 pub fn draw_graphs(canvas: &mut Canvas, area: &mut Rect, gpu: &Gpu, spare: usize) {
-    let rows = (spare / (canvas.frame_height() + 3)).min(2);
+    let mut all = graphs(gpu, canvas);
+    let rows = (spare / (canvas.frame_height() + 3)).min(all.len().div_ceil(3));
+    // The activity takes the second row, unless there is a third.
+    if rows == 2 && all.len() > 5 {
+        all.drain(3..5);
+    }
+    let counts: &[usize] = if rows == 2 { &[3, all.len() - 3] } else { &[3, 2, 3] };
     let mut bottom = take_bottom(area, if rows > 0 { spare } else { 0 });
-    let mut all = graphs(gpu, canvas).into_iter();
-    for count in [3, 2].into_iter().take(rows) {
-        let row = take_top(&mut bottom, (spare + count % 2 * (rows - 1)) / rows);
+    let mut all = all.into_iter();
+    for (index, &count) in counts.iter().take(rows).enumerate() {
+        let row = take_top(&mut bottom, (spare + rows - 1 - index) / rows);
         for (column, (graph, series)) in side_by_side(row, count).zip(&mut all) {
             graph.of_series(canvas, column, series);
         }

@@ -8,7 +8,7 @@ use super::{VIEWS, view_index};
 use crate::analysis::Severity;
 use crate::model::Driver;
 use crate::ui::text::{paragraph, wrap};
-use crate::ui::{Canvas, Hit, Mode, View, padded, take_top};
+use crate::ui::{Canvas, Hit, Intent, Mode, View, padded, take_top};
 use crate::words::age;
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
@@ -81,10 +81,16 @@ pub fn draw_alerts(canvas: &mut Canvas, body: &mut Rect) {
     }
     let is_listed = canvas.state.view == view_index("Findings");
     let Some(worst) = snapshot.findings.first().filter(|_| !is_listed) else { return };
-    let hint = match snapshot.findings.len() - 1 {
+    let mut hint = match snapshot.findings.len() - 1 {
         0 => "  Advice: press 5".to_owned(),
         more => format!("  {more} more: press 5"),
     };
+    if worst.rule.next.starts_with("gpudog why")
+        && !canvas.state.has_selection()
+        && canvas.state.allows(Intent::Why)
+    {
+        hint = format!("  {}: why{hint}", canvas.state.key(Intent::Why));
+    }
     let width = usize::from(padded(*body).width);
     let message = wrap(&format!("{} {}", severity_mark(worst.severity), worst.case.message), width);
     let styled = |text| Line::from(Span::styled(text, theme.severity(worst.severity)));

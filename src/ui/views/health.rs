@@ -28,10 +28,16 @@ pub fn add_health(facts: &mut Facts, gpu: &Gpu) {
         facts.add_toned("repairs", Tone::Bad, text);
     }
     let traffic = gpu.sample.traffic;
+    let counted =
+        || traffic.and_then(|it| it.nvlink_bytes).and(gpu.nvlink.rates.ok_or(Absent::Pending));
     let nvlink_rates =
-        traffic.and_then(|it| it.nvlink_bytes).and(gpu.nvlink.rates.ok_or(Absent::Pending));
+        gpu.sample.activity.and_then(|it| it.nvlink_bytes_per_second).or_else(|_| counted());
     let percent = |reading: Reading<u32>| cell(reading.map(Value::WholePercent));
-    let pcie_rates = traffic.and_then(|it| it.pcie_bytes_per_second);
+    let pcie_rates = gpu
+        .sample
+        .activity
+        .and_then(|it| it.pcie_bytes_per_second)
+        .or(traffic.and_then(|it| it.pcie_bytes_per_second));
     let (encoder, decoder) = (health.encoder_percent, health.decoder_percent);
     let ecc = health
         .ecc

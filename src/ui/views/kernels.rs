@@ -1,4 +1,4 @@
-//! The Kernels view: all launch runs and long kernels, and the selected one in full.
+//! The Kernels view: launch runs, long kernels and the processes that launch, with the selected one in full.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -6,15 +6,18 @@ use ratatui::text::{Line, Span};
 
 use super::{gpus, kernel_facts, operations};
 use crate::analysis::Process;
-use crate::model::{BuiltIn, OperationId, Repeat};
+use crate::model::{BuiltIn, OperationId, Profiling, Repeat};
 use crate::present::{self, Facts};
-use crate::ui::text::{fact_lines, fact_width, hanging, paragraph};
-use crate::ui::widgets::gauge;
+use crate::ui::text::{fact_lines, fact_width, paragraph};
+use crate::ui::widgets::{gauge, page_note, table};
 use crate::ui::{Canvas, Intent, Row, View, lists, padded, take_bottom, take_top};
 
 pub const VIEW: View = View {
     title: "Kernels",
-    rows: |_, snapshot| lists::kernels(snapshot).into_iter().map(Row::Operation).collect(),
+    rows: |_, snapshot| {
+        let processes = lists::launching(snapshot).into_iter().map(|it| Row::Process(it.sample.id));
+        lists::kernels(snapshot).into_iter().map(Row::Operation).chain(processes).collect()
+    },
     draw,
 };
 
@@ -26,7 +29,13 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let height = all.len().min(usize::from(area.height) / 4).max(1) + frame;
     let hint = canvas.key_hint(Intent::Launch, "launch one under a timeout, once or as trials");
     operations::draw_list(canvas, take_top(&mut area, height), "Kernels", &all, &hint);
+    let process = canvas.selected.as_ref().and_then(|row| row.process(snapshot));
+    canvas.drawn.profiling = process.map_or(Profiling::Slow, |it| Profiling::Fast(it.pid()));
     let (title, lines) = match canvas.selected {
+        _ if let Some(process) = process => (
+            format!("Profile of {}", process.sample.label()),
+            profile_lines(canvas, process, width),
+        ),
         Some(Row::Operation(id)) => (format!("Kernel {id}"), lines(canvas, id, width)),
         _ => ("Built-in kernels".to_owned(), fact_lines(&built_in(), canvas.theme, width)),
     };
@@ -51,24 +60,44 @@ fn built_in() -> Facts {
 /// Takes the rows that it needs off the bottom of `area`.
 fn draw_processes(canvas: &mut Canvas, area: &mut Rect) {
     let (theme, snapshot, width) = (canvas.theme, canvas.snapshot, area.width.saturating_sub(4));
-    let computes =
-        |it: &&Process| it.watch.is_some() || (it.main_gpu().is_some() && !it.sample.ours);
-    let mut processes: Vec<_> = snapshot.processes.iter().filter(computes).collect();
-    // The panel is short, and must not hide that some kernels can't be seen.
-    processes.sort_by_key(|process| !process.has_unseen_kernels());
-    let lines = processes.into_iter().flat_map(|process| {
-        let label = Span::styled(process.sample.label() + "  ", theme.title);
+    let processes = lists::launching(snapshot);
+    let hint = "None computes on a GPU. To watch one on any device: gpudog run -- PROGRAM";
+    let hint = if processes.is_empty() { paragraph(hint, theme.dim, width) } else { Vec::new() };
+    let height =
+        (processes.len() + hint.len() + canvas.frame_height()).min(usize::from(area.height) / 4);
+    let ids: Vec<_> = processes.iter().map(|it| Row::Process(it.sample.id)).collect();
+    let page = table::page(canvas, &ids, height.saturating_sub(canvas.frame_height()));
+    let inner = canvas.panel(take_bottom(area, height), "Processes", page_note(&page, ids.len()));
+    canvas.put_all(padded(inner), hint);
+    let lines = processes[page.clone()].iter().map(|process| {
         let style = if process.has_unseen_kernels() { theme.dim } else { Style::new() };
-        hanging(label, &kernel_facts::work_of(process, snapshot), style, width)
+        let label = Span::styled(process.sample.label() + "  ", theme.title);
+        Line::from(vec![label, Span::styled(kernel_facts::work_of(process, snapshot), style)])
     });
-    let mut lines: Vec<Line> = lines.collect();
-    if lines.is_empty() {
-        let hint = "None computes on a GPU. To watch one on any device: gpudog run -- PROGRAM";
-        lines = paragraph(hint, theme.dim, width);
-    }
-    let height = (lines.len() + canvas.frame_height()).min(usize::from(area.height) / 4);
-    let inner = canvas.panel(take_bottom(area, height), "Processes", "");
-    canvas.put_clipped(padded(inner), lines, "1");
+    table::list(canvas, inner, &ids[page], lines);
+}
+
+fn profile_lines(canvas: &Canvas, process: &Process, width: u16) -> Vec<Line<'static>> {
+    let theme = canvas.theme;
+    let Some(profile) = &process.sample.profile else {
+        return paragraph(&kernel_facts::work_of(process, canvas.snapshot), theme.dim, width);
+    };
+    let mut lines = paragraph(&present::profile::summary(profile), Style::new(), width);
+    lines.extend(
+        present::profile::accuracy(profile).iter().flat_map(|it| paragraph(it, theme.dim, width)),
+    );
+    lines.extend(present::profile::rows(profile).into_iter().map(|row| {
+        let share = profile.percent_of_work(row.samples) / 100.0;
+        let mut line = Line::from(gauge::meter(
+            share,
+            usize::from(width / 4).min(30),
+            &theme.shades.load,
+            theme,
+        ));
+        line.push_span(format!(" {:>5}  {}", profile.share(row.samples), row.name));
+        line
+    }));
+    lines
 }
 
 pub fn lines(canvas: &Canvas, id: OperationId, width: u16) -> Vec<Line<'static>> {

@@ -20,6 +20,7 @@ mod processes;
 mod summary;
 mod threads;
 mod timeline;
+mod why;
 
 use super::canvas::{Canvas, Drawn, take_bottom, take_top};
 use super::grid::{Glyph, Grid};

@@ -4,6 +4,7 @@ use ratatui::layout::Rect;
 
 use super::{gpus, host, operations, processes, summary, threads};
 use crate::analysis::Process;
+use crate::model::Profiling;
 use crate::ui::lists::{self, ProcessLine};
 use crate::ui::{Canvas, Intent, Row, View, side_by_side, take_bottom, take_top};
 
@@ -35,12 +36,16 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     gpus::draw(canvas, take_top(&mut area, gpu_height));
 
     let recent = lists::recent_operations(snapshot);
-    let process_lines = canvas.state.process_lines(snapshot);
+    canvas.drawn.profiling = Profiling::Slow;
+    canvas.state.folds_jobs.set(false);
+    let mut process_lines = canvas.state.process_lines(snapshot);
+    let reserved = if recent.is_empty() { frame + 1 } else { 2 * frame + 1 + recent.len() };
+    if process_lines.len() + reserved > usize::from(area.height) {
+        canvas.state.folds_jobs.set(true);
+        process_lines = canvas.state.process_lines(snapshot);
+    }
     let ids: Vec<Row> = process_lines.iter().map(ProcessLine::row).collect();
-    let shown: Vec<_> = process_lines
-        .iter()
-        .filter_map(|it| if let ProcessLine::Process(process) = it { Some(*process) } else { None })
-        .collect();
+    let shown: Vec<_> = process_lines.iter().filter_map(ProcessLine::process).collect();
     let listing = processes::listing(canvas, &ids);
     let process_height = listing.height(canvas);
     // The host's line has a lower priority than running operations, and a higher one than ended

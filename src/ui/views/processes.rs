@@ -3,8 +3,8 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::analysis::{Gpu, Process};
-use crate::model::{Absent, RunState, Urgency};
+use crate::analysis::{Finding, Gpu, JobGroup, Process, Severity};
+use crate::model::{Absent, Reading, RunState, Urgency};
 use crate::present::grouping::Group;
 use crate::present::metrics::{self, Metric};
 use crate::ui::lists::ProcessLine;
@@ -86,11 +86,82 @@ fn sum(canvas: &Canvas, group: &Group, metric: &Metric<Process>) -> Line<'static
     value_span(&value, canvas.theme.title, canvas.theme).into()
 }
 
+fn job_cell(canvas: &Canvas, job: &JobGroup, metric: &Metric<Process>) -> Line<'static> {
+    let (theme, first) = (canvas.theme, job.processes[0]);
+    let value = match metric.heading {
+        "PID" => Ok(Value::count(job.top().0)),
+        "user" | "job" => (metric.read)(first, canvas.snapshot),
+        "GPU" => Ok(Value::Cpus(
+            job.processes.iter().flat_map(|it| &it.gpus).map(|on| on.index).collect(),
+        )),
+        "launches" => job
+            .processes
+            .iter()
+            .map(|it| it.launches_per_second())
+            .sum::<Reading<_>>()
+            .map(Value::PerSecond),
+        "kernel" => {
+            let is_about_job = |it: &&Finding| {
+                matches!(it.rule.name, "rank-behind" | "job-stalled")
+                    && it.case.pids.iter().any(|pid| job.pids().contains(pid))
+            };
+            let finding = canvas.snapshot.findings.iter().find(is_about_job);
+            let word = |it: &Finding| {
+                Line::styled(
+                    if it.severity == Severity::Info { "waits" } else { "hung" },
+                    theme.severity(it.severity),
+                )
+            };
+            return finding.map(word).unwrap_or_default();
+        }
+        "command" => {
+            let noun = if first.sample.rank().is_some() { "rank" } else { "process" };
+            let launcher = first
+                .sample
+                .lineage()
+                .filter(|it| it.root != first.sample.id)
+                .map(|it| format!("{}: ", it.root_name));
+            let script = first.sample.script().map(|it| format!(" of {it}")).unwrap_or_default();
+            Ok(Value::Text(format!(
+                "{}{}{script}",
+                launcher.unwrap_or_default(),
+                counted(job.processes.len(), noun)
+            )))
+        }
+        _ => {
+            return sum(
+                canvas,
+                &Group { name: String::new(), processes: job.processes.clone() },
+                metric,
+            );
+        }
+    };
+    value_span(&value, theme.title, theme).into()
+}
+
+fn branch_cell(
+    canvas: &Canvas,
+    process: &Process,
+    is_last: bool,
+    metric: &Metric<Process>,
+) -> Line<'static> {
+    match (metric.heading, process.sample.rank()) {
+        ("PID", _) => {
+            let branch = Span::styled(if is_last { "└ " } else { "├ " }, canvas.theme.dim);
+            Line::from(vec![branch, Span::raw(process.pid().to_string())])
+        }
+        ("job", Some(rank)) => Line::raw(format!("rank {rank}")),
+        _ => cell(canvas, process, metric),
+    }
+}
+
 pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
     let (columns, sort) = (metrics::PROCESS.columns(), Some(canvas.state.process_sort));
     let table = Table::of_metrics(columns, sort, processes, |line, metric| match line {
         ProcessLine::Totals(group) => sum(canvas, group, metric),
+        ProcessLine::Job(job) => job_cell(canvas, job, metric),
         ProcessLine::Process(process) => cell(canvas, process, metric),
+        ProcessLine::Branch(process, is_last) => branch_cell(canvas, process, *is_last, metric),
     });
     let all = &canvas.snapshot.processes;
     let is_read = |it: &Process| {
@@ -103,7 +174,7 @@ pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
     let is_useful = |index: &usize| match columns[*index].heading {
         "kernel" => all.iter().any(|it| it.watch.is_some() || it.kernel.is_some() || is_read(it)),
         "launches" => all.iter().any(|it| it.sample.work.is_ok()),
-        "job" => all.iter().any(|it| matches!(it.job(), Ok(Some(_)))),
+        "job" => all.iter().any(|it| matches!(it.job(), Ok(Some(_))) || it.sample.rank().is_some()),
         _ => true,
     };
     let chosen = canvas.state.preferences.columns.processes.iter().copied();

@@ -17,6 +17,7 @@ object! { Settings {
 variants! { Request {
     Command(it) = "command",
     Show(it) = "show",
+    Profile(it) = "profile" since 1,
     FindDevices = "find-devices",
     Heartbeat = "heartbeat",
 } }
@@ -32,6 +33,10 @@ variants! { Action {
     KillProcessOf(it) = "kill-process-of" since 1,
     Move(it) = "move",
     Signal { process = "process", signal = "signal" } = "signal",
+    SignalAll { processes = "processes", signal = "signal" } = "signal-all" since 1,
+    ListJobs(it) = "list-jobs" since 1,
+    Examine(it) = "examine" since 1,
+    Profile { pids = "pids", span = "span" } = "profile" since 1,
 } }
 
 object! { OperationId { collector = "collector", serial = "serial" } }

@@ -28,6 +28,9 @@ variants! { Outcome {
     Started(it) = "started",
     Done(it) = "done",
     Moved(it) = "moved",
+    Listed(it) = "listed" since 1,
+    Examined(it) = "examined" since 1,
+    Profiled(it) = "profiled" since 1,
     NeedsConsent(it) = "needs-consent",
     Refused(it) = "refused",
 } }

@@ -1,8 +1,8 @@
 //! GPUs and their readings.
 
 use crate::model::{
-    Client, ClientKind, ComputeMode, EccErrors, GpuInfo, GpuMemory, GpuSample, GpuState, Health,
-    MigInstance, PcieLink, PcieRate, Repairs, Traffic,
+    Client, ClientKind, ComputeMode, EccErrors, GpuActivity, GpuInfo, GpuMemory, GpuSample,
+    GpuState, Health, MigInstance, PcieLink, PcieRate, Repairs, Traffic,
 };
 use crate::wire::macros::{object, variants};
 
@@ -23,6 +23,7 @@ object! { GpuSample {
     read_at = "read_at",
     utilisation_percent = "utilisation_percent",
     memory_traffic_percent = "memory_traffic_percent",
+    activity = "activity",
     memory = "memory",
     temperature_celsius = "temperature_celsius",
     power_milliwatts = "power_milliwatts",
@@ -73,6 +74,16 @@ object! { MigInstance {
     profile = "profile",
     memory = "memory",
     pids = "pids",
+    activity = "activity",
+} }
+
+object! { GpuActivity {
+    sm_percent = "sm_percent",
+    occupancy_percent = "occupancy_percent",
+    tensor_percent = "tensor_percent",
+    dram_percent = "dram_percent",
+    pcie_bytes_per_second = "pcie_bytes_per_second",
+    nvlink_bytes_per_second = "nvlink_bytes_per_second",
 } }
 
 object! { Health {
@@ -84,6 +95,7 @@ object! { Health {
     fan_percent = "fan_percent",
     encoder_percent = "encoder_percent",
     decoder_percent = "decoder_percent",
+    memory_temperature_celsius = "memory_temperature_celsius",
 } }
 
 object! { EccErrors { corrected = "corrected", uncorrected = "uncorrected" } }

@@ -5,6 +5,7 @@
 
 mod commands;
 mod events;
+mod evidence;
 mod gpu;
 mod launch;
 mod node;

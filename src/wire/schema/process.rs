@@ -1,9 +1,9 @@
 //! Processes, their threads and their limits.
 
 use crate::model::{
-    Activity, Capacity, ContextWork, CpuQuota, CudaEnvironment, Job, JobKind, Limit, Mappings,
-    MpsRole, OutsideLaunch, ProcessDetails, ProcessId, ProcessSample, ProcessStatus, RunState,
-    ThreadSample, Traces,
+    Activity, Capacity, ContextWork, CpuQuota, CudaEnvironment, Job, JobKind, Limit, Lineage,
+    Mappings, MpsRole, OutsideLaunch, ProcessDetails, ProcessId, ProcessSample, ProcessStatus,
+    Rank, RunState, ThreadSample, Traces,
 };
 use crate::wire::macros::{object, variants};
 
@@ -17,6 +17,7 @@ object! { ProcessSample {
     active_threads = "active_threads" unless Option::is_none,
     quota = "quota" unless Option::is_none,
     work = "work",
+    profile = "profile" unless Option::is_none,
 } }
 
 object! { ContextWork {
@@ -50,6 +51,8 @@ object! { ProcessId { pid = "pid", started = "started" } }
 object! { ProcessStatus {
     name = "name",
     user = "user",
+    parent = "parent",
+    started = "started",
     state = "state",
     cpu_ms = "cpu_ms",
     resident = "resident",
@@ -73,6 +76,7 @@ object! { ProcessDetails {
     environment = "environment",
     cpuset = "cpuset",
     job = "owner",
+    lineage = "lineage",
 } }
 
 object! { Traces { handler_threads = "handler_threads", mappings = "mappings" } }
@@ -99,6 +103,15 @@ variants! { Limit {
 object! { CudaEnvironment { visible_devices = "visible_devices", device_order = "device_order" } }
 
 object! { Job { kind = "kind", id = "id", name = "name" } }
+
+object! { Lineage {
+    rank = "rank",
+    root = "root",
+    root_name = "root_name",
+    is_notebook = "is_notebook",
+} }
+
+object! { Rank { number = "number", local_size = "local_size", rendezvous = "rendezvous" } }
 
 variants! { JobKind {
     Slurm = "slurm",

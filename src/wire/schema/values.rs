@@ -20,6 +20,7 @@ variants! { Absent {
     NotRecorded = "not-recorded",
     TurnedOff = "turned-off" since 1 => Self::NotRecorded,
     Unrecognised = "unrecognised" since 1 => Self::Failed,
+    InUse = "in-use" since 1 => Self::Failed,
 } else Self::NotRecorded }
 
 transparent!(Bytes, CommandId, Extent, GpuId, PciAddress, Pid, Throttle, Timestamp, Topology);

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use gpudog::model::{Pid, Timestamp};
 use gpudog::os::memory::{Backing, Mapping, Memory, ProcessMemory};
-use gpudog::sources::outside::context::{Context, Location, Moment};
+use gpudog::sources::outside::context::{Context, Moment};
+use gpudog::sources::outside::location::Location;
 use gpudog::sources::outside::names::{NAME_DISTANCE, search};
 
 pub const PAGE: usize = 4096;
@@ -40,8 +41,8 @@ impl Capture {
 
     /// Adds the record of a function, and its name. Nothing else of the heap is kept.
     pub fn add_function(&mut self, pid: u32, program: u64) {
-        let (memory, found) = search(Pid(pid), program).unwrap();
-        let (place, name) = found.unwrap();
+        let (memory, mut found) = search(Pid(pid), &[program]).unwrap();
+        let (place, name) = found.remove(&program).flatten().unwrap();
         let mut record = [0; NAME_DISTANCE as usize + 8];
         memory.read(place - NAME_DISTANCE, &mut record).unwrap();
         let pointer = u64::from_le_bytes(record.as_chunks().0[0]);

@@ -12,6 +12,7 @@ impl From<NvmlError> for Absent {
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_) => Self::Unsupported,
             NvmlError::NoPermission => Self::NoPermission,
+            NvmlError::InUse => Self::InUse,
             NvmlError::GpuLost | NvmlError::ResetRequired => Self::Lost,
             _ => Self::Failed,
         }

@@ -3,9 +3,11 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, PcieUtilCounter};
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::{nvml_sym, nvml_try};
+use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings::field_id::{
-    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as NVLINK_RX,
+    NVML_FI_DEV_MEMORY_TEMP, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as NVLINK_RX,
     NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX as NVLINK_TX,
 };
 use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, nvmlFieldValue_t};
@@ -29,6 +31,16 @@ pub(super) fn health(device: &Device) -> Health {
         fan_percent: fans(device),
         encoder_percent: reading(device.encoder_utilization()).map(|it| it.utilization),
         decoder_percent: reading(device.decoder_utilization()).map(|it| it.utilization),
+        memory_temperature_celsius: memory_temperature(device),
+    }
+}
+
+fn memory_temperature(device: &Device) -> Reading<u32> {
+    let mut fields = reading(device.field_values_for(&[FieldId(NVML_FI_DEV_MEMORY_TEMP)]))?;
+    match fields.pop().ok_or(Absent::Failed)??.value? {
+        // A card with no such sensor gives 0.
+        SampleValue::U32(degrees @ 1..) => Ok(degrees),
+        _ => Err(Absent::Unsupported),
     }
 }
 

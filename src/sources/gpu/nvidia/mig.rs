@@ -1,9 +1,13 @@
 //! The MIG instances of one GPU.
 
-use nvml_wrapper::Device;
+#![allow(unsafe_code)]
 
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{nvml_sym, nvml_try};
+
+use super::activity::Counters;
 use super::{clients, queries};
-use crate::model::{Absent, Client, GpuSample, MigInstance, Text};
+use crate::model::{Absent, Client, GpuSample, MigInstance, Reading, Text};
 
 const MAX_INSTANCES: u32 = 16;
 
@@ -12,7 +16,11 @@ pub(super) fn is_enabled(device: &Device) -> bool {
 }
 
 /// Handles are fetched again each time, because instances come and go.
-pub(super) fn add_instances(device: &Device, sample: &mut GpuSample) {
+pub(super) fn add_instances(
+    device: &Device<'static>,
+    sample: &mut GpuSample,
+    counters: &mut Counters,
+) {
     let mut found: Vec<Client> = Vec::new();
     let mut are_all_known = true;
     for index in 0..device.mig_device_count().unwrap_or(0).min(MAX_INSTANCES) {
@@ -30,10 +38,18 @@ pub(super) fn add_instances(device: &Device, sample: &mut GpuSample) {
             }
         }
         let uuid = instance.uuid().map(Text::from).map_err(Absent::from);
-        sample.instances.push(MigInstance { index, uuid, profile, memory, pids });
+        let activity = gpu_instance_id(&instance).and_then(|id| counters.read(device, Some(id)));
+        sample.instances.push(MigInstance { index, uuid, profile, memory, pids, activity });
     }
     // Listing the whole GPU's processes needs privileges, and listing an instance's does not.
     if sample.clients.is_err() && are_all_known && !sample.instances.is_empty() {
         sample.clients = Ok(found);
     }
+}
+
+fn gpu_instance_id(instance: &Device) -> Reading<u32> {
+    let (call, mut id) = (nvml_sym(instance.nvml().lib().nvmlDeviceGetGpuInstanceId.as_ref())?, 0);
+    // SAFETY: the handle is live, and the call writes one number.
+    nvml_try(unsafe { call(instance.handle(), &raw mut id) })?;
+    Ok(id)
 }

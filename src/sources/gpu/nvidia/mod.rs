@@ -1,5 +1,6 @@
 //! NVIDIA's GPUs, through NVML.
 
+mod activity;
 mod clients;
 mod errors;
 mod health;
@@ -28,6 +29,7 @@ pub struct Nvidia {
     nvml: &'static Nvml,
     index: u32,
     has_mig: Option<bool>,
+    counters: activity::Counters,
     /// Whether it drives a display, and when that was read.
     display: Option<(bool, Instant)>,
     /// Set once the GPU has had a handle to subscribe with.
@@ -45,7 +47,14 @@ impl GpuSource for Nvidia {
     }
 
     fn new(nvml: &'static Nvml, index: u32) -> Self {
-        Self { nvml, index, has_mig: None, display: None, events: None }
+        Self {
+            nvml,
+            index,
+            has_mig: None,
+            counters: activity::Counters::default(),
+            display: None,
+            events: None,
+        }
     }
 
     fn identify(&mut self) -> GpuInfo {
@@ -67,7 +76,9 @@ impl GpuSource for Nvidia {
             sample.health = due.health.then(|| Box::new(health::health(device)));
             sample.traffic = due.traffic.then(|| health::traffic(device)).ok_or(Absent::Pending);
             if has_mig {
-                mig::add_instances(device, &mut sample);
+                mig::add_instances(device, &mut sample, &mut self.counters);
+            } else {
+                sample.activity = self.counters.read(device, None);
             }
         }
         sample

@@ -1,0 +1,205 @@
+//! What a process does on the host, judged from its stacks, its waits and its I/O.
+
+use std::time::Duration;
+
+use super::job::Process;
+use crate::model::{Role, RunState, Stack, ThreadStacks, WaitKind};
+
+/// Heartbeats and progress bars stay below this many bytes a second.
+const MIN_IO_RATE: f64 = 32.0 * 1024.0;
+/// A thread moves if its commonest frames have less of its samples than this.
+const STILL_PERCENT: f64 = 85.0;
+const MOVING_CPU_PERCENT: u32 = 5;
+const BUSY_CPU_PERCENT: u32 = 20;
+/// A write that has lasted less than this may well end.
+const SLOW_WRITE: Duration = Duration::from_secs(30);
+
+const EVENT_LOOPS: [&str; 4] = ["base_events.py", "runners.py", "socketserver.py", "ioloop.py"];
+const PROMPTS: [&str; 4] = ["code.py", "pdb.py", "cmd.py", "unix_console.py"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Doing {
+    /// Its stack or its I/O moves.
+    Working,
+    /// It uses a CPU in one place, as both a long computation and a spin do.
+    Busy,
+    /// It waits for a DataLoader's workers.
+    Loader,
+    /// It waits for other ranks, on the host.
+    Peers,
+    /// It waits for a lock, a pipe, a socket or a file.
+    Blocked,
+    /// It waits for something that programs wait for by design too, such as a queue.
+    Waiting,
+    Serving,
+    Prompt,
+    Sleeping,
+    Unseen,
+}
+
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub doing: Doing,
+    /// The process and the stack that show it, which may be a child's or another thread's.
+    pub process: Process<'a>,
+    pub stack: Option<&'a Stack>,
+}
+
+pub fn is_in_loader(stack: &Stack) -> bool {
+    stack
+        .frames
+        .iter()
+        .any(|it| it.file_name() == "dataloader.py" && it.function.ends_with("_next_data"))
+}
+
+/// Whether it is in the dataset's own code, in a DataLoader's worker or in a loader that has none.
+pub fn is_fetching(stack: &Stack) -> bool {
+    stack.passes_through(&["fetch.py"])
+}
+
+fn moves(thread: &ThreadStacks) -> bool {
+    let Some(usual) = thread.stack() else { return false };
+    thread.percent(|it| it.frames == usual.frames) < STILL_PERCENT
+        && thread.stacks.iter().any(|it| it.0.frames != usual.frames)
+}
+
+impl<'a> Host<'a> {
+    pub fn of(process: Process<'a>) -> Self {
+        let own = Self::alone(process);
+        if !matches!(own.doing, Doing::Loader | Doing::Blocked | Doing::Waiting) {
+            return own;
+        }
+        let workers = process.descendants().into_iter().filter(|it| it.member.role == Role::Worker);
+        let workers: Vec<_> = workers.map(Self::alone).collect();
+        let kind = own.stack.and_then(|it| it.wait.as_ref()).map(|wait| wait.kind);
+        // A logger beside it may be at work too, but then it would not wait for a file.
+        let working = workers.iter().find(|it| it.is_active() && kind != Some(WaitKind::File));
+        let fetching = workers
+            .iter()
+            .find(|it| own.doing == Doing::Loader && it.stack.is_some_and(is_fetching));
+        let blocked = workers.iter().find(|it| {
+            it.doing == Doing::Blocked
+                && (own.doing == Doing::Loader || kind == Some(WaitKind::Child))
+        });
+        match (working, fetching.or(blocked)) {
+            (Some(&worker), _) => Self { doing: Doing::Working, ..worker },
+            (None, Some(&worker)) if own.doing == Doing::Loader => {
+                Self { doing: Doing::Loader, ..worker }
+            }
+            (None, Some(&worker)) => worker,
+            (None, None) => own,
+        }
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self.doing, Doing::Working | Doing::Busy)
+    }
+
+    /// With no regard to its children.
+    pub fn alone(process: Process<'a>) -> Self {
+        let (host, stack) = (&process.evidence.host, process.stack());
+        let found = |doing, stack| Self { doing, process, stack };
+        let Some(main) = process.main_thread() else { return found(Doing::Unseen, None) };
+        let is_moving = |it: &&ThreadStacks| {
+            moves(it) && (it.tid == main.tid || it.cpu_percent >= MOVING_CPU_PERCENT)
+        };
+        let io_rate = host.io_bytes.unwrap_or(0) as f64 / process.node.span.as_secs_f64().max(0.1);
+        if main.percent(|it| is_in_loader(it) && !is_fetching(it)) >= STILL_PERCENT {
+            found(Doing::Loader, stack)
+        } else if let Some(thread) = host.threads.iter().find(is_moving) {
+            found(Doing::Working, thread.stack())
+        } else if io_rate >= MIN_IO_RATE {
+            found(Doing::Working, stack)
+        } else if stack.is_some_and(|it| it.passes_through(&["distributed_c10d.py"])) {
+            found(Doing::Peers, stack)
+        } else if let Some(thread) =
+            host.threads.iter().find(|it| it.cpu_percent >= BUSY_CPU_PERCENT)
+        {
+            found(Doing::Busy, thread.stack())
+        } else {
+            let own = found(stack.map_or(Doing::Unseen, |it| of_wait(it, process)), stack);
+            let others =
+                host.threads.iter().filter(|it| it.tid != main.tid).filter_map(ThreadStacks::stack);
+            let others: Vec<_> = others.map(|it| found(of_wait(it, process), Some(it))).collect();
+            // Libraries keep threads that read pipes and sockets for ever.
+            let is_users = |it: &Stack| it.frames.iter().any(|frame| !frame.is_library);
+            let blocked = others
+                .iter()
+                .find(|it| it.doing == Doing::Blocked && it.stack.is_some_and(is_users));
+            let serving = others.iter().find(|it| {
+                it.doing == Doing::Serving && host.listens && process.member.rank.is_none()
+            });
+            *serving.or(blocked).filter(|_| own.doing == Doing::Waiting).unwrap_or(&own)
+        }
+    }
+
+    /// It follows "which": "is in read() on /data/shard-17, at data.py:88".
+    pub fn describe(self) -> String {
+        let location = self.stack.map(Stack::location).unwrap_or_default();
+        let frame = self.stack.and_then(Stack::own_frame);
+        let function = frame
+            .filter(|it| !it.function.starts_with('<'))
+            .map(|it| format!(" in {}()", it.function))
+            .unwrap_or_default();
+        let what = match (self.doing, self.stack.and_then(|it| it.wait.as_ref())) {
+            _ if self.process.has_ended() => return "has ended".to_owned(),
+            _ if self.process.is_stopped() => "is stopped".to_owned(),
+            (Doing::Working, _) => format!("is at work{function}"),
+            (Doing::Busy, _) => format!("uses a CPU{function}"),
+            (Doing::Loader, _) if self.process.member.role == Role::Main => {
+                "waits for its DataLoader".to_owned()
+            }
+            (Doing::Peers, _) => "waits in torch.distributed".to_owned(),
+            (Doing::Serving, _) => "waits for requests".to_owned(),
+            (Doing::Prompt, _) => "waits for input".to_owned(),
+            (Doing::Waiting, Some(wait)) if wait.kind == WaitKind::Lock => {
+                "waits for another thread".to_owned()
+            }
+            (_, Some(wait)) => wait.to_string(),
+            (_, None) => "can't be seen on the host".to_owned(),
+        };
+        what + &location
+    }
+}
+
+fn of_wait(stack: &Stack, process: Process) -> Doing {
+    let Some(wait) = &stack.wait else { return Doing::Unseen };
+    let innermost = stack.frames.iter().find(|frame| frame.line.is_some());
+    let is_in = |names: &[&str]| innermost.is_some_and(|frame| names.contains(&frame.file_name()));
+    // Python has no frames at its own prompt.
+    let is_prompt = stack.passes_through(&PROMPTS)
+        || (innermost.is_none()
+            && process.member.name.starts_with("python")
+            && process.host.gap.is_none());
+    let is_server = process.host.listens && process.member.rank.is_none();
+    let is_writing = matches!(&*wait.call, "write" | "fsync" | "close");
+    let is_accepting = innermost.is_some_and(|frame| frame.function.ends_with("accept"));
+    match wait.kind {
+        WaitKind::Sleep => Doing::Sleeping,
+        WaitKind::Connection => Doing::Serving,
+        WaitKind::Terminal if !is_writing => Doing::Prompt,
+        WaitKind::Input | WaitKind::Events if is_prompt => Doing::Prompt,
+        WaitKind::Events if is_accepting || stack.passes_through(&EVENT_LOOPS) => Doing::Serving,
+        WaitKind::Events | WaitKind::Socket if is_server => Doing::Serving,
+        // Python polls a socket that has a timeout.
+        WaitKind::Events if is_in(&["socket.py", "ssl.py"]) => Doing::Blocked,
+        WaitKind::Pipe | WaitKind::Socket if is_in(&["connection.py", "subprocess.py"]) => {
+            Doing::Waiting
+        }
+        WaitKind::File if is_writing && process.idle().is_some_and(|it| it < SLOW_WRITE) => {
+            Doing::Working
+        }
+        WaitKind::Terminal
+        | WaitKind::Input
+        | WaitKind::Pipe
+        | WaitKind::Socket
+        | WaitKind::File => Doing::Blocked,
+        WaitKind::Lock if innermost.is_some_and(|it| !it.is_library) => Doing::Blocked,
+        WaitKind::Lock if is_in(&["synchronize.py"]) && !stack.passes_through(&["queues.py"]) => {
+            Doing::Blocked
+        }
+        WaitKind::Lock if is_server => Doing::Serving,
+        WaitKind::Other if process.state == RunState::Blocked => Doing::Blocked,
+        WaitKind::Lock | WaitKind::Events | WaitKind::Child | WaitKind::Other => Doing::Waiting,
+    }
+}

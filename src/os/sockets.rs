@@ -1,0 +1,40 @@
+//! The TCP ports on which processes listen.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use super::{Root, files};
+use crate::model::Pid;
+
+/// The address and inode of each listening socket in a process's network namespace.
+pub fn listeners(pid: Pid) -> Vec<(SocketAddr, u64)> {
+    let table = |name| files::read_text(Root::real().process(pid).join(name));
+    let tables: String = ["net/tcp", "net/tcp6"].into_iter().flat_map(table).collect();
+    tables.lines().filter_map(parse_listener).collect()
+}
+
+fn parse_listener(line: &str) -> Option<(SocketAddr, u64)> {
+    const LISTEN: &str = "0A";
+    let fields: Vec<_> = line.split_ascii_whitespace().collect();
+    let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+    let (address, port) = local.split_once(':')?;
+    // Each group of eight digits is a word in the machine's byte order.
+    let word = |at| Some(u32::from_str_radix(address.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+    let address = match address.len() {
+        8 => IpAddr::from(word(0)?),
+        _ => {
+            IpAddr::from(bytemuck::cast::<_, [u8; 16]>([word(0)?, word(8)?, word(16)?, word(24)?]))
+        }
+    };
+    Some(((address, u16::from_str_radix(port, 16).ok()?).into(), inode.parse().ok()?))
+}
+
+/// The inodes of the sockets that a process has open.
+pub fn held_by(pid: Pid) -> BTreeSet<u64> {
+    let entries = std::fs::read_dir(Root::real().process(pid).join("fd")).into_iter().flatten();
+    let inodes = entries.flatten().filter_map(|entry| {
+        let target = std::fs::read_link(entry.path()).ok()?;
+        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    });
+    inodes.collect()
+}

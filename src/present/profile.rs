@@ -1,0 +1,54 @@
+//! A profile's rows and notes, for the report and the screen.
+
+use crate::model::{KernelName, Profile};
+use crate::words::{Value, counted, measured};
+
+pub struct Row<'a> {
+    /// None for copies, and for the kernels that are not listed.
+    pub kernel: Option<&'a KernelName>,
+    pub name: String,
+    pub samples: u32,
+}
+
+/// Largest first, with those that are not listed last.
+pub fn rows(profile: &Profile) -> Vec<Row<'_>> {
+    let kernels = profile.kernels.iter().map(|(name, samples)| Row {
+        kernel: Some(name),
+        name: name.short(),
+        samples: *samples,
+    });
+    let plain = |name: &str, samples| {
+        (samples > 0).then(|| Row { kernel: None, name: name.to_owned(), samples })
+    };
+    let mut rows: Vec<_> = kernels.chain(plain("copies", profile.copies)).collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.samples));
+    rows.extend(plain("others", profile.others));
+    rows
+}
+
+/// "GPU idle 4% of the time, launches 12k/s, from 2310 samples."
+pub fn summary(profile: &Profile) -> String {
+    let (idle, rate) =
+        (profile.percent_of_time(profile.idle), Value::PerSecond(profile.launches_per_second));
+    format!(
+        "GPU idle {idle:.0}% of the time, launches {rate}, from {}.",
+        counted(profile.samples, "sample")
+    )
+}
+
+/// How far the shares can be trusted.
+pub fn accuracy(profile: &Profile) -> Option<String> {
+    let margin = format!(
+        "Shares are of the time in kernels, to within {}.",
+        counted(profile.margin().ceil(), "point")
+    );
+    match profile.mean_launch().filter(|_| profile.is_rough()) {
+        _ if profile.work() == 0 => None,
+        Some(mean) => Some(format!(
+            "Shares are rough: a kernel takes only about {}, and each also gets the GPU's time to start it, \
+             which makes the idle share too low.",
+            measured(mean)
+        )),
+        None => Some(margin),
+    }
+}

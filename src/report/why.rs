@@ -1,0 +1,55 @@
+//! `gpudog why` and `gpudog profile` as text.
+
+use super::table::{aligned, sections};
+use crate::analysis::Snapshot;
+use crate::analysis::why::Diagnosis;
+use crate::model::{Absent, Pid, Profile, Reading};
+use crate::present::{DEMO_MARK, profile, why};
+use crate::words::{HOW_TO_GET_ACCESS, joined};
+
+const NO_JOB: &str = "No job computes on a GPU.";
+const MAX_KERNELS: usize = 20;
+
+fn with_marks(is_demo: bool, parts: Vec<String>) -> String {
+    let marks = [(is_demo, DEMO_MARK), (parts.is_empty(), NO_JOB)];
+    sections(marks.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()).chain(parts))
+}
+
+/// Among several jobs, one that is well gets only its verdict.
+pub fn text(diagnoses: &[Diagnosis], is_demo: bool) -> String {
+    let job = |diagnosis: &Diagnosis| {
+        if diagnoses.len() > 1 && !diagnosis.verdict.state.is_problem() {
+            return format!("{} {}", diagnosis.message(), diagnosis.verdict.advice)
+                .trim_end()
+                .to_owned();
+        }
+        joined(why::lines(diagnosis).into_iter().map(|line| line.lead + &line.text), "\n")
+    };
+    with_marks(is_demo, diagnoses.iter().map(job).collect())
+}
+
+pub fn profiles(profiles: &[(Pid, Reading<Profile>)], snapshot: &Snapshot) -> String {
+    let process = |(pid, reading): &(Pid, Reading<Profile>)| {
+        let label =
+            snapshot.process(*pid).map_or_else(|| format!("pid {pid}"), |it| it.full_label());
+        let mut profile = match reading {
+            Ok(profile) => profile.clone(),
+            Err(Absent::NoPermission) => return format!("{label}: denied. {HOW_TO_GET_ACCESS}"),
+            Err(reason) => {
+                return format!("{label}: its kernels can't be seen: {}.", reason.explanation());
+            }
+        };
+        profile.truncate(MAX_KERNELS);
+        let rows = profile::rows(&profile)
+            .into_iter()
+            .map(|row| vec![profile.share(row.samples), row.samples.to_string(), row.name]);
+        let table = profile::accuracy(&profile).map(|note| {
+            format!(
+                "\n{}\n{note}",
+                aligned(&[("share", true), ("samples", true), ("kernel", false)], rows)
+            )
+        });
+        format!("{label}\n{}{}", profile::summary(&profile), table.unwrap_or_default())
+    };
+    with_marks(snapshot.inventory.demo, profiles.iter().map(process).collect())
+}

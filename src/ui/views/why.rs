@@ -1,0 +1,50 @@
+//! The screen that says why jobs are hung or slow.
+
+use ratatui::style::{Modifier, Style};
+use ratatui::text::{Line, Span};
+
+use crate::analysis::Examined;
+use crate::analysis::why::diagnose;
+use crate::present::why::{self, Kind};
+use crate::ui::text::{hanging, paragraph};
+use crate::ui::{Canvas, Intent, Mode};
+
+pub fn title(examined: &[&Examined]) -> String {
+    examined
+        .first()
+        .map_or("Why".to_owned(), |it| format!("Why, as of {} UTC", it.at.time_of_day()))
+}
+
+pub fn lines(canvas: &Canvas, examined: &[&Examined], width: u16) -> Vec<Line<'static>> {
+    let theme = canvas.theme;
+    if examined.is_empty() {
+        let text = match canvas.state.mode {
+            Mode::Replay(_) => "Nobody had asked about this job by this point of the recording.",
+            _ => "Watching its kernels and its stacks…",
+        };
+        return paragraph(text, theme.dim, width);
+    }
+    let mut lines = Vec::new();
+    for diagnosis in diagnose(examined.iter().map(|it| &*it.evidence), &canvas.snapshot.thresholds)
+    {
+        for line in why::lines(&diagnosis) {
+            let style = match line.kind {
+                Kind::Verdict(tone) => theme.tone(tone).add_modifier(Modifier::BOLD),
+                Kind::Heading => theme.title,
+                Kind::Text => Style::new(),
+                Kind::Command | Kind::OwnFrame => theme.key,
+                Kind::LibraryFrame => theme.dim,
+            };
+            lines.extend(hanging(Span::styled(line.lead, theme.dim), &line.text, style, width));
+        }
+        lines.push(Line::default());
+    }
+    if !matches!(canvas.state.mode, Mode::Replay(_)) {
+        lines.extend(paragraph(
+            canvas.key_hint(Intent::Why, "look again").trim_start(),
+            theme.dim,
+            width,
+        ));
+    }
+    lines
+}
