@@ -6,6 +6,7 @@ use super::{KernelName, Pid};
 
 /// Below this mean length, the GPU's own time between launches is much of each kernel's share.
 const MIN_RESOLVED_KERNEL: Duration = Duration::from_micros(20);
+const ROUGH_MARGIN: f64 = 5.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -46,8 +47,12 @@ impl Profile {
         Duration::try_from_secs_f64(seconds).ok()
     }
 
+    pub fn has_short_kernels(&self) -> bool {
+        self.mean_launch().is_some_and(|mean| mean < MIN_RESOLVED_KERNEL)
+    }
+
     pub fn is_rough(&self) -> bool {
-        self.work() > 0 && self.mean_launch().is_some_and(|mean| mean < MIN_RESOLVED_KERNEL)
+        self.work() > 0 && (self.has_short_kernels() || self.margin() > ROUGH_MARGIN)
     }
 
     /// The half-width of the 95% interval of a share of half the work, in percentage points.

@@ -38,17 +38,17 @@ pub fn summary(profile: &Profile) -> String {
 
 /// How far the shares can be trusted.
 pub fn accuracy(profile: &Profile) -> Option<String> {
-    let margin = format!(
+    let mut text = format!(
         "Shares are of the time in kernels, to within {}.",
         counted(profile.margin().ceil(), "point")
     );
-    match profile.mean_launch().filter(|_| profile.is_rough()) {
-        _ if profile.work() == 0 => None,
-        Some(mean) => Some(format!(
-            "Shares are rough: a kernel takes only about {}, and each also gets the GPU's time to start it, \
-             which makes the idle share too low.",
+    if let Some(mean) = profile.mean_launch().filter(|_| profile.has_short_kernels()) {
+        text += &format!(
+            " They are rough: a kernel takes only about {}, which is near the time to start one.",
             measured(mean)
-        )),
-        None => Some(margin),
+        );
+    } else if profile.is_rough() {
+        text += " They are rough, because few samples had work.";
     }
+    (profile.work() > 0).then_some(text)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::joined;
-use crate::model::{Frame, Profile, Stack, Wait, WaitKind, clipped};
+use crate::model::{Frame, KernelName, Profile, Stack, Wait, WaitKind, clipped};
 
 impl Frame {
     /// "data.py:88".
@@ -66,7 +66,7 @@ impl Profile {
 
     /// "gemm 31%, softmax 12%".
     pub fn largest(&self, count: usize, width: usize) -> String {
-        let named = self.kernels.iter().take(count);
+        let named = self.kernels.iter().take(count).filter(|it| it.0 != KernelName::Unknown);
         joined(
             named.map(|(name, count)| {
                 format!("{} {}", clipped(&name.short(), width), self.share(*count))

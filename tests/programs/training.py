@@ -4,6 +4,7 @@ Each prints "here" once it is in that state, and ends after LIFETIME seconds, wi
 Those whose names end in "rank" are for torchrun, and put all their ranks on one GPU.
 """
 
+import json
 import multiprocessing
 import os
 import socket
@@ -24,15 +25,41 @@ def here():
     timer = threading.Timer(LIFETIME, os._exit, [0])
     timer.daemon = True
     timer.start()
-    print("here", RANK, os.getpid(), flush=True)
+    os.write(1, f"here {RANK} {os.getpid()}\n".encode())
 
 
 def repeat(step):
+    """At each line of input it prints the mean time of a step since the last, in milliseconds.
+
+    After the line "profile" it prints what PyTorch's profiler finds instead.
+    """
     for _ in range(3):
         step()
     here()
     while True:
-        step()
+        lines, steps, began = [], 0, time.perf_counter()
+        threading.Thread(target=lambda: lines.append(sys.stdin.readline()), daemon=True).start()
+        while not lines:
+            step()
+            steps += 1
+        torch.cuda.synchronize()
+        step_ms = 1e3 * (time.perf_counter() - began) / steps
+        print(json.dumps(profile(step, step_ms) if "profile" in lines[0] else step_ms), flush=True)
+
+
+def profile(step, step_ms, steps=20):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        for _ in range(steps):
+            step()
+        torch.cuda.synchronize()
+    times = {it.key: it.self_device_time_total for it in profiler.key_averages()}
+    total = sum(times.values())
+    largest = sorted(times, key=times.get, reverse=True)[:5]
+    # The profiler slows the host, so the idle share is taken from the step's time without it.
+    return {
+        "idle_percent": 100 * (1 - total / 1e3 / steps / step_ms),
+        "kernels": [{"name": it, "share_percent": 100 * times[it] / total} for it in largest],
+    }
 
 
 def training_step(width=1024, batch=32, tokens=512):

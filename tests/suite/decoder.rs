@@ -8,8 +8,10 @@ use gpudog::os::memory::{Backing, Mapping, Memory};
 use gpudog::sources::outside::context::{Context, Running};
 use gpudog::sources::outside::descriptor::{Descriptor, Launched};
 use gpudog::sources::outside::gpu_clock::GpuClock;
+use gpudog::sources::outside::location::Location;
 use gpudog::sources::outside::methods::Segment;
 use gpudog::sources::outside::names::name_at;
+use gpudog::sources::outside::probe::{Probe, Seen};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -47,6 +49,7 @@ fn the_captures_have_their_kernels_shapes_and_queues() {
         ("streams", &[(one_warp, 3), (None, 0)][..]),
         ("wrapped", &[(one_warp, 40)]),
         ("cublas", &[(Some((None, [384, 1, 1])), 3)]),
+        ("large-graph", &[(None, 0)]),
         ("after-graph", &[]),
         ("copying", &[]),
         ("after-copies", &[]),
@@ -57,6 +60,30 @@ fn the_captures_have_their_kernels_shapes_and_queues() {
         let shape = |it: Running| (it.descriptor.map(|it| (it.grid, it.block)), it.queued);
         assert_eq!(Vec::from_iter(context.running().into_iter().map(shape)), expected, "{name}");
         assert_eq!(context.activity().unwrap() == Activity::Unused, name == "unused", "{name}");
+    }
+}
+
+#[test]
+fn a_probe_finds_what_runs_at_one_instant() {
+    let kind = |seen: Seen| if let Seen::Kernel(_) = seen { Seen::Kernel(0) } else { seen };
+    for (name, expected) in [
+        ("streams", &[Seen::Kernel(0), Seen::Graph][..]),
+        ("wrapped", &[Seen::Kernel(0)]),
+        ("cublas", &[Seen::Kernel(0)]),
+        ("large-graph", &[Seen::Graph]),
+        ("copying", &[Seen::Copy]),
+        ("after-copies", &[]),
+        ("after-graph", &[]),
+        ("unused", &[]),
+    ] {
+        let capture = Capture::load(name);
+        let mut probe = Probe::new(Location::find_all(capture.mappings()).remove(0));
+        for _ in 0..2 {
+            let mut seen: Vec<_> =
+                probe.sample(&capture).expect(name).into_iter().map(kind).collect();
+            seen.sort();
+            assert_eq!(seen, expected, "{name}");
+        }
     }
 }
 
@@ -98,6 +125,7 @@ proptest! {
         }
         let limited = Limited(&capture, MAX_BYTES_READ.into());
         decode(&limited);
+        Probe::new(Location::find_all(capture.mappings()).remove(0)).sample(&limited).ok();
         prop_assert!(limited.1.get() > 0);
     }
 

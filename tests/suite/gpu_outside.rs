@@ -113,8 +113,8 @@ fn captures_have_the_kernels_of_their_processes() {
         capture.save(Path::new(env!("CARGO_TARGET_TMPDIR")), name);
         assert_eq!(running.len(), count, "{name}: {running:?}");
     };
-    capture("cublas", start_python(&launcher.node, "queued_products").0, 1);
     for (name, script, count) in [
+        ("large-graph", "stream:4 graph:10:2000", 1),
         ("streams", "spin:0:9 stream:4 spin:0:5 other:20000 spin:1:3 stream:5 graph:20000", 2),
         ("wrapped", "spin:0:7000 other:20000 spin:1:40", 1),
         ("after-graph", "stream:4 graph:1:3 sync", 0),
@@ -124,6 +124,7 @@ fn captures_have_the_kernels_of_their_processes() {
     ] {
         capture(name, launcher.start_alone(&format!("{script} say read")), count);
     }
+    capture("cublas", start_python(&launcher.node, "queued_products").0, 1);
 }
 
 #[test]

@@ -157,7 +157,8 @@ fn of_host<'a>(
     }
     let is_launching = profile.launches_per_second >= MIN_LAUNCH_RATE
         && host.cpu_percent >= Some(LAUNCHING_CPU_PERCENT);
-    let mean = profile.mean_launch().filter(|_| is_launching && is_idle && profile.is_rough())?;
+    let mean =
+        profile.mean_launch().filter(|_| is_launching && is_idle && profile.has_short_kernels())?;
     let rate = Value::PerSecond(profile.launches_per_second);
     let reason = format!(
         "{idle}, while the host is busy launching {rate}, and a kernel takes only about {}",

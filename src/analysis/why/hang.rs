@@ -1,6 +1,6 @@
 //! Tells a job that progresses from one that waits, and says for what.
 
-use super::host::{Doing, Host};
+use super::host::{Doing, Host, is_fetching};
 use super::job::{Job, Process, label_all};
 use super::verdict::{State, Verdict};
 use super::{bottleneck, ranks};
@@ -143,7 +143,15 @@ fn on_host<'a>(job: &Job<'a>, mains: &[Process<'a>], thresholds: &Thresholds) ->
             ),
             _ => sentence(main, host),
         };
-        let blocked = hosts.iter().filter(|it| it.1.doing == host.doing).map(|it| it.1.process);
+        let alike = hosts.iter().filter(|it| it.1.doing == host.doing);
+        let blocked = alike.flat_map(|&(main, host)| {
+            let workers = main.descendants().into_iter().filter(move |it| {
+                host.doing == Doing::Loader
+                    && *it != host.process
+                    && it.stack().is_some_and(is_fetching)
+            });
+            [host.process].into_iter().chain(workers)
+        });
         let verdict = Verdict::of_wait(State::HostBlocked, is_hung, &reason)
             .advising("The GPU has nothing to do until that wait ends.");
         return verdict.then(main, "gpudog why PID --native").then_end(main).blaming(blocked);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::context::{Context, Moment};
 use super::failure::Failure;
 use super::location::Location;
 use super::names::Names;
@@ -118,15 +119,15 @@ struct Sampling {
 impl Sampling {
     fn open(pid: Pid, max_samples: usize) -> Reading<Self> {
         let memory = ProcessMemory::open(pid)?;
-        let locations = Location::find_all(memory.mappings());
-        match locations.first().ok_or(Absent::Unrecognised)?.read_records(&memory) {
-            Err(Failure::Denied) => Err(Absent::NoPermission),
-            _ => Ok(Self {
-                memory,
-                profiler: Profiler::new(locations, max_samples),
-                names: Names::new(pid),
-            }),
-        }
+        let now = clock::now();
+        let moment = || Moment { now, wall: now, min_age: Duration::MAX };
+        // Other buffers of the driver can look like a context's two mappings.
+        let is_context =
+            |it: &Location| Context::new(it.clone(), now).update(&memory, &moment).is_ok();
+        let locations: Vec<_> =
+            Location::find_all(memory.mappings()).into_iter().filter(is_context).collect();
+        locations.first().ok_or(Absent::Unrecognised)?;
+        Ok(Self { memory, profiler: Profiler::new(locations, max_samples), names: Names::new(pid) })
     }
 
     fn run_until(&mut self, until: Instant) {

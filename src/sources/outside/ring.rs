@@ -6,7 +6,8 @@ use crate::os::memory::Memory;
 
 pub const RING_BYTES: u64 = 4 << 20;
 pub const RING_WORDS: usize = RING_BYTES as usize / 4;
-/// Reads while decoding grow from the first size to the second, which holds any packet.
+/// Reads while decoding grow from the first size to the second, which holds any packet. They
+/// grow further only for one segment, as a large graph's first launch needs.
 const MIN_WINDOW: usize = 1 << 10;
 const MAX_WINDOW: usize = 1 << 16;
 /// A search reads this much at a time. It overlaps the reads so that no release is cut.
@@ -86,8 +87,9 @@ impl Ring {
                     return Ok(cursor);
                 }
             };
-            let has_more = offset + words.len() < self.words && (used > 0 || window < MAX_WINDOW);
+            let has_more = offset + words.len() < self.words;
             (offset, window) = match stop {
+                Stop::Truncated if has_more && used == 0 => (offset, 4 * window),
                 Stop::Truncated if has_more => (offset + used, MAX_WINDOW.min(4 * window)),
                 _ if std::mem::replace(&mut has_wrapped, true) => return Ok(cursor),
                 _ => (0, MIN_WINDOW),

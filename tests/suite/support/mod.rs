@@ -13,6 +13,7 @@ pub mod soak;
 #[allow(dead_code, reason = "tests/ssh.rs uses it")]
 pub mod sshd;
 pub mod terminal;
+pub mod training;
 pub mod unwatched;
 pub mod wait;
 pub mod watched;
