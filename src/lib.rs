@@ -12,7 +12,7 @@ pub mod feed;
 pub mod model;
 pub mod os;
 mod peers;
-mod present;
+pub mod present;
 pub mod recording;
 mod report;
 pub mod runner;

@@ -10,6 +10,7 @@ use support::node::Node;
 use support::programs::Holder;
 use support::sshd::{Link, Sshd};
 use support::terminal::{DOWN, ESCAPE, RIGHT, Terminal};
+use support::training::PythonJob;
 use support::unwatched::outside_kernels;
 use support::watched::Launcher;
 use support::{
@@ -217,4 +218,25 @@ fn another_nodes_hung_kernel_is_seen_and_killed_unless_that_node_forbids_the_rea
     terminal.shows("1 Overview").press("2").shows("other on GPU 0");
     terminal.press(DOWN).press("a").shows("Abort other").press("y");
     assert!(!job.exit_status().success());
+}
+
+#[test]
+fn why_joins_a_jobs_ranks_across_nodes_and_e_works_on_one() {
+    let sshd = Sshd::new();
+    let nodes = ["0", "1"].map(|rank| {
+        let node = Node::with_streams(1).with_command_buffers();
+        sshd.add_host(&format!("node{rank}"), &node.as_script(), "");
+        node.with_env("RANK", rank).with_env("MASTER_ADDR", "node0").with_env("MASTER_PORT", "1")
+    });
+    let jobs = [(0, "gpu+all_reduce"), (1, "gpu+pipe")]
+        .map(|(node, state)| PythonJob::of_states(&nodes[node], &[state]));
+    outside_kernels(&nodes[0], 1);
+    let report = sshd.here.json(&format!("why {}", sshd.arguments("--host node[0-1]")), 1);
+    assert_eq!(column(&report["jobs"], "state"), serde_json::json!(["waiting-for-rank"]));
+    mentions(&report["jobs"][0]["message"], "which is in read() on a pipe");
+    assert!(items(&report["jobs"][0]["culprit_pids"]).iter().all(|pid| *pid == jobs[1].ranks[0]));
+    mentions(&report["jobs"][0]["next"][0], "ssh node");
+
+    let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host node1"), 160, 40);
+    terminal.shows("gpu+pipe").click("gpu+pipe").press("e").shows("> pipe");
 }

@@ -168,7 +168,7 @@ struct Common {
     /// Refuse every action
     #[arg(long, global = true)]
     read_only: bool,
-    /// Put work on a GPU without asking, even one that others use
+    /// Do not ask before `signal`, or before putting work on a GPU that others use
     #[arg(long, short, global = true)]
     yes: bool,
     /// Print the result as JSON

@@ -132,7 +132,13 @@ async fn examine(
     let span = options.span.saturating_sub(began.elapsed() + MARGIN).max(options.span / 2);
     let action = Action::Examine(Examination { pids, span, is_native: options.native });
     match operation::execute(session, action, true).await? {
-        Outcome::Examined(jobs) => Ok(jobs),
+        Outcome::Examined(mut jobs) => {
+            // The user's name for a node is the one that ssh knows.
+            for (job, host) in jobs.iter_mut().zip(session.origin.host().into_iter().cycle()) {
+                job.host = Text::from(&**host);
+            }
+            Ok(jobs)
+        }
         _ => bail!("gpudog's collector gave no evidence"),
     }
 }

@@ -24,7 +24,8 @@ pub fn locale_is_utf8() -> bool {
 pub fn ascii(glyph: char) -> Option<char> {
     Some(match glyph {
         '─' => '-',
-        '│' | '┃' => '|',
+        '│' | '┃' | '├' => '|',
+        '└' => '`',
         '╭' | '╮' | '╰' | '╯' => '+',
         '▁' => '_',
         '▂' | '▃' | '·' | '…' => '.',

@@ -3,13 +3,23 @@
 
 #define _GNU_SOURCE
 #include "settings.h"
+#include <dlfcn.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
-ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long locals,
-                         const struct iovec *remote, unsigned long remotes, unsigned long flags) {
-    char name[32];
-    snprintf(name, sizeof name, "map_of_%d", pid);
-    failure(-1, name);
-    return syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags);
+long syscall(long call, ...) {
+    static long (*real)(long, ...);
+    long words[6];
+    va_list list;
+    va_start(list, call);
+    for (int i = 0; i < 6; i++) {
+        words[i] = va_arg(list, long);
+    }
+    va_end(list);
+    if (call == SYS_process_vm_readv) {
+        char name[32];
+        snprintf(name, sizeof name, "map_of_%ld", words[0]);
+        failure(-1, name);
+    }
+    real = real ? real : dlsym(RTLD_NEXT, "syscall");
+    return real(call, words[0], words[1], words[2], words[3], words[4], words[5]);
 }

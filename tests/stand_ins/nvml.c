@@ -129,6 +129,8 @@ int nvmlDeviceGetRemappedRows(handle device, unsigned *corrected, unsigned *unco
     return integer(device, "remap_pending", "0", is_pending);
 }
 
+enum { UNSIGNED = 1, MEMORY_TEMPERATURE = 82 };
+
 struct field {
     unsigned id, scope;
     u64 time, latency;
@@ -142,8 +144,49 @@ int nvmlDeviceGetFieldValues(handle device, int count, struct field *fields) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     for (int i = 0; i < count; i++) {
         fields[i].value = fields[i].scope == ~0u ? now.tv_sec * 1000000ull + now.tv_nsec / 1000 : 0;
+        if (fields[i].id == MEMORY_TEMPERATURE) {
+            fields[i].type = UNSIGNED;
+            fields[i].value = number(index_of(device), "memory_temperature", 0);
+        }
     }
     return failure(index_of(device), "all");
+}
+
+// The setting "gpm" is 1 where there are such counters, and "gpmN" is the metric with that number.
+int nvmlGpmQueryDeviceSupport(handle device, unsigned *support) {
+    return support[1] = number(index_of(device), "gpm", 0), 0;
+}
+
+int nvmlGpmSampleAlloc(int **sample) { return !(*sample = malloc(sizeof **sample)); }
+int nvmlGpmSampleFree(int *sample) { return free(sample), 0; }
+
+int nvmlGpmSampleGet(handle device, int *sample) {
+    return failure(*sample = index_of(device), "gpm_sample");
+}
+
+int nvmlDeviceGetGpuInstanceId(handle device, unsigned *id) { return *id = index_of(device), 0; }
+
+int nvmlGpmMigSampleGet(handle device, unsigned id, int *sample) {
+    return (void)device, *sample = id, 0;
+}
+
+struct metrics {
+    unsigned version, count;
+    const int *samples[2];
+    struct {
+        unsigned id, error;
+        double value;
+        const char *names[3];
+    } each[];
+};
+
+int nvmlGpmMetricsGet(struct metrics *metrics) {
+    for (unsigned i = 0; i < metrics->count; i++) {
+        char setting[32];
+        snprintf(setting, sizeof setting, "gpm%u", metrics->each[i].id);
+        metrics->each[i].value = number(*metrics->samples[1], setting, 0);
+    }
+    return 0;
 }
 
 int nvmlDeviceGetTemperature(handle device, unsigned sensor, unsigned *value) {

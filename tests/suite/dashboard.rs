@@ -208,10 +208,10 @@ fn a_gpu_that_stops_answering_leaves_a_gap_in_its_graph() {
 fn the_demos_keys_work() {
     let node = Node::real();
     let terminal = Terminal::open(&node, "--demo --yes", 140, 40);
-    terminal.shows("DEMO").shows("sim (pid 7312) holds");
+    terminal.shows("DEMO").shows("slurm 9920 is hung");
     terminal
         .press(&["l", DOWN, "1m", DOWN, "1ms", ENTER].concat())
-        .shows("OVERDUE")
+        .shows_row(&["spin", "OVERDUE"])
         .press("a")
         .shows("aborted at");
     terminal.press("s3\r").shows("3 of 3  holding").press("a").shows("made 3 contexts");

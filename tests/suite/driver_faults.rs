@@ -30,6 +30,7 @@ fn an_opencl_loader_without_devices_is_explained() {
 #[test]
 fn one_failing_query_empties_only_its_own_cell() {
     let node = Node::stand_in(1);
+    node.set("gpu0/gpm", "1").set("gpu0/memory_temperature", "50");
     node.set("gpu0/power", "error 3").set("gpu0/utilisation", "error 4");
     let gpu = &node.snapshot()["gpus"][0];
     assert_eq!(

@@ -159,7 +159,7 @@ fn a_gpu_that_opencl_knows_only_by_its_address_is_guarded_too() {
         repeat: Repeat::Times(1),
         slice: None,
     });
-    let concern = "GPU 2 is in use by sim (pid 7312).".into();
+    let concern = "GPU 2 is in use by python (pid 8760) and sim (pid 7312).".into();
     let outcome = review(launch, false, &seen, &devices).err();
     assert_eq!(outcome, Some(Outcome::NeedsConsent(vec![concern])));
 }

@@ -43,7 +43,7 @@ fn step() -> impl Strategy<Value = Step> {
     use KeyCode::{Down, End, Enter, Esc, Left, PageDown, Right, Tab, Up};
     let keys = [
         "1", "2", "3", "4", "5", "6", "l", "s", "a", "A", "x", "c", "g", "u", "U", "p", "p1\n",
-        "y", "o", "/", "?", "t", "l\n", "s\n", "模",
+        "e", "e\n", "x\n", "y", "o", "/", "?", "t", "l\n", "s\n", "模",
     ];
     prop_oneof![
         4 => prop::sample::select(keys.to_vec()).prop_map(Step::Keys),

@@ -16,6 +16,11 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
     node.set("gpu0/compute", format!("700 {}", 3 * GIB))
         .set("gpu0/memory_used", (3 * GIB).to_string());
     node.set("gpu0/utilisation", "97").set("gpu0/throttle", "68").set("gpu0/mode", "3");
+    node.set("gpu0/gpm", "1").set("gpu0/memory_temperature", "51");
+    for (metric, value) in [(2, 83), (3, 12), (5, 81), (10, 22), (20, 1), (21, 2), (60, 4), (61, 3)]
+    {
+        node.set(&format!("gpu0/gpm{metric}"), value.to_string());
+    }
     let mut snapshot = node.snapshot();
 
     assert_eq!(
@@ -36,6 +41,10 @@ fn json_has_every_reading_of_a_gpu_and_its_process() {
         "sm_clock_mhz": 1980, "memory_clock_mhz": 2619, "throttle_reasons": ["thermal", "power-cap"],
         "compute_mode": "exclusive", "display_active": false, "display_watchdog_ms": null,
         "memory_traffic_percent": 30, "health": null, "mig_instances": [],
+        "sm_active_percent": 83, "sm_occupancy_percent": 12, "tensor_active_percent": 81,
+        "dram_active_percent": 22, "memory_temperature_celsius": 51,
+        "pcie_sent_bytes_per_second": 1 << 20, "pcie_received_bytes_per_second": 2 << 20,
+        "nvlink_sent_bytes_per_second": 3 << 20, "nvlink_received_bytes_per_second": 4 << 20,
         "unavailable": {},
     });
     assert_eq!(snapshot["gpus"], json!([gpu]));
@@ -179,7 +188,7 @@ fn the_manual_names_every_flag_and_json_field() {
     let manual: String = pages.collect();
     for command in [
         "", "snapshot", "launch", "stress", "abort", "run", "threads", "pin", "unpin", "doctor",
-        "attach",
+        "attach", "why", "profile", "signal",
     ] {
         let help = node.run(&format!("{command} --help")).exits(0).stdout;
         let words = help.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
@@ -196,6 +205,9 @@ fn the_manual_names_every_flag_and_json_field() {
         ("doctor", 0),
         ("snapshot --group-by job", 0),
         ("devices", 0),
+        ("why", 1),
+        ("profile", 0),
+        ("signal --job 9920 --dry-run", 0),
         ("unpin 7312", 0),
     ];
     let demos = commands.map(|(command, status)| node.json(&format!("--demo {command}"), status));

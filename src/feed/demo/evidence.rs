@@ -48,7 +48,7 @@ pub fn profile(process: &DemoProcess) -> Reading<Profile> {
         launches_per_second: if long.is_some() {
             0.0
         } else {
-            process.launch_rate * process.gpu_load
+            (process.launch_rate * process.gpu_load).round()
         },
         ..Profile::default()
     })

@@ -77,12 +77,13 @@ impl Profiler {
         let (first, last) = (self.samples.front().zip(self.samples.back()))
             .filter(|_| 10 * self.failures <= self.samples.len())
             .ok_or(Absent::Unrecognised)?;
+        let rate =
+            (last.launches - first.launches) as f64 / (last.at - first.at).as_secs_f64().max(1e-3);
         let (mut programs, mut named) = (BTreeMap::new(), BTreeMap::new());
         let mut profile = Profile {
             samples: self.samples.len() as u32,
             idle: (self.samples.len() - self.busy_samples()) as u32,
-            launches_per_second: (last.launches - first.launches) as f64
-                / (last.at - first.at).as_secs_f64().max(1e-3),
+            launches_per_second: (10.0 * rate).round() / 10.0,
             ..Profile::default()
         };
         for seen in self.samples.iter().flat_map(|it| &it.seen) {

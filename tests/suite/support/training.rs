@@ -25,7 +25,7 @@ impl PythonJob {
         for _ in 0..count {
             let line = lines.line_with("here ");
             let numbers: Vec<u32> = line.split(' ').flat_map(str::parse).collect();
-            ranks[numbers[0] as usize] = numbers[1];
+            ranks[numbers[0] as usize % count] = numbers[1];
         }
         Self { running, lines, ranks }
     }
@@ -37,6 +37,13 @@ impl PythonJob {
         let mut command = node.program("python3");
         command.args(launcher.filter(|_| is_ranked)).args(["tests/programs/training.py", job]);
         Self::start(&mut command, if is_ranked { 2 } else { 1 })
+    }
+
+    /// A job of `tests/programs/jobs.py`. With several states it has a launcher and ranks.
+    pub fn of_states(node: &Node, states: &[&str]) -> Self {
+        let mut command = node.program("python3");
+        command.arg("tests/programs/jobs.py").args((states.len() > 1).then_some("launch"));
+        Self::start(command.args(states).env("FILE", node.path("data")), states.len())
     }
 
     pub fn pid(&self) -> u32 {

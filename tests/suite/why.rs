@@ -1,0 +1,400 @@
+//! `gpudog why` on real Python processes, some of which use the stand-in driver.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::node::Node;
+use crate::support::programs::LOCKED_MAP;
+use crate::support::terminal::{ENTER, ESCAPE, Terminal};
+use crate::support::training::PythonJob;
+use crate::support::unwatched::outside_kernels;
+use crate::support::{
+    Finished, Running, column, finding_summaries, items, mentions, process, signal, state,
+    wait_for, wait_until_gone,
+};
+
+pub const WAITS: &str = "gpu+all_reduce";
+
+pub fn gpu_node() -> Node {
+    Node::with_streams(1).with_command_buffers()
+}
+
+/// The first answer in which the job has this state. A process takes a moment to enter its wait.
+#[track_caller]
+fn settled(node: &Node, pid: u32, state: &str) -> Value {
+    let ask = || node.run(&format!("why {pid} --for 700ms --json"));
+    let status = match state {
+        "idle" | "progressing" => 0,
+        "unknown" => 2,
+        _ => 1,
+    };
+    // On a busy machine a read can be late.
+    let is_whole = |it: &Finished| !it.stdout.contains("read in time");
+    let probe = || Some(ask()).filter(|it| it.json()["jobs"][0]["state"] == state && is_whole(it));
+    let mut report =
+        wait_for(probe, || format!("{state} in {}", ask().stdout)).exits(status).json();
+    assert_eq!(items(&report["jobs"]).len(), 1);
+    report["jobs"][0].take()
+}
+
+#[test]
+fn each_kind_of_wait_on_the_host_has_its_state_and_its_place() {
+    let node = Node::without_gpu();
+    let path = node.path("data").display().to_string();
+    for (program, state, words) in [
+        ("pipe", "host-blocked", "is in read() on a pipe, at jobs.py:"),
+        ("standard_input", "host-blocked", "its standard input"),
+        ("lock", "host-blocked", "waits for a lock"),
+        ("file_lock", "host-blocked", &format!("is in flock() on {path},")),
+        ("fifo", "host-blocked", &format!("is in open() on {path}.fifo,")),
+        ("download", "host-blocked", "is in recv() on a socket"),
+        ("thread", "host-blocked", "is in read() on a pipe"),
+        ("child", "host-blocked", "a worker (pid"),
+        ("server", "idle", "waits for requests"),
+        ("event_loop", "idle", "waits for requests"),
+        ("prompt", "idle", "waits for input"),
+        ("sleep", "idle", "sleeps"),
+        ("checkpoint", "progressing", "is at work in checkpoint()"),
+        ("empty_queue", "unknown", "waits for another thread"),
+        ("spin", "unknown", "uses a CPU in spin()"),
+    ] {
+        let job = PythonJob::of_states(&node, &[program]);
+        let verdict = settled(&node, job.ranks[0], state);
+        mentions(&verdict["message"], words);
+        let culprits = if state == "host-blocked" { &job.ranks[..] } else { &[] };
+        assert_eq!(
+            [&verdict["culprit_pids"], &verdict["is_hung"]],
+            [&json!(culprits), &json!(false)]
+        );
+    }
+}
+
+#[test]
+fn every_thread_has_its_frames_innermost_first() {
+    let node = Node::without_gpu();
+    let job = PythonJob::of_states(&node, &["thread"]);
+    let verdict = settled(&node, job.ranks[0], "host-blocked");
+    let threads = &verdict["processes"][0]["threads"];
+    assert_eq!(column(threads, "name"), json!(["MainThread", "reader"]));
+    assert_eq!(threads[0]["tid"], job.ranks[0]);
+    assert!(std::fs::exists(format!("/proc/{}/task/{}", job.ranks[0], threads[1]["tid"])).unwrap());
+    let source = std::fs::read_to_string("tests/programs/jobs.py").unwrap();
+    let line = source.lines().position(|it| it.contains("os.read(os.pipe()")).unwrap() + 1;
+    let frames = &threads[1]["frames"];
+    assert_eq!([&frames[0]["function"], &frames[0]["line"]], [&json!("pipe"), &json!(line)]);
+    assert_eq!([&frames[0]["is_library"], &frames[1]["is_library"]], [false, true]);
+}
+
+#[test]
+fn any_process_of_a_job_stands_for_it_and_the_rank_that_is_behind_is_blamed() {
+    let node = gpu_node().with_env("WORKERS", "2");
+    let job = PythonJob::of_states(&node, &[WAITS, WAITS, WAITS, "gpu+pipe", WAITS]);
+    outside_kernels(&node, 4);
+    let verdict = settled(&node, job.ranks[0], "waiting-for-rank");
+    assert_eq!(verdict["culprit_pids"], json!([job.ranks[3]]));
+    mentions(&verdict["message"], "waits: 4 ranks have waited");
+    mentions(
+        &verdict["message"],
+        &format!("in AllReduce for rank 3 (pid {}), which is in read()", job.ranks[3]),
+    );
+    let roles: Vec<_> =
+        ["launcher"].into_iter().chain(["main", "worker", "worker"].repeat(5)).collect();
+    assert_eq!(column(&verdict["processes"], "role"), json!(roles));
+    let pids = column(&verdict["processes"], "pid");
+    for other in [&pids[0], &pids[2]] {
+        let again = settled(&node, other.as_u64().unwrap() as u32, "waiting-for-rank");
+        assert_eq!(column(&again["processes"], "pid"), pids);
+    }
+    let text = node
+        .run("why --for 700ms --read-only")
+        .exits(1)
+        .prints("10 workers of ranks 0-4, main")
+        .stdout;
+    let place = |heading| text.find(heading).unwrap_or_else(|| panic!("no {heading} in {text}"));
+    assert!(place("), main thread: is in read()") < place("ranks 0-2, 4, main thread"));
+
+    let snapshot = node.snapshot();
+    let rank = process(&snapshot, job.ranks[3]);
+    assert_eq!([&rank["rank"], &rank["parent_pid"]], [&json!(3), &pids[0]]);
+    let [started, now] = [&rank["started"], &snapshot["time"]]
+        .map(|it| humantime::parse_rfc3339(it.as_str().unwrap()).unwrap());
+    assert!(now.duration_since(started).unwrap().as_secs() < 50);
+}
+
+#[test]
+fn a_rank_that_writes_a_checkpoint_is_progressing_and_one_that_is_stopped_or_gone_is_a_hang() {
+    let node = gpu_node();
+    let job = PythonJob::of_states(&node, &[WAITS, "gpu+checkpoint"]);
+    outside_kernels(&node, 1);
+    mentions(&settled(&node, job.ranks[0], "progressing")["message"], "for rank 1");
+    signal(job.ranks[1], Signal::STOP);
+    let verdict = settled(&node, job.ranks[0], "waiting-for-rank");
+    assert_eq!(
+        [&verdict["culprit_pids"], &verdict["is_hung"]],
+        [&json!([job.ranks[1]]), &json!(true)]
+    );
+    assert_eq!(verdict["next"][0], format!("gpudog signal {} --signal CONT", job.ranks[1]));
+    signal(job.ranks[1], Signal::KILL);
+    wait_until_gone(&job.ranks[1..]);
+    mentions(
+        &settled(&node, job.ranks[0], "waiting-for-rank")["message"],
+        "1 rank of the job has ended",
+    );
+}
+
+#[test]
+fn a_kernel_is_hung_only_past_its_timeout_and_a_stopped_process_is_stopped() {
+    let launcher = crate::outside::launcher(1);
+    let (job, node) = (launcher.start_alone("other:50000 say sync"), &launcher.node);
+    outside_kernels(node, 1);
+    mentions(&settled(node, job.pid(), "progressing")["message"], "within its timeout of 30 s");
+    node.configure("[thresholds]\nkernel-timeout = '200ms'");
+    let verdict = settled(node, job.pid(), "kernel-hung");
+    mentions(&verdict["message"], "is hung: other of launch_cuda");
+    assert_eq!(verdict["processes"][0]["kernel"]["name"], "other");
+    mentions(&json!(verdict["evidence"].to_string()), "it is not Python");
+    signal(job.pid(), Signal::STOP);
+    assert_eq!(settled(node, job.pid(), "stopped")["culprit_pids"], json!([job.pid()]));
+}
+
+#[test]
+fn a_jupyter_servers_kernels_and_a_shells_commands_are_jobs_of_their_own() {
+    let node = gpu_node();
+    let script =
+        "python3 tests/programs/jobs.py gpu+sleep & python3 tests/programs/jobs.py gpu+sleep";
+    for command in [
+        &["python3", "tests/programs/jobs.py", "notebooks", "gpu+sleep", "gpu+sleep"][..],
+        &["sh", "-c", script],
+    ] {
+        let parent = PythonJob::start(node.program(command[0]).args(&command[1..]), 2);
+        let jobs = node.json(&format!("why {} --for 500ms", parent.pid()), 0)["jobs"].take();
+        let sizes: Vec<_> = items(&jobs).iter().map(|it| items(&it["processes"]).len()).collect();
+        assert_eq!(sizes, [1, 1], "{jobs}");
+    }
+}
+
+#[test]
+fn ranks_are_found_in_each_launchers_variables() {
+    for (variables, rank) in [
+        ("OMPI_COMM_WORLD_RANK=3", json!(3)),
+        ("PMI_RANK=4 SLURM_PROCID=1", json!(4)),
+        ("SLURM_PROCID=5 SLURM_NTASKS=8", json!(5)),
+        ("SLURM_PROCID=0 SLURM_NTASKS=1", json!(null)),
+        ("RANK=high", json!(null)),
+    ] {
+        let node = Node::real();
+        let job =
+            Running::start(node.program("env").args(variables.split(' ')).args(["sleep", "50"]));
+        let is_asleep =
+            || std::fs::read(format!("/proc/{}/comm", job.pid())).is_ok_and(|it| it == b"sleep\n");
+        wait_for(|| is_asleep().then_some(()), || "its start".into());
+        assert_eq!(
+            process(&node.json(&format!("snapshot --pid {}", job.pid()), 0), job.pid())["rank"],
+            rank
+        );
+    }
+}
+
+/// A node whose jobs' status port gives this answer.
+fn with_status_port(answer: &str) -> Node {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let node = gpu_node().with_env("NCCL_RAS_ADDR", format!("localhost:{port}"));
+    let path = node.set("answer", answer).path("answer");
+    node.with_env("ANSWER", path)
+}
+
+pub const ANSWER: &str = r#"SERVER PROTOCOL 2
+OK
+OK
+{"communicators": [{"hash": "0xbeef", "size": 3, "ranks": [
+  {"rank": 0, "host": "127.0.0.1", "pid": OWN, "collective_counts": {"AllReduce": 6, "Send": 1}},
+  {"rank": 1, "host": "192.0.2.7", "pid": 4242, "collective_counts": {"AllReduce": 5, "Send": 1}}
+], "missing_ranks": [MISSING]}]}"#;
+
+#[test]
+fn nccls_counts_name_a_rank_on_another_host() {
+    // NCCL leaves out the comma after `nvml_dev`.
+    let dead = "{\"rank\": 2, \"host\": \"192.0.2.8\", \"pid\": 7, \"nvml_dev\": 0\n\"status\": {\"considered_dead\": true}}";
+    for (missing, culprit, is_hung) in [
+        ("", "rank 1 (pid 4242 on 192.0.2.7)", false),
+        (dead, "for rank 2 (pid 7 on 192.0.2.8)", true),
+    ] {
+        let node = with_status_port(&ANSWER.replace("MISSING", missing));
+        let job = PythonJob::of_states(&node, &["status_port+gpu+all_reduce"]);
+        let verdict = settled(&node, job.ranks[0], "waiting-for-rank");
+        mentions(&verdict["message"], culprit);
+        mentions(&json!(verdict["evidence"].to_string()), "6 from rank 1; 7 from rank 0");
+        assert_eq!([&verdict["culprit_pids"], &verdict["is_hung"]], [&json!([]), &json!(is_hung)]);
+    }
+}
+
+#[test]
+fn a_status_port_that_is_anothers_is_not_asked_and_a_bad_answer_is_named() {
+    let node = with_status_port("");
+    let [owner, other] =
+        ["status_port+sleep", "sleep"].map(|it| PythonJob::of_states(&node, &[it]));
+    settled(&node, other.ranks[0], "idle");
+    assert!(!node.path("answer.asked").exists());
+    for (answer, reason) in [
+        ("ERROR: Unknown command\n".into(), "2.28.7"),
+        ("{[".into(), "unknown form"),
+        (" ".repeat(17 << 20), "16 MiB"),
+        (String::new(), "no answer"),
+    ] {
+        node.set("answer", answer);
+        let evidence = || {
+            node.run(&format!("why {} --json", owner.ranks[0])).json()["jobs"][0]["evidence"]
+                .to_string()
+        };
+        wait_for(|| evidence().contains(reason).then_some(()), evidence);
+    }
+}
+
+#[test]
+fn native_frames_are_asked_for_and_leave_the_process_running() {
+    let node = Node::without_gpu();
+    let job = PythonJob::of_states(&node, &["thread"]);
+    let why = format!("why {} --native --for 300ms", job.ranks[0]);
+    node.run(&format!("{why} --read-only")).refuses("--read-only");
+    node.run("why --native").refuses("required");
+    settled(&node, job.ranks[0], "host-blocked");
+    let frames = node.json(&why, 1)["jobs"][0]["processes"][0]["threads"][1]["frames"].take();
+    mentions(&frames[0]["file"], "libc");
+    mentions(&frames[0]["function"], "read");
+    assert_eq!(
+        items(&frames).iter().find(|it| it["line"].is_number()).unwrap()["function"],
+        "pipe"
+    );
+
+    for delay in (0..12).map(|step| 100 + 15 * step) {
+        let _asking = node.start(&why);
+        std::thread::sleep(std::time::Duration::from_millis(delay));
+    }
+    wait_for(|| (state(job.ranks[0]) == Some('S')).then_some(()), || "it to go on".into());
+    settled(&node, job.ranks[0], "host-blocked");
+}
+
+#[test]
+fn frames_are_bounded_text_with_no_variables_and_a_recording_has_paths_only_if_asked() {
+    let node = Node::without_gpu();
+    let job = PythonJob::of_states(&node, &["odd_names"]);
+    let verdict = settled(&node, job.ranks[0], "idle");
+    assert_eq!(items(&verdict["processes"][0]["threads"][0]["frames"]).len(), 128);
+    let text =
+        node.run(&format!("why {} --for 300ms", job.ranks[0])).prints(r"\u{1b}[2J\n.py").stdout;
+    assert!(!text.contains('\x1b') && !verdict.to_string().contains("hunter2"));
+
+    let (job, file) =
+        (PythonJob::of_states(&node, &["file_lock"]), node.path("why.zst").display().to_string());
+    settled(&node, job.ranks[0], "host-blocked");
+    for (option, has_paths) in [("", false), ("--with-arguments", true)] {
+        node.run(&format!("why {} --for 300ms --record {file} --force {option}", job.ranks[0]))
+            .exits(1);
+        let text = node.run(&format!("why --from {file}")).exits(1).prints("> file_lock").stdout;
+        assert_eq!([text.contains("/data"), text.contains("programs/")], [has_paths; 2], "{text}");
+    }
+    node.run("why --from tests/recordings/version-1.jsonl.zst").refuses("nobody asked why");
+}
+
+#[test]
+fn a_process_that_is_stuck_ends_or_may_not_be_read_holds_up_no_other() {
+    let node = gpu_node();
+    let [stuck, ending, other] = [0, 1, 2].map(|_| PythonJob::of_states(&node, &["pipe"]));
+    let node = node.with_env("LD_PRELOAD", &*LOCKED_MAP);
+    node.set(&format!("map_of_{}", stuck.ranks[0]), "hang");
+    let asking = node.start(&format!(
+        "why {},{},{} --json --for 4s",
+        stuck.ranks[0], ending.ranks[0], other.ranks[0]
+    ));
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    drop(ending);
+    let jobs = asking.finish().exits(1).json()["jobs"].take();
+    assert_eq!(column(&jobs, "state"), json!(["host-blocked", "unknown", "unknown"]));
+    mentions(&jobs[1]["processes"][0]["frames_missing"], "can't be read in time");
+    mentions(&jobs[2]["message"], "has ended");
+
+    node.configure("read-process-memory = false");
+    let verdict = settled(&node, other.ranks[0], "host-blocked");
+    mentions(&verdict["processes"][0]["frames_missing"], "read-process-memory");
+    assert_eq!(verdict["processes"][0]["threads"][0]["frames"], json!([]));
+    node.run("why 4194303").refuses("no process 4194303");
+    node.run("why --job 77").refuses("no running process fits job 77");
+    node.run("why --for 11m").refuses("10m");
+    node.run("why").exits(0).prints("No job");
+}
+
+#[test]
+fn rank_behind_is_graded_and_takes_the_place_of_other_findings() {
+    let node = gpu_node();
+    let job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
+    outside_kernels(&node, 1);
+    let findings = || node.json("doctor --for 700ms --interval 100ms --silence job-stalled", 0);
+    assert_eq!(finding_summaries(&findings()), [""; 0]);
+    node.set("gpu0/busy_process", format!("{} 100", job.ranks[0]));
+    node.configure(
+        "[thresholds]\ncollective-timeout = '100ms'\nkernel-timeout = '100ms'\nidle-for = '200ms'",
+    );
+    let report = findings();
+    assert_eq!(finding_summaries(&report), ["rank-behind warning job"]);
+    mentions(
+        &report["findings"][0]["message"],
+        &format!("in AllReduce for rank 1 (pid {})", job.ranks[1]),
+    );
+    assert_eq!(report["findings"][0]["command"], format!("gpudog why {}", job.ranks[1]));
+
+    let (_watch, mut snapshots) = node.watch();
+    snapshots.until(|it| it["findings"][0]["rule"] == "rank-behind");
+    signal(job.ranks[1], Signal::KILL);
+    snapshots.until(|it| it["findings"][0]["message"].to_string().contains("rank 1 has ended"));
+}
+
+#[test]
+fn job_stalled_is_for_a_job_that_had_launched_without_a_pause() {
+    let node = gpu_node();
+    node.configure("[thresholds]\nhang-after = '1s'");
+    let [_idle, job] = ["gpu+sleep", "gpu+steps+pipe"].map(|it| PythonJob::of_states(&node, &[it]));
+    let (_watch, mut snapshots) = node.watch();
+    for _ in 0..20 {
+        let is_launching = |it: &Value| it["launches_per_second"].as_f64() > Some(0.0);
+        let snapshot = snapshots.until(|it| items(&it["processes"]).iter().any(is_launching));
+        assert_eq!(snapshot["findings"], json!([]));
+    }
+    job.running.press_enter();
+    let snapshot = snapshots.until(|it| it["findings"] != json!([]));
+    assert_eq!(finding_summaries(&snapshot), ["job-stalled warning job"]);
+    assert_eq!(snapshot["findings"][0]["pids"], json!(job.ranks));
+    assert_eq!(settled(&node, job.ranks[0], "host-blocked")["is_hung"], true);
+}
+
+#[test]
+fn the_dashboard_shows_the_tree_and_e_says_why_also_in_a_replay() {
+    let node = gpu_node();
+    node.configure("[thresholds]\ncollective-timeout = '100ms'");
+    let job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
+    let file = node.path("seen.zst").display().to_string();
+    let mut terminal = Terminal::open(&node, &format!("--read-only --record {file}"), 170, 40);
+    terminal
+        .shows_row(&["hung", "2", "ranks"])
+        .shows(&format!("└ {}", job.ranks[1]))
+        .shows("e: why");
+    terminal.press("e").shows("which is in read() on a pipe").shows("> pipe");
+    terminal.press(ESCAPE).loses("Evidence").resize(170, 9);
+    terminal.loses("└ ").shows("2 ranks").press("q");
+    assert!(terminal.program.exit_status().success());
+
+    let replay = Terminal::open(&node, &format!("replay {file}"), 170, 40);
+    replay
+        .shows("1 Overview")
+        .press(">6")
+        .shows("which is in read()")
+        .press(ENTER)
+        .shows("> pipe  jobs.py");
+}
+
+#[test]
+fn a_users_own_binding_of_e_stays() {
+    let node = Node::real();
+    node.configure("[keys]\nlaunch = 'e'");
+    let terminal = Terminal::open(&node, "--demo", 170, 40);
+    terminal.shows("e launch").loses("why").press("e").shows("Launch a kernel");
+}
