@@ -8,7 +8,7 @@ use clap::Args;
 use super::target::Target;
 use super::why::parse_span;
 use super::{Common, Exit, operation, output};
-use crate::analysis::History;
+use crate::analysis::{History, Process};
 use crate::model::{Action, Focus, Outcome};
 use crate::report::{self, json};
 
@@ -32,7 +32,7 @@ pub async fn run(Options { target, span }: &Options, common: &mut Common) -> any
     } else {
         target.select(history)?.into_iter().map(|id| id.pid).collect()
     };
-    pids.retain(|&pid| history.process(pid).is_some_and(|it| it.holds_gpu()));
+    pids.retain(|&pid| history.process(pid).is_some_and(Process::holds_gpu));
     ensure!(
         target.is_empty() || !pids.is_empty(),
         "no process of {} computes on an NVIDIA GPU. `gpudog snapshot` lists those that do.",

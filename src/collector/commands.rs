@@ -49,7 +49,7 @@ pub fn dispatch(collector: &'static Collector, command: Command) {
             ask_consent(format!("{signal} goes to pid {}.", process.pid));
         }
         Action::SignalAll { processes, signal } if confirmed => {
-            reply(signal::send_all(&processes, signal))
+            reply(signal::send_all(&processes, signal));
         }
         Action::SignalAll { processes, signal } => {
             ask_consent(format!("{signal} goes to {}.", counted(processes.len(), "process")));

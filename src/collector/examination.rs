@@ -91,7 +91,7 @@ pub fn examine(collector: &'static Collector, wanted: &Examination) -> Outcome {
     };
     let reads: Vec<_> = jobs
         .iter()
-        .map(|job| (Vec::from_iter(job.members.iter().map(&mut start)), ask_nccl(job, until)))
+        .map(|job| (job.members.iter().map(&mut start).collect::<Vec<_>>(), ask_nccl(job, until)))
         .collect();
 
     let observe = |nth| {
@@ -207,7 +207,7 @@ fn limit_frames(processes: &mut [ProcessEvidence], used: &mut usize) {
 fn ask_nccl(job: &JobTree, until: Instant) -> Option<Background<Option<Result<NcclStatus, Text>>>> {
     let ranks: Vec<_> =
         job.members.iter().filter(|it| it.role == Role::Main).map(|it| it.id.pid).collect();
-    let again_at = until - until.saturating_duration_since(Instant::now()) / 4;
+    let again_at = Instant::now() + until.saturating_duration_since(Instant::now()) * 3 / 4;
     Some(Background::start("nccl", *ranks.first()?, move || {
         let ask = |port: StatusPort| {
             let earlier = port.ask(until)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Absent, Activity, GpuActivity, Job, KernelName, Member, OperationId, Pid, ProcessSample,
-    Profile, Reading, RunState, Stack, Text, ThreadStacks, Throttle, Timestamp,
+    Profile, Reading, RunState, Stack, Text, ThreadStacks, Throttle, Timestamp, Wait,
 };
 
 pub const DEFAULT_EXAMINATION: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ impl JobEvidence {
     pub fn remove_paths(&mut self) {
         let threads = self.processes.iter_mut().flat_map(|it| &mut it.host.threads);
         for (Stack { frames, wait }, _) in threads.flat_map(|it| &mut it.stacks) {
-            wait.iter_mut().for_each(|wait| wait.path = None);
+            *wait = wait.take().map(|wait| Wait { path: None, ..wait });
             for frame in frames {
                 frame.file = frame.file_name().into();
             }
@@ -99,7 +99,7 @@ impl WorkEvidence {
                 Activity::Pending => return Err(Absent::Pending),
                 Activity::Unknown(_) => return Err(Absent::Unrecognised),
                 Activity::Idle { since, .. } | Activity::Launching(since) => {
-                    latest = latest.max(Some(since))
+                    latest = latest.max(Some(since));
                 }
                 Activity::Running => latest = Some(at),
                 Activity::Unused => {}

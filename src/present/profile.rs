@@ -38,17 +38,15 @@ pub fn summary(profile: &Profile) -> String {
 
 /// How far the shares can be trusted.
 pub fn accuracy(profile: &Profile) -> Option<String> {
-    let mut text = format!(
-        "Shares are of the time in kernels, to within {}.",
-        counted(profile.margin().ceil(), "point")
-    );
-    if let Some(mean) = profile.mean_launch().filter(|_| profile.has_short_kernels()) {
-        text += &format!(
+    let doubt = match profile.mean_launch().filter(|_| profile.has_short_kernels()) {
+        Some(mean) => format!(
             " They are rough: a kernel takes only about {}, which is near the time to start one.",
             measured(mean)
-        );
-    } else if profile.is_rough() {
-        text += " They are rough, because few samples had work.";
-    }
-    (profile.work() > 0).then_some(text)
+        ),
+        None if profile.is_rough() => " They are rough, because few samples had work.".to_owned(),
+        None => String::new(),
+    };
+    let margin = counted(profile.margin().ceil(), "point");
+    (profile.work() > 0)
+        .then(|| format!("Shares are of the time in kernels, to within {margin}.{doubt}"))
 }

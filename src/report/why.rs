@@ -1,8 +1,8 @@
 //! `gpudog why` and `gpudog profile` as text.
 
 use super::table::{aligned, sections};
-use crate::analysis::Snapshot;
 use crate::analysis::why::Diagnosis;
+use crate::analysis::{Process, Snapshot};
 use crate::model::{Absent, Pid, Profile, Reading};
 use crate::present::{DEMO_MARK, profile, why};
 use crate::words::{HOW_TO_GET_ACCESS, joined};
@@ -31,7 +31,7 @@ pub fn text(diagnoses: &[Diagnosis], is_demo: bool) -> String {
 pub fn profiles(profiles: &[(Pid, Reading<Profile>)], snapshot: &Snapshot) -> String {
     let process = |(pid, reading): &(Pid, Reading<Profile>)| {
         let label =
-            snapshot.process(*pid).map_or_else(|| format!("pid {pid}"), |it| it.full_label());
+            snapshot.process(*pid).map_or_else(|| format!("pid {pid}"), Process::full_label);
         let mut profile = match reading {
             Ok(profile) => profile.clone(),
             Err(Absent::NoPermission) => return format!("{label}: denied. {HOW_TO_GET_ACCESS}"),

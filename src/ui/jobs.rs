@@ -84,7 +84,7 @@ impl Handler<'_> {
         let (signal, meaning) = Signal::ALL[choice];
         match recipients {
             Recipients::Process(id) => {
-                self.confirm_signal(id, signal, &format!("To {label}: {meaning}."))
+                self.confirm_signal(id, signal, &format!("To {label}: {meaning}."));
             }
             Recipients::Jobs { pids, is_whole } => {
                 self.state.pending_signal = Some((signal, is_whole));

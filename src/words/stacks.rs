@@ -15,7 +15,7 @@ impl Frame {
     }
 }
 
-/// It follows a subject: "is in read() on /data/shard-17".
+/// It follows a subject: "waits for a lock".
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = &self.call;

@@ -58,7 +58,11 @@ fn the_captures_have_their_kernels_shapes_and_queues() {
         let contexts = Capture::decode(&Capture::load(name));
         let [context] = &contexts[..] else { panic!("{name} has {} contexts", contexts.len()) };
         let shape = |it: Running| (it.descriptor.map(|it| (it.grid, it.block)), it.queued);
-        assert_eq!(Vec::from_iter(context.running().into_iter().map(shape)), expected, "{name}");
+        assert_eq!(
+            context.running().into_iter().map(shape).collect::<Vec<_>>(),
+            expected,
+            "{name}"
+        );
         assert_eq!(context.activity().unwrap() == Activity::Unused, name == "unused", "{name}");
     }
 }

@@ -103,7 +103,7 @@ fn a_wait_is_a_hang_only_past_hang_after() {
     for name in ["endless_kernel", "sleeping_rank"] {
         for (minutes, is_hung) in [(9, false), (10, true)] {
             let (state, _, words) = changed(name, |it| {
-                kernels(it).for_each(|it| it.age = Duration::from_mins(minutes))
+                kernels(it).for_each(|it| it.age = Duration::from_mins(minutes));
             });
             assert!(state.is_problem() && words.contains("is hung") == is_hung, "{words}");
         }
@@ -159,7 +159,7 @@ fn one_jobs_parts_on_two_nodes_are_joined_and_two_jobs_are_not() {
     };
     let mut parts = [part("node1", 0), part("node2", 1)];
     let messages = |parts: &[JobEvidence]| {
-        Vec::from_iter(diagnose(parts, &Thresholds::default()).iter().map(Diagnosis::message))
+        diagnose(parts, &Thresholds::default()).iter().map(Diagnosis::message).collect::<Vec<_>>()
     };
     assert!(matches!(&messages(&parts)[..], [only] if only.contains(" on node2), which sleeps")));
     for part in &mut parts {

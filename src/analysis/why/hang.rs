@@ -5,7 +5,7 @@ use super::job::{Job, Process, label_all};
 use super::verdict::{State, Verdict};
 use super::{bottleneck, ranks};
 use crate::analysis::thresholds::Thresholds;
-use crate::model::{Absent, Role};
+use crate::model::{Absent, Role, Stack};
 use crate::words::{HOW_TO_GET_ACCESS, age, nominal};
 
 pub fn verdict<'a>(job: &Job<'a>, thresholds: &Thresholds) -> Verdict<'a> {
@@ -71,7 +71,7 @@ fn stopped<'a>(job: &Job<'a>, mains: &[Process<'a>]) -> Option<Verdict<'a>> {
     };
     let stopped: Vec<_> = job.processes().filter(|it| it.is_stopped() && is_needed(it)).collect();
     let &first = stopped.first()?;
-    let location = first.stack().map(|it| it.location()).unwrap_or_default();
+    let location = first.stack().map(Stack::location).unwrap_or_default();
     let predicate = format!(
         "is stopped: a signal, a debugger or a frozen cgroup holds {}{location}{}",
         label_all(&stopped),

@@ -23,7 +23,7 @@ pub enum Doing {
     Working,
     /// It uses a CPU in one place, as both a long computation and a spin do.
     Busy,
-    /// It waits for a DataLoader's workers.
+    /// It waits for a `DataLoader`'s workers.
     Loader,
     /// It waits for other ranks, on the host.
     Peers,
@@ -52,7 +52,7 @@ pub fn is_in_loader(stack: &Stack) -> bool {
         .any(|it| it.file_name() == "dataloader.py" && it.function.ends_with("_next_data"))
 }
 
-/// Whether it is in the dataset's own code, in a DataLoader's worker or in a loader that has none.
+/// Whether it is in the dataset's own code, in a `DataLoader`'s worker or in a loader that has none.
 pub fn is_fetching(stack: &Stack) -> bool {
     stack.passes_through(&["fetch.py"])
 }
@@ -133,7 +133,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// It follows "which": "is in read() on /data/shard-17, at data.py:88".
+    /// It follows "which": "waits for a lock, at data.py:88".
     pub fn describe(self) -> String {
         let location = self.stack.map(Stack::location).unwrap_or_default();
         let frame = self.stack.and_then(Stack::own_frame);

@@ -42,14 +42,14 @@ fn communicators(node: &JobEvidence) -> impl Iterator<Item = &Communicator> + Cl
 
 /// Whether these are parts of one job on two nodes.
 fn are_joined(a: &JobEvidence, b: &JobEvidence) -> bool {
-    let is_remote = |address: &&str| {
+    let is_remote = |address: &str| {
         !["localhost:", "127.", "0.0.0.0:", "::1:"].iter().any(|it| address.starts_with(it))
     };
     let user = |node: &JobEvidence| node.processes.first().map(|it| it.member.user.clone());
     let shares_job = a.scheduled.as_ref().is_some_and(|job| job.kind == JobKind::Slurm)
         && a.scheduled == b.scheduled;
     let shares_address =
-        a.rendezvous.as_deref().filter(is_remote).is_some() && a.rendezvous == b.rendezvous;
+        a.rendezvous.as_deref().is_some_and(is_remote) && a.rendezvous == b.rendezvous;
     let shares_communicator =
         communicators(a).any(|ours| communicators(b).any(|theirs| ours.hash == theirs.hash));
     a.host != b.host

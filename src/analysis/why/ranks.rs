@@ -81,7 +81,7 @@ fn is_at_work(process: Process) -> bool {
     is_moving && !process.is_stopped() && !process.has_ended()
 }
 
-/// "rank 5 (pid 8170), which is in read() on /data/shard-17, at data.py:88".
+/// "rank 5 (pid 8170), which waits for a lock, at data.py:88".
 fn describe(culprits: &[Process]) -> String {
     let (first, host) = (culprits[0], Host::of(culprits[0]));
     let doing = match first.kernels().first() {

@@ -115,7 +115,9 @@ impl Demo {
                 Err(refusal) => refusal,
             },
             Action::SignalAll { processes, signal } => {
-                processes.iter().for_each(|process| _ = self.simulator.signal(process.pid, signal));
+                for process in &processes {
+                    self.simulator.signal(process.pid, signal);
+                }
                 Outcome::Done(
                     format!(
                         "Sent {signal} to {}, in the demo only.",

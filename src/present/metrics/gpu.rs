@@ -203,15 +203,15 @@ fn describe_display(gpu: &Gpu) -> String {
 /// Whether a column is one that none of these GPUs has, and that takes no room for that reason.
 pub fn is_absent_column(heading: &str, snapshot: &Snapshot) -> bool {
     let is_absent = |reason| matches!(reason, Absent::Unsupported | Absent::NotRecorded);
-    let lacks = |gpu: &Gpu| match heading {
-        "mem temp" => GPU.read(heading, gpu, snapshot).is_err(),
-        _ => {
-            let lacks_own = gpu.sample.activity.is_err_and(|it| {
-                is_absent(it) || gpu.sample.state.has_failed() || gpu.sample.clients == Err(it)
-            });
-            lacks_own && gpu.sample.instances.iter().all(|it| it.activity.is_err_and(is_absent))
-        }
+    let lacks_activity = |Gpu { sample, .. }: &Gpu| {
+        // A GPU that answers nothing at all tells nothing of its counters.
+        let is_silent = |reason| sample.state.has_failed() || sample.clients == Err(reason);
+        sample.activity.is_err_and(|it| is_absent(it) || is_silent(it))
+            && sample.instances.iter().all(|it| it.activity.is_err_and(is_absent))
     };
-    matches!(heading, "SM" | "occ" | "tensor" | "DRAM" | "mem temp")
-        && snapshot.gpus.iter().all(lacks)
+    match heading {
+        "SM" | "occ" | "tensor" | "DRAM" => snapshot.gpus.iter().all(lacks_activity),
+        "mem temp" => snapshot.gpus.iter().all(|gpu| GPU.read(heading, gpu, snapshot).is_err()),
+        _ => false,
+    }
 }

@@ -60,7 +60,7 @@ impl Probe {
             // Setting up a context counts once on every channel.
             match (self.location.copy_ring(index, &records), self.location.compute_ring(index)) {
                 (Some(ring), _) if record.count > 1 => {
-                    copy_channels.push((channel, ring, record.count))
+                    copy_channels.push((channel, ring, record.count));
                 }
                 (None, Some(ring)) if record.count > 0 => {
                     channel.advance(memory, ring, record.count)?;

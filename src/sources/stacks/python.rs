@@ -44,7 +44,7 @@ impl Python {
         let is_interpreter =
             |name: &str| name.starts_with("python") || name.starts_with("libpython");
         memory::read_map(&folder, |_, path| {
-            is_python |= path.rsplit('/').next().is_some_and(is_interpreter)
+            is_python |= path.rsplit('/').next().is_some_and(is_interpreter);
         })
         .ok()?;
         is_python.then(|| {

@@ -94,7 +94,9 @@ fn gpu_facts(gpu: &Gpu, snapshot: &Snapshot) -> Facts {
     facts.add("name", explained(info.name.clone()));
     facts.add("UUID", info.id.uuid().unwrap_or("unknown"));
     gpu_numbering::add_numbers(&mut facts, info, &snapshot.inventory);
-    for (label, text) in metrics::GPU.all.iter().filter_map(|it| it.detail_line(gpu, snapshot)) {
+    let present =
+        metrics::GPU.all.iter().filter(|it| !metrics::is_absent_column(it.heading, snapshot));
+    for (label, text) in present.filter_map(|it| it.detail_line(gpu, snapshot)) {
         facts.add(label, text);
     }
     health::add_health(&mut facts, gpu);
