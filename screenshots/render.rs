@@ -41,7 +41,7 @@ fn save(node: &Node, terminal: &Terminal, name: &str) {
 
 fn views(node: &Node) {
     let terminal = Terminal::open(node, "--demo --yes --display-watchdog 500ms", 140, 46);
-    save(node, terminal.shows("water.in").press("l\r").shows("OVERDUE"), "overview");
+    save(node, terminal.shows("water.in").press("l\r").shows_row(&["spin", "OVERDUE"]), "overview");
     terminal.press("a").shows("aborted at");
     let trials = [
         "jjjjj2l",
@@ -73,6 +73,14 @@ fn views(node: &Node) {
 fn outside(node: &Node) {
     let terminal = Terminal::open(node, "--demo", 120, 32);
     save(node, terminal.shows("water.in").press("2").shows("queued behind it"), "outside");
+}
+
+/// From a recording of PyTorch jobs on a real GPU, in which `e` was pressed.
+fn why(node: &Node) {
+    let terminal = Terminal::open(node, "replay screenshots/hung-job.zst", 150, 34);
+    terminal.shows("1 Overview").press(" >").shows("AllReduce for rank 1");
+    save(node, &terminal, "hung-job");
+    save(node, terminal.press("e").shows("Evidence"), "why");
 }
 
 fn themes(node: &Node) {
@@ -111,6 +119,7 @@ fn main() {
     let node = Node::real();
     views(&node);
     outside(&node);
+    why(&node);
     themes(&node);
     animation(&node);
 }

@@ -15,7 +15,7 @@ pub struct Target {
     /// These processes
     #[arg(value_name = "PID", value_delimiter = ',')]
     pub processes: Vec<u32>,
-    /// The processes of this job that compute on a GPU: its id, or its name in the dashboard
+    /// This job, if it computes on a GPU: its id, or its name in the dashboard
     #[arg(long, value_name = "ID")]
     job: Option<String>,
     /// This user's processes that compute on a GPU

@@ -149,7 +149,7 @@ impl ProcessReads {
         let host = match self.host.map(|it| it.wait(deadline)) {
             Some(Some(host)) => host,
             Some(None) => {
-                without("its memory can't be read in time, as when it is stuck in the driver")
+                without("its memory can't be read in time: it is stuck, or has too many threads")
             }
             None => without(&format!("only {MAX_READ} processes are read at once")),
         };

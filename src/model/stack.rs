@@ -73,6 +73,8 @@ pub struct ThreadStacks {
     pub tid: Pid,
     pub name: Text,
     pub cpu_percent: u32,
+    /// How often it was given a CPU.
+    pub wakeups: Option<u32>,
     pub samples: u32,
     /// The commonest few, commonest first, each with the number of samples that had it.
     pub stacks: Vec<(Stack, u32)>,

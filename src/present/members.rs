@@ -21,12 +21,16 @@ pub fn around(members: Vec<Member>, chosen: &[Pid]) -> Vec<Member> {
     members.into_iter().filter(|it| kept.contains(&it.id.pid) && !it.is_shell()).collect()
 }
 
-/// One line for each name and user, with every pid: "python of ml: 8120, 8160".
+/// One line for each role, name and user, with every pid: "worker python of ml: 8131, 8132".
 pub fn lines(members: &[Member]) -> Vec<String> {
-    let (mut seen, mut lines) = (BTreeSet::new(), Vec::new());
-    for Member { name, user, .. } in members.iter().filter(|it| seen.insert((&it.name, &it.user))) {
-        let alike = members.iter().filter(|it| it.name == *name && it.user == *user);
-        lines.push(format!("{name} of {user}: {}", joined(alike.map(|it| it.id.pid), ", ")));
-    }
-    lines
+    let label = |Member { name, user, role, .. }: &Member| match role {
+        Role::Launcher | Role::Worker => format!("{} {name} of {user}", role.stable_name()),
+        Role::Main | Role::Other => format!("{name} of {user}"),
+    };
+    let (labels, mut seen): (Vec<_>, _) = (members.iter().map(label).collect(), BTreeSet::new());
+    let line = |label: &String| {
+        let alike = members.iter().zip(&labels).filter(|it| it.1 == label);
+        format!("{label}: {}", joined(alike.map(|it| it.0.id.pid), ", "))
+    };
+    labels.iter().filter(|label| seen.insert(*label)).map(line).collect()
 }

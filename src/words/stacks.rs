@@ -6,10 +6,10 @@ use super::joined;
 use crate::model::{Frame, KernelName, Profile, Stack, Wait, WaitKind, clipped};
 
 impl Frame {
-    /// "data.py:88".
+    /// "data.py:88", or a native frame's function.
     pub fn place(&self) -> String {
         self.line.map_or_else(
-            || self.file_name().to_owned(),
+            || format!("{}()", self.function),
             |line| format!("{}:{line}", self.file_name()),
         )
     }

@@ -171,6 +171,40 @@ def event_loop():
     asyncio.run(asyncio.sleep(LIFETIME))
 
 
+def port():
+    global LISTENER
+    LISTENER = socket.create_server(("127.0.0.1", 0))
+
+
+def deadlocked_thread():
+    trainer = threading.Thread(target=lock)
+    trainer.start()
+    trainer.join()
+
+
+def monitor():
+    if os.fork() == 0:
+        ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_long(-1))
+        while True:
+            time.sleep(0.05)
+            threading.Event().wait(0.05)
+
+
+def trickle():
+    feeder = subprocess.Popen("while echo; do sleep 0.05; done", shell=True, stdout=subprocess.PIPE)
+    here()
+    while feeder.stdout.readline():
+        pass
+
+
+def short_threads():
+    here()
+    while True:
+        task = threading.Thread(target=lambda: sum(range(3_000_000)))
+        task.start()
+        task.join()
+
+
 def prompt():
     here()
     __import__("code").interact()

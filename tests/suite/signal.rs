@@ -69,6 +69,25 @@ fn a_gpus_processes_never_include_the_shell_that_launched_them() {
 }
 
 #[test]
+fn a_script_that_runs_several_jobs_and_commands_that_only_have_a_ranks_variables_are_left_out() {
+    let (node, run) = (gpu_node(), "python3 tests/programs/jobs.py sleep");
+    for script in [
+        format!("RANK=0 MASTER_PORT=11 {run} & RANK=1 MASTER_PORT=12 {run} & sleep 50"),
+        format!(
+            "export MASTER_PORT=13 WORLD_SIZE=1; RANK=0 setsid {run} & RANK=1 setsid {run} & wait"
+        ),
+        format!(
+            "RANK=0 MASTER_PORT=14 setsid {run} & RANK=0 MASTER_PORT=14 setsid sleep 50 & RANK=1 {run}; :"
+        ),
+    ] {
+        let job =
+            PythonJob::start(node.program("sh").args(["-c", &script]).env("MASTER_ADDR", "a"), 2);
+        let report = node.json(&format!("signal --job-of {} --dry-run", job.ranks[0]), 0);
+        assert_eq!(column(&report["processes"], "pid"), json!([job.ranks[0]]), "{script}");
+    }
+}
+
+#[test]
 fn a_process_that_begins_after_the_question_gets_no_signal() {
     let node = gpu_node();
     let [job, ended] = [0, 1].map(|_| PythonJob::of_states(&node, &[IDLE]));

@@ -51,7 +51,13 @@ fn each_kind_of_wait_on_the_host_has_its_state_and_its_place() {
         ("thread", "host-blocked", "is in read() on a pipe"),
         ("child", "host-blocked", "a worker (pid"),
         ("server", "idle", "waits for requests"),
-        ("event_loop", "idle", "waits for requests"),
+        ("port+deadlocked_thread", "host-blocked", "waits for a lock"),
+        ("monitor+lock", "host-blocked", "waits for a lock"),
+        ("port+download", "unknown", "is in recv() on a socket"),
+        ("port+event_loop", "idle", "waits for requests"),
+        ("event_loop", "unknown", "waits in epoll_wait()"),
+        ("trickle", "progressing", "is at work"),
+        ("short_threads", "progressing", "is at work"),
         ("prompt", "idle", "waits for input"),
         ("sleep", "idle", "sleeps"),
         ("checkpoint", "progressing", "is at work in checkpoint()"),
@@ -171,6 +177,26 @@ fn a_jupyter_servers_kernels_and_a_shells_commands_are_jobs_of_their_own() {
         let sizes: Vec<_> = items(&jobs).iter().map(|it| items(&it["processes"]).len()).collect();
         assert_eq!(sizes, [1, 1], "{jobs}");
     }
+}
+
+#[test]
+fn a_wrappers_other_commands_are_no_ranks_and_are_not_blamed() {
+    let node = gpu_node();
+    let wrapped = |script: &str, count| {
+        PythonJob::start(
+            node.program("sh")
+                .args(["-c", &format!("python3 tests/programs/jobs.py {script} | cat; :")])
+                .env("RANK", "7")
+                .env("MASTER_ADDR", "head"),
+            count,
+        )
+    };
+    let job = wrapped(&format!("launch {WAITS} gpu+pipe"), 2);
+    outside_kernels(&node, 1);
+    let verdict = settled(&node, job.ranks[0], "waiting-for-rank");
+    assert_eq!(verdict["culprit_pids"], json!([job.ranks[1]]));
+    let mains = items(&verdict["processes"]).iter().filter(|it| it["role"] == "main");
+    assert_eq!(mains.count(), 2, "{verdict}");
 }
 
 #[test]

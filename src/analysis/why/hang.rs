@@ -153,7 +153,7 @@ fn on_host<'a>(job: &Job<'a>, mains: &[Process<'a>], thresholds: &Thresholds) ->
             [host.process].into_iter().chain(workers)
         });
         let verdict = Verdict::of_wait(State::HostBlocked, is_hung, &reason)
-            .advising("The GPU has nothing to do until that wait ends.");
+            .advising("It can do nothing until that wait ends.");
         return verdict.then(main, "gpudog why PID --native").then_end(main).blaming(blocked);
     }
     if let Some((main, reason)) = mains.iter().find_map(|it| Some((it, it.unseen()?))) {

@@ -10,6 +10,7 @@ const MIN_IO_RATE: f64 = 32.0 * 1024.0;
 /// A thread moves if its commonest frames have less of its samples than this.
 const STILL_PERCENT: f64 = 85.0;
 const MOVING_CPU_PERCENT: u32 = 5;
+const MIN_WAKEUPS: u32 = 3;
 const BUSY_CPU_PERCENT: u32 = 20;
 /// A write that has lasted less than this may well end.
 const SLOW_WRITE: Duration = Duration::from_secs(30);
@@ -57,6 +58,15 @@ pub fn is_fetching(stack: &Stack) -> bool {
     stack.passes_through(&["fetch.py"])
 }
 
+fn is_users(stack: &Stack) -> bool {
+    stack.frames.iter().any(|frame| !frame.is_library)
+}
+
+/// A rank listens for its peers, and so its port says nothing.
+fn is_server(process: Process) -> bool {
+    process.host.listens && process.member.rank.is_none()
+}
+
 fn moves(thread: &ThreadStacks) -> bool {
     let Some(usual) = thread.stack() else { return false };
     thread.percent(|it| it.frames == usual.frames) < STILL_PERCENT
@@ -71,14 +81,18 @@ impl<'a> Host<'a> {
         }
         let workers = process.descendants().into_iter().filter(|it| it.member.role == Role::Worker);
         let workers: Vec<_> = workers.map(Self::alone).collect();
-        let kind = own.stack.and_then(|it| it.wait.as_ref()).map(|wait| wait.kind);
+        let kind = own.wait_kind();
         // A logger beside it may be at work too, but then it would not wait for a file.
-        let working = workers.iter().find(|it| it.is_active() && kind != Some(WaitKind::File));
+        let working = workers.iter().find(|it| {
+            matches!(it.doing, Doing::Working | Doing::Busy) && kind != Some(WaitKind::File)
+        });
         let fetching = workers
             .iter()
             .find(|it| own.doing == Doing::Loader && it.stack.is_some_and(is_fetching));
         let blocked = workers.iter().find(|it| {
+            // `tee` waits for its input for as long as the job is quiet.
             it.doing == Doing::Blocked
+                && it.wait_kind() != Some(WaitKind::Input)
                 && (own.doing == Doing::Loader || kind == Some(WaitKind::Child))
         });
         match (working, fetching.or(blocked)) {
@@ -91,8 +105,8 @@ impl<'a> Host<'a> {
         }
     }
 
-    pub fn is_active(self) -> bool {
-        matches!(self.doing, Doing::Working | Doing::Busy)
+    fn wait_kind(self) -> Option<WaitKind> {
+        Some(self.stack?.wait.as_ref()?.kind)
     }
 
     /// With no regard to its children.
@@ -101,7 +115,11 @@ impl<'a> Host<'a> {
         let found = |doing, stack| Self { doing, process, stack };
         let Some(main) = process.main_thread() else { return found(Doing::Unseen, None) };
         let is_moving = |it: &&ThreadStacks| {
-            moves(it) && (it.tid == main.tid || it.cpu_percent >= MOVING_CPU_PERCENT)
+            // A monitor's loop moves too, but hardly uses a CPU.
+            let is_own_loop = it.tid == main.tid && process.member.role == Role::Main;
+            let is_passing = 2 * u64::from(it.samples) < main.samples.into()
+                && it.stack().is_some_and(|it| it.wait.is_none() && is_users(it));
+            moves(it) && (is_own_loop || it.cpu_percent >= MOVING_CPU_PERCENT) || is_passing
         };
         let io_rate = host.io_bytes.unwrap_or(0) as f64 / process.node.span.as_secs_f64().max(0.1);
         if main.percent(|it| is_in_loader(it) && !is_fetching(it)) >= STILL_PERCENT {
@@ -117,19 +135,51 @@ impl<'a> Host<'a> {
         {
             found(Doing::Busy, thread.stack())
         } else {
-            let own = found(stack.map_or(Doing::Unseen, |it| of_wait(it, process)), stack);
-            let others =
-                host.threads.iter().filter(|it| it.tid != main.tid).filter_map(ThreadStacks::stack);
-            let others: Vec<_> = others.map(|it| found(of_wait(it, process), Some(it))).collect();
-            // Libraries keep threads that read pipes and sockets for ever.
-            let is_users = |it: &Stack| it.frames.iter().any(|frame| !frame.is_library);
-            let blocked = others
-                .iter()
-                .find(|it| it.doing == Doing::Blocked && it.stack.is_some_and(is_users));
-            let serving = others.iter().find(|it| {
-                it.doing == Doing::Serving && host.listens && process.member.rank.is_none()
-            });
-            *serving.or(blocked).filter(|_| own.doing == Doing::Waiting).unwrap_or(&own)
+            Self::asleep(process, main)
+        }
+    }
+
+    /// No thread of it moves, so the waits decide.
+    fn asleep(process: Process<'a>, main: &'a ThreadStacks) -> Self {
+        let judge = |thread: &'a ThreadStacks| {
+            let stack = thread.stack();
+            let host = Self {
+                doing: stack.map_or(Doing::Unseen, |it| of_wait(it, process)),
+                process,
+                stack,
+            };
+            // A read has no timeout, so one that keeps returning gets data.
+            let is_fed = host.doing == Doing::Blocked
+                && host.wait_kind() != Some(WaitKind::Lock)
+                && process.member.role == Role::Main
+                && thread.wakeups >= Some(MIN_WAKEUPS);
+            if is_fed { Self { doing: Doing::Working, ..host } } else { host }
+        };
+        let own = judge(main);
+        let others =
+            process.evidence.host.threads.iter().filter(|it| it.tid != main.tid).map(judge);
+        // Libraries keep threads that read pipes and sockets for ever.
+        let mut users = others.clone().filter(|it| it.stack.is_some_and(is_users));
+        match own.doing {
+            Doing::Waiting => {
+                let serving = others
+                    .clone()
+                    .find(|it| it.doing == Doing::Serving)
+                    .filter(|_| is_server(process));
+                let is_listening = is_server(process)
+                    && matches!(own.wait_kind(), Some(WaitKind::Lock | WaitKind::Events));
+                let busy = users.find(|it| matches!(it.doing, Doing::Blocked | Doing::Working));
+                busy.or(serving).unwrap_or(if is_listening {
+                    Self { doing: Doing::Serving, ..own }
+                } else {
+                    own
+                })
+            }
+            // A handler that waits for a lock may be deadlocked.
+            Doing::Serving => users
+                .find(|it| it.doing == Doing::Blocked && it.wait_kind() == Some(WaitKind::Lock))
+                .map_or(own, |it| Self { doing: Doing::Waiting, ..it }),
+            _ => own,
         }
     }
 
@@ -171,16 +221,20 @@ fn of_wait(stack: &Stack, process: Process) -> Doing {
         || (innermost.is_none()
             && process.member.name.starts_with("python")
             && process.host.gap.is_none());
-    let is_server = process.host.listens && process.member.rank.is_none();
+    let is_serving = process.host.listens && stack.passes_through(&EVENT_LOOPS);
+    let is_in_mutex =
+        stack.frames.iter().any(|frame| frame.function.ends_with("pthread_mutex_lock"));
     let is_writing = matches!(&*wait.call, "write" | "fsync" | "close");
     let is_accepting = innermost.is_some_and(|frame| frame.function.ends_with("accept"));
     match wait.kind {
+        WaitKind::Sleep if is_in(&["subprocess.py"]) => Doing::Waiting,
         WaitKind::Sleep => Doing::Sleeping,
         WaitKind::Connection => Doing::Serving,
         WaitKind::Terminal if !is_writing => Doing::Prompt,
         WaitKind::Input | WaitKind::Events if is_prompt => Doing::Prompt,
-        WaitKind::Events if is_accepting || stack.passes_through(&EVENT_LOOPS) => Doing::Serving,
-        WaitKind::Events | WaitKind::Socket if is_server => Doing::Serving,
+        WaitKind::Events | WaitKind::Socket if is_accepting || is_serving => Doing::Serving,
+        // It may wait for a client's next request, or for a server of its own.
+        WaitKind::Socket if is_server(process) => Doing::Waiting,
         // Python polls a socket that has a timeout.
         WaitKind::Events if is_in(&["socket.py", "ssl.py"]) => Doing::Blocked,
         WaitKind::Pipe | WaitKind::Socket if is_in(&["connection.py", "subprocess.py"]) => {
@@ -194,11 +248,12 @@ fn of_wait(stack: &Stack, process: Process) -> Doing {
         | WaitKind::Pipe
         | WaitKind::Socket
         | WaitKind::File => Doing::Blocked,
-        WaitKind::Lock if innermost.is_some_and(|it| !it.is_library) => Doing::Blocked,
+        WaitKind::Lock if is_in_mutex || innermost.is_some_and(|it| !it.is_library) => {
+            Doing::Blocked
+        }
         WaitKind::Lock if is_in(&["synchronize.py"]) && !stack.passes_through(&["queues.py"]) => {
             Doing::Blocked
         }
-        WaitKind::Lock if is_server => Doing::Serving,
         WaitKind::Other if process.state == RunState::Blocked => Doing::Blocked,
         WaitKind::Lock | WaitKind::Events | WaitKind::Child | WaitKind::Other => Doing::Waiting,
     }

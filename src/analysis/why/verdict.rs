@@ -82,11 +82,12 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    /// It is "hung" or else it "waits", for this reason.
+    /// It is hung, or else only waits or is blocked, for this reason.
     pub fn of_wait(state: State, is_hung: bool, reason: &str) -> Self {
+        let milder = if state == State::HostBlocked { "is blocked" } else { "waits" };
         Self {
             is_hung,
-            ..Self::new(state, format!("{}: {reason}", if is_hung { "is hung" } else { "waits" }))
+            ..Self::new(state, format!("{}: {reason}", if is_hung { "is hung" } else { milder }))
         }
     }
 

@@ -119,6 +119,7 @@ fn process(script: &DemoProcess, sample: &Sample, span: Duration) -> Option<Proc
         tid: script.pid,
         name: member.name.clone(),
         cpu_percent,
+        wakeups: None,
         samples: 1,
         stacks: vec![(stack(script), 1)],
     };

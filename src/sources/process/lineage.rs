@@ -1,9 +1,9 @@
 //! Finds a process's rank, and the launcher at the top of its tree.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::model::{Lineage, Pid, ProcessId, Rank, Reading};
+use crate::model::{Lineage, Pid, ProcessId, Rank, Reading, is_shell};
 use crate::os::Root;
 use crate::os::files::{self, Environment};
 use crate::os::stat::{Stat, Status};
@@ -23,6 +23,11 @@ const LAUNCHERS: [&str; 7] =
 const SERVERS: [&str; 4] = ["jupyter", "supervisord", "celery", "airflow"];
 const MAX_DEPTH: usize = 16;
 
+/// The identity of a process's binary.
+pub(super) fn program(process: &Path) -> Option<(u64, u64)> {
+    std::fs::metadata(process.join("exe")).ok().map(|it| (it.dev(), it.ino()))
+}
+
 struct Ancestor {
     pid: Pid,
     folder: PathBuf,
@@ -35,10 +40,6 @@ impl Ancestor {
         let folder = root.process(pid);
         let rank = Environment::read(&folder).ok().and_then(|it| rank(&it));
         Some(Self { pid, stat: Stat::read(&folder).ok()?, rank, folder })
-    }
-
-    fn program(&self) -> Option<(u64, u64)> {
-        std::fs::metadata(self.folder.join("exe")).ok().map(|it| (it.dev(), it.ino()))
     }
 
     fn uid(&self) -> Option<u32> {
@@ -54,7 +55,10 @@ impl Ancestor {
     /// A shell with job control gives each command a process group, and so is no part of it.
     fn is_part_of_job_of(&self, child: &Self) -> bool {
         let shares_group = self.stat.group == child.stat.group;
-        let shares_program = || self.program().is_some_and(|it| Some(it) == child.program());
+        let shares_program = || {
+            !is_shell(&self.stat.name)
+                && program(&self.folder).is_some_and(|it| Some(it) == program(&child.folder))
+        };
         let is_launcher = LAUNCHERS.iter().any(|name| self.stat.name.starts_with(name));
         let is_related = match child.rank {
             Some(_) => is_launcher || shares_group || shares_program(),
@@ -69,6 +73,8 @@ fn rank(environment: &Environment) -> Option<Rank> {
     let (number, size, local_size) = (RANK_VARIABLES.iter())
         .find_map(|[rank, size, local]| Some((number(rank)?, number(size), number(local))))?;
     let address = environment.get("MASTER_ADDR").zip(environment.get("MASTER_PORT"));
+    // A lone rank meets nobody, and often has a made-up address.
+    let address = address.filter(|_| size != Some(1));
     let rendezvous = address.map(|(host, port)| format!("{host:.255}:{port:.5}").into());
     // Slurm calls even an interactive shell rank 0 of 1.
     (size != Some(1) || environment.get("RANK").is_some()).then_some(Rank {

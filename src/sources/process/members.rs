@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{cgroup, lineage};
+use super::{cgroup, lineage, roles};
 use crate::model::{
     Job, JobKey, Lineage, Member, Pid, ProcessId, ProcessSample, Role, RunState, Sample, Text,
 };
@@ -123,91 +123,59 @@ impl Finder<'_> {
         self.learn(process_tree::with_descendants(vec![root]).iter().map(|id| id.pid).collect())
     }
 
+    /// The processes outside the anchor's tree that have its key.
+    fn others(&mut self, key: &JobKey, anchor: Pid) -> Vec<Pid> {
+        let Facts { uid, job, .. } = &self.known[&anchor];
+        let mut all = files::numbered(Root::real().path("proc")).unwrap_or_default();
+        // Ranks that are started by hand may each have a login session of their own.
+        all.retain(|&pid| {
+            owner(pid).is_some_and(|it| it.0 == *uid && (it.1 == *job || key.scheduled().is_none()))
+        });
+        let program = |pid| lineage::program(&Root::real().process(pid));
+        // A shell that has exported a rank's variables gives them to all its commands.
+        let is_part = |pid: Pid, facts: &Facts| {
+            facts.key() == *key
+                && (key.scheduled().is_some() || facts.holds_gpu || program(pid) == program(anchor))
+        };
+        self.learn(all).into_iter().filter(|&pid| is_part(pid, &self.known[&pid])).collect()
+    }
+
     fn job(&mut self, key: JobKey, anchor: Pid) -> JobTree {
         let mut pids = vec![anchor];
         if !matches!(key, JobKey::Tree(_)) {
-            let Facts { uid, job, .. } = &self.known[&anchor];
-            let mut all = files::numbered(Root::real().path("proc")).unwrap_or_default();
-            // Ranks that are started by hand may each have a login session of their own.
-            all.retain(|&pid| {
-                owner(pid)
-                    .is_some_and(|it| it.0 == *uid && (it.1 == *job || key.scheduled().is_none()))
-            });
-            pids.extend(self.learn(all).into_iter().filter(|pid| self.known[pid].key() == key));
+            pids.extend(self.others(&key, anchor));
         }
         let roots: BTreeSet<_> = pids.iter().map(|pid| self.known[pid].root()).collect();
+        let above: BTreeSet<_> =
+            pids.iter().flat_map(|&pid| process_tree::ancestors(pid)).collect();
         let (mut listed, mut foreign) = (BTreeSet::new(), BTreeSet::new());
-        for root in roots {
-            for pid in self.learn_tree(root) {
-                let facts = &self.known[&pid];
-                let has_own_job = facts.holds_gpu
-                    || facts.member.rank.is_some()
-                    || facts
-                        .lineage
-                        .as_ref()
-                        .is_some_and(|it| it.is_notebook && it.root.pid == pid);
-                let is_foreign =
-                    has_own_job && facts.key() != key || foreign.contains(&facts.member.parent);
-                if is_foreign {
-                    foreign.insert(pid)
-                } else {
-                    listed.insert(pid)
-                };
-            }
+        for pid in roots.into_iter().flat_map(|root| self.learn_tree(root)).collect::<Vec<_>>() {
+            let facts = &self.known[&pid];
+            let is_notebook =
+                facts.lineage.as_ref().is_some_and(|it| it.is_notebook && it.root.pid == pid);
+            let has_own_job = facts.holds_gpu || facts.member.rank.is_some() || is_notebook;
+            let is_apart =
+                has_own_job && !above.contains(&pid) || foreign.contains(&facts.member.parent);
+            if is_apart && facts.key() != key {
+                foreign.insert(pid)
+            } else {
+                listed.insert(pid)
+            };
         }
-        let members = self.with_roles(&listed, anchor);
+        let processes =
+            listed.iter().map(|pid| (self.known[pid].member.clone(), self.known[pid].holds_gpu));
+        let root = Some(self.known[&anchor].root()).filter(|root| listed.contains(root));
+        let mut members = roles::assign(processes.collect(), root.unwrap_or(anchor));
+        if key.scheduled().is_none() && !foreign.is_empty() {
+            // A script that runs other jobs too is no part of this one, and nor are its other commands.
+            let shared: BTreeSet<_> =
+                foreign.iter().flat_map(|&pid| process_tree::ancestors(pid)).collect();
+            members.retain(|it| match it.role {
+                Role::Launcher => !shared.contains(&it.id.pid),
+                role => role != Role::Other,
+            });
+        }
         let first = members.iter().find(|it| it.role == Role::Main).map_or(anchor, |it| it.id.pid);
         JobTree { key, members, lineage: self.known[&first].lineage.clone() }
-    }
-
-    fn with_roles(&self, listed: &BTreeSet<Pid>, anchor: Pid) -> Vec<Member> {
-        let above = |pid: Pid| {
-            let parent =
-                |pid: &Pid| Some(self.known[pid].member.parent).filter(|it| listed.contains(it));
-            std::iter::successors(parent(&pid), parent).take(listed.len()).collect::<Vec<_>>()
-        };
-        let all: Vec<_> = listed.iter().map(|pid| (&self.known[pid], above(*pid))).collect();
-        let mut mains: BTreeSet<_> =
-            all.iter().filter(|it| it.0.holds_gpu).map(|it| it.0.member.id.pid).collect();
-        // A rank that has no context yet is the topmost process with its number, past any wrapper.
-        let with_gpu: BTreeSet<_> = mains.iter().map(|pid| self.known[pid].member.rank).collect();
-        let with_main_below: BTreeSet<_> = mains.iter().flat_map(|&pid| above(pid)).collect();
-        let is_rank = |it: &Member| {
-            it.rank.is_some()
-                && !with_gpu.contains(&it.rank)
-                && !it.is_shell()
-                && !with_main_below.contains(&it.id.pid)
-        };
-        for (Facts { member, .. }, above) in &all {
-            let is_inherited = above
-                .iter()
-                .map(|pid| &self.known[pid].member)
-                .any(|it| is_rank(it) && it.rank == member.rank);
-            mains.extend((is_rank(member) && !is_inherited).then_some(member.id.pid));
-        }
-        if mains.is_empty() {
-            let root = self.known[&anchor].root();
-            mains.insert(if listed.contains(&root) { root } else { anchor });
-        }
-        let launchers: BTreeSet<_> = mains.iter().flat_map(|&pid| above(pid)).collect();
-        let mut members: Vec<_> = all
-            .iter()
-            .map(|(Facts { member, .. }, above)| {
-                let role = match member.id.pid {
-                    pid if mains.contains(&pid) => Role::Main,
-                    pid if launchers.contains(&pid) => Role::Launcher,
-                    _ if above.iter().any(|pid| mains.contains(pid)) => Role::Worker,
-                    _ => Role::Other,
-                };
-                let path = above
-                    .iter()
-                    .rev()
-                    .chain([&member.id.pid])
-                    .map(|&pid| (self.known[&pid].member.rank, pid));
-                (path.collect::<Vec<_>>(), Member { role, ..member.clone() })
-            })
-            .collect();
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-        members.into_iter().map(|(_, member)| member).collect()
     }
 }

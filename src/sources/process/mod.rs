@@ -8,6 +8,7 @@ mod job;
 pub mod limits;
 mod lineage;
 pub mod members;
+mod roles;
 mod threads;
 mod tracked;
 

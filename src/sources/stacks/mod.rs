@@ -3,6 +3,7 @@
 mod binaries;
 mod native;
 mod python;
+mod usage;
 mod waits;
 
 use std::cmp::Reverse;
@@ -13,10 +14,9 @@ use std::time::{Duration, Instant};
 
 use crate::model::{Absent, CpuSet, Frame, HostEvidence, Pid, Stack, Text, ThreadStacks};
 use crate::os::memory::ProcessMemory;
-use crate::os::stat::value_of;
-use crate::os::tasks::Tasks;
 use crate::os::{Root, clock, files, process_tree, scheduler, sockets};
 use python::Python;
+use usage::{ThreadUsage, Usage};
 
 /// The innermost are kept.
 const MAX_FRAMES: usize = 128;
@@ -24,7 +24,6 @@ const MAX_THREADS: usize = 256;
 const MAX_STACKS: usize = 6;
 /// The most stacks that are told apart in one thread.
 const MAX_COUNTED: usize = 256;
-const MIN_SAMPLES: u32 = 3;
 const BUSY_PERCENT: u32 = 10;
 
 #[derive(Clone, Copy)]
@@ -42,45 +41,6 @@ struct Counts {
     stacks: BTreeMap<Stack, u32>,
 }
 
-/// Counters of one moment.
-struct Usage {
-    at: Instant,
-    /// Each thread's time on a CPU, and its time waiting for one, in nanoseconds.
-    threads: BTreeMap<Pid, [u64; 2]>,
-    io_bytes: Option<u64>,
-}
-
-impl Usage {
-    fn read(pid: Pid) -> Self {
-        let times = |line: &[u8]| {
-            let mut numbers = str::from_utf8(line).ok()?.split(' ').flat_map(str::parse);
-            Some([numbers.next()?, numbers.next()?])
-        };
-        let tasks = Tasks::list(&Root::real(), pid);
-        let threads = tasks.iter().flat_map(|tasks| {
-            tasks.tids.iter().filter_map(|&tid| Some((tid, tasks.parse(tid, "schedstat", times)?)))
-        });
-        let io = files::read_text(Root::real().process(pid).join("io")).unwrap_or_default();
-        let bytes = ["rchar:", "wchar:"].map(|key| value_of(&io, key)?.parse::<u64>().ok());
-        Self { at: Instant::now(), threads: threads.collect(), io_bytes: bytes.into_iter().sum() }
-    }
-
-    /// Each thread's two times since `before`, in percent.
-    fn since(&self, before: &Self) -> BTreeMap<Pid, [u32; 2]> {
-        let span = (self.at - before.at).as_nanos().max(1) as f64;
-        let percents = self.threads.iter().map(|(&tid, now)| {
-            let then = before.threads.get(&tid).unwrap_or(&[0; 2]);
-            (
-                tid,
-                [0, 1].map(|it| {
-                    (100.0 * now[it].saturating_sub(then[it]) as f64 / span).round() as u32
-                }),
-            )
-        });
-        percents.collect()
-    }
-}
-
 struct Sampler {
     pid: Pid,
     folder: PathBuf,
@@ -94,29 +54,30 @@ struct Sampler {
 pub fn sample(pid: Pid, plan: Plan) -> HostEvidence {
     let before = Usage::read(pid);
     let mut sampler = Sampler::open(pid, plan);
-    for taken in 1.. {
+    loop {
         sampler.sample();
         let left = plan.until.saturating_duration_since(Instant::now());
-        if left.is_zero() && taken >= MIN_SAMPLES {
+        std::thread::sleep(clock::random_gap(plan.mean_gap).min(left));
+        if Instant::now() >= plan.until {
             break;
         }
-        std::thread::sleep(clock::random_gap(plan.mean_gap).min(left));
     }
     let after = Usage::read(pid);
-    let percents = after.since(&before);
-    let total =
-        |index: usize| (!percents.is_empty()).then(|| percents.values().map(|it| it[index]).sum());
-    let busy = percents.iter().filter(|(_, [ran, waited])| ran + waited >= BUSY_PERCENT);
+    let usages = after.since(&before);
+    let total = |part: fn(&ThreadUsage) -> u32| {
+        (!usages.is_empty()).then(|| usages.values().map(part).sum())
+    };
+    let busy = usages.iter().filter(|(_, it)| it.cpu_percent + it.starved_percent >= BUSY_PERCENT);
     let busy_cpus = busy
         .flat_map(|(&tid, _)| scheduler::affinity(tid))
         .reduce(|all: CpuSet, it| all.union(&it));
     let held = sockets::held_by(pid);
-    let threads = sampler.threads(&percents, plan.is_native);
+    let threads = sampler.threads(&usages, plan.is_native);
     HostEvidence {
         threads,
         gap: sampler.gap.map(Text::from),
-        cpu_percent: total(0),
-        starved_percent: total(1),
+        cpu_percent: total(|it| it.cpu_percent),
+        starved_percent: total(|it| it.starved_percent),
         busy_cpus: busy_cpus.map(|cpus| cpus.count()),
         io_bytes: after.io_bytes.zip(before.io_bytes).map(|(now, then)| now.saturating_sub(then)),
         listens: !held.is_empty() && sockets::listeners(pid).iter().any(|it| held.contains(&it.1)),
@@ -181,7 +142,7 @@ impl Sampler {
 
     fn threads(
         &mut self,
-        percents: &BTreeMap<Pid, [u32; 2]>,
+        usages: &BTreeMap<Pid, ThreadUsage>,
         is_native: bool,
     ) -> Vec<ThreadStacks> {
         let others = process_tree::threads(self.pid).into_iter().filter(|_| is_native);
@@ -211,8 +172,9 @@ impl Sampler {
                 stack.frames.splice(..0, inner);
             }
             let name = name.unwrap_or_else(|| process_tree::thread_name(self.pid, tid));
-            let cpu_percent = percents.get(&tid).map_or(0, |it| it[0]);
-            threads.push(ThreadStacks { tid, name, cpu_percent, samples, stacks });
+            let cpu_percent = usages.get(&tid).map_or(0, |it| it.cpu_percent);
+            let wakeups = usages.get(&tid).map(|it| it.wakeups);
+            threads.push(ThreadStacks { tid, name, cpu_percent, wakeups, samples, stacks });
         }
         threads.sort_by_key(|thread| thread.tid != self.pid);
         threads

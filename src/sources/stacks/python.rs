@@ -34,7 +34,7 @@ pub struct PythonThread {
 /// py-spy panics on some memory that it does not expect.
 fn guarded<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
     catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(anyhow::anyhow!("they are not laid out as expected")))
+        .unwrap_or_else(|_| Err(anyhow::anyhow!("its memory is not laid out as expected")))
 }
 
 impl Python {
@@ -57,13 +57,7 @@ impl Python {
                 ..Config::default()
             };
             let spy = guarded(|| PythonSpy::new(pid.0.cast_signed(), &config))?;
-            let is_inside = inner_id(&folder).is_some_and(|inner| inner != pid);
-            let tids = process_tree::threads(pid).into_iter().filter_map(|tid| {
-                let inner =
-                    if is_inside { inner_id(&folder.join(format!("task/{tid}")))? } else { tid };
-                Some((inner, tid))
-            });
-            Ok(Self { pid, spy, memory, tids: tids.collect() })
+            Ok(Self { pid, spy, memory, tids: BTreeMap::new() })
         })
     }
 
@@ -76,6 +70,9 @@ impl Python {
                 checked_reads::allow(Rc::clone(&self.memory));
             }
         })?;
+        if traces.iter().any(|trace| self.tid_of(trace).is_none()) {
+            self.find_threads();
+        }
         let oldest = traces.last().map(|it| it.thread_id);
         let threads = traces.iter().filter_map(|trace| {
             let tid =
@@ -90,6 +87,17 @@ impl Python {
             Some(PythonThread { tid, name, frames: frames.collect() })
         });
         Ok(threads.collect())
+    }
+
+    fn find_threads(&mut self) {
+        let folder = Root::real().process(self.pid);
+        let is_inside = inner_id(&folder).is_some_and(|inner| inner != self.pid);
+        let tids = process_tree::threads(self.pid).into_iter().filter_map(|tid| {
+            let inner =
+                if is_inside { inner_id(&folder.join(format!("task/{tid}")))? } else { tid };
+            Some((inner, tid))
+        });
+        self.tids = tids.collect();
     }
 
     /// Python keeps a thread's id only from 3.11, and does not always renew it after a `fork`.

@@ -83,15 +83,15 @@ pub fn read(process: &Path, tid: Pid, memory: Option<&ProcessMemory>) -> Option<
 fn in_kernel_function(thread: &Path) -> Option<Wait> {
     let function = files::read_text(thread.join("wchan")).ok().filter(|it| it.len() > 1)?;
     let parts = [
-        ("nanosleep", WaitKind::Sleep),
-        ("futex", WaitKind::Lock),
-        ("poll", WaitKind::Events),
-        ("folio_wait", WaitKind::File),
-        ("on_page_bit", WaitKind::File),
+        ("nanosleep", WaitKind::Sleep, "sleep"),
+        ("futex", WaitKind::Lock, "futex"),
+        ("poll", WaitKind::Events, "poll"),
+        ("folio_wait", WaitKind::File, "page_fault"),
+        ("on_page_bit", WaitKind::File, "page_fault"),
     ];
-    let kind = parts.iter().find(|it| function.contains(it.0)).map_or(WaitKind::Other, |it| it.1);
-    let is_stop = function.ends_with("_stop");
-    (!is_stop).then(|| Wait { kind, call: function.into(), path: None })
+    let known = parts.iter().find(|it| function.contains(it.0));
+    let (kind, call) = known.map_or((WaitKind::Other, &*function), |it| (it.1, it.2));
+    (!function.ends_with("_stop")).then(|| Wait { kind, call: call.into(), path: None })
 }
 
 fn describe(process: &Path, descriptor: u64) -> (WaitKind, Option<Text>) {

@@ -25,7 +25,7 @@ pub fn draw_list(canvas: &mut Canvas, area: Rect, title: &str, ids: &[OperationI
     }
     let width = padded(inner).width;
     let names = if width < WIDE { 20 } else { 36 };
-    let bar = usize::from(width.saturating_sub(names + 46)).clamp(8, 120);
+    let bar = usize::from(width.saturating_sub(names + 52)).clamp(8, 120);
     let columns = vec![
         Column::new("", Shape::Text(names), 0),
         Column::new("", Shape::Text(12), 1),

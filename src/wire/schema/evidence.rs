@@ -103,6 +103,7 @@ object! { ThreadStacks {
     tid = "tid",
     name = "name",
     cpu_percent = "cpu_percent",
+    wakeups = "wakeups",
     samples = "samples",
     stacks = "stacks",
 } }
