@@ -10,7 +10,7 @@ use crate::model::{
     Driver, EventKind, Focus, Inventory, LiveKernel, Pid, ProcessSample, Profiling, Record, Sample,
     Settings,
 };
-use crate::os::{clock, lock};
+use crate::os::{clock, lock, startup_pages};
 use crate::peers::{Peers, deliberate_xids};
 use crate::runner::Observation;
 use crate::sources::{Interest, Node};
@@ -89,6 +89,7 @@ impl Sampler {
             let peer_kernels =
                 (!sample.peers.watched.is_empty()).then(|| sample.peers.kernels.clone());
             drop(observation);
+            startup_pages::release_when_settled();
             match peer_kernels {
                 Some(known) => self.poll_peers(collector, known, now + pause),
                 None => thread::park_timeout(pause),

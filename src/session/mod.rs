@@ -141,6 +141,7 @@ impl Session {
                         self.request(Request::Profile(self.profiling));
                     }
                     self.sampling_since.get_or_insert_with(Instant::now);
+                    crate::os::startup_pages::release_when_settled();
                     None
                 }
                 // A sample follows at once, and a frame drawn in between would delay the sample's

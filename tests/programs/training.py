@@ -39,7 +39,7 @@ def repeat(step):
     while True:
         lines, steps, began = [], 0, time.perf_counter()
         threading.Thread(target=lambda: lines.append(sys.stdin.readline()), daemon=True).start()
-        while not lines:
+        while not lines or not steps:
             step()
             steps += 1
         torch.cuda.synchronize()
