@@ -72,7 +72,7 @@ fn views(node: &Node) {
 
 fn outside(node: &Node) {
     let terminal = Terminal::open(node, "--demo", 120, 32);
-    save(node, terminal.shows("water.in").press("2").shows("queued behind it"), "outside");
+    save(node, terminal.shows("sim --input").press("2").shows("queued behind it"), "outside");
 }
 
 /// From a recording of PyTorch jobs on a real GPU, in which `e` was pressed.
