@@ -77,10 +77,10 @@ fn outside(node: &Node) {
 
 /// From a recording of PyTorch jobs on a real GPU, in which `e` was pressed.
 fn why(node: &Node) {
-    let terminal = Terminal::open(node, "replay screenshots/hung-job.zst", 150, 34);
-    terminal.shows("1 Overview").press(" >").shows("AllReduce for rank 1");
+    let terminal = Terminal::open(node, "replay screenshots/hung-job.zst --at 30s", 150, 34);
+    terminal.shows("paused").shows("AllReduce for rank 1");
     save(node, &terminal, "hung-job");
-    save(node, terminal.press("e").shows("Evidence"), "why");
+    save(node, terminal.press(">e").shows("Evidence"), "why");
 }
 
 fn themes(node: &Node) {

@@ -103,7 +103,7 @@ impl KernelName {
             let (_, arguments) = concise.split_once(&format!("{bare}<"))?;
             Some(format!("{} ({family})", operation_in(arguments)?))
         });
-        named.unwrap_or(bare)
+        named.or_else(|| Some(format!("nccl {}", self.collective()?))).unwrap_or(bare)
     }
 
     /// Returns the most informative form that fits `width`, or else a short one that may not.
@@ -131,7 +131,7 @@ impl KernelName {
     /// `AllReduce`, if it is one of NCCL's.
     pub fn collective(&self) -> Option<String> {
         let bare = self.is_nccl().then(|| self.bare())?;
-        Some(bare.split('_').nth(1).unwrap_or("NCCL").to_owned())
+        Some(bare.split('_').nth(1).unwrap_or("collective").to_owned())
     }
 
     /// Returns why this kernel may run long without being hung, if there is such a reason.

@@ -147,7 +147,7 @@ fn a_short_name_is_the_part_that_tells_a_librarys_kernels_apart() {
              m_functorIaaaEclERNS_14TensorIteratorEEUlaaE_EEjaLi4EEEEEvT1_",
             "sum_functor (reduce)",
         ),
-        ("_Z23ncclDevKernel_AllReducem", "ncclDevKernel_AllReduce"),
+        ("_Z23ncclDevKernel_AllReducem", "nccl AllReduce"),
         ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
         ("kernel", "kernel"),
         ("_Z9cut_short", "cut_short"),

@@ -29,6 +29,7 @@ use super::row::Row;
 use super::state::{Sort, State};
 use super::view::View;
 use crate::analysis::Snapshot;
+use crate::model::Profiling;
 use crate::present::glyphs;
 use crate::present::metrics::{self, Metric, Shape};
 
@@ -60,6 +61,8 @@ pub fn draw(grid: &mut Grid, state: &State, snapshot: &Snapshot) -> Drawn {
     if let Mode::Fleet(nodes) = &state.mode {
         fleet::draw(&mut canvas, top, area, nodes);
     } else {
+        // It goes on in every view, since a profile of one sample a second takes long to build.
+        canvas.drawn.profiling = Profiling::Slow;
         header::draw(&mut canvas, top);
         timeline::draw(&mut canvas, &mut area);
         header::draw_alerts(&mut canvas, &mut area);

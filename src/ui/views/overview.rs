@@ -4,7 +4,6 @@ use ratatui::layout::Rect;
 
 use super::{gpus, host, operations, processes, summary, threads};
 use crate::analysis::Process;
-use crate::model::Profiling;
 use crate::ui::lists::{self, ProcessLine};
 use crate::ui::{Canvas, Intent, Row, View, side_by_side, take_bottom, take_top};
 
@@ -36,7 +35,6 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     gpus::draw(canvas, take_top(&mut area, gpu_height));
 
     let recent = lists::recent_operations(snapshot);
-    canvas.drawn.profiling = Profiling::Slow;
     canvas.state.folds_jobs.set(false);
     let mut process_lines = canvas.state.process_lines(snapshot);
     let reserved = if recent.is_empty() { frame + 1 } else { 2 * frame + 1 + recent.len() };
