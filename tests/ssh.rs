@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "it needs only part of what the tests do")]
 mod support;
 
+use std::os::unix::process::CommandExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use support::node::Node;
@@ -228,15 +229,21 @@ fn why_joins_a_jobs_ranks_across_nodes_and_e_works_on_one() {
         sshd.add_host(&format!("node{rank}"), &node.as_script(), "");
         node.with_env("RANK", rank).with_env("MASTER_ADDR", "node0").with_env("MASTER_PORT", "1")
     });
-    let jobs = [(0, "gpu+all_reduce"), (1, "gpu+pipe")]
-        .map(|(node, state)| PythonJob::of_states(&nodes[node], &[state]));
+    // Both nodes have this machine's /proc. With its own Python and group, a rank shows on one.
+    let jobs = [(&nodes[0], "gpu+all_reduce"), (&nodes[1], "gpu+pipe")].map(|(node, state)| {
+        let mut venv = node.program("python3");
+        venv.args(["-m", "venv", "--copies", "--without-pip"]).arg(node.path("venv"));
+        assert!(venv.status().unwrap().success());
+        let mut python = node.program(node.path("venv/bin/python3").to_str().unwrap());
+        PythonJob::start(python.args(["tests/programs/jobs.py", state]).process_group(0), 1)
+    });
     outside_kernels(&nodes[0], 1);
     let report = sshd.here.json(&format!("why {}", sshd.arguments("--host node[0-1]")), 1);
     assert_eq!(column(&report["jobs"], "state"), serde_json::json!(["waiting-for-rank"]));
     mentions(&report["jobs"][0]["message"], "which is in read() on a pipe");
-    assert!(items(&report["jobs"][0]["culprit_pids"]).iter().all(|pid| *pid == jobs[1].ranks[0]));
-    mentions(&report["jobs"][0]["next"][0], "ssh node");
+    assert_eq!(items(&report["jobs"][0]["culprit_pids"])[..], [jobs[1].ranks[0]]);
+    mentions(&report["jobs"][0]["next"][0], "ssh node1");
 
     let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host node1"), 160, 40);
-    terminal.shows("gpu+pipe").click("gpu+pipe").press("e").shows("> pipe");
+    terminal.click("512 MiB").press("e").shows("> pipe");
 }
