@@ -9,7 +9,8 @@ use tokio::time::MissedTickBehavior;
 use super::stop_signals::StopSignals;
 use super::summary::SummaryOptions;
 use super::target::Target;
-use super::{Common, Exit, output};
+use super::watchdog_messages::say;
+use super::{Common, Exit};
 use crate::model::{Absent, Focus, TimeoutRule, Timeouts, parse_duration};
 use crate::report::attach::Attached;
 use crate::report::{self, json};
@@ -86,8 +87,8 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
     );
     let (targets, label) = (options.target.select(&session.history)?, options.target.label());
     let (summary, mut stop) = (options.summary.open(common)?, StopSignals::catch()?);
-    let mut attachment = Attachment::new(&targets, policy, output::say_as_gpudog)?;
-    output::say_as_gpudog(&format!("attached to {label}: {}.", counted(targets.len(), "process")));
+    let mut attachment = Attachment::new(&targets, policy, say)?;
+    say(&format!("attached to {label}: {}.", counted(targets.len(), "process")));
 
     let (began, mut ticks) = (Instant::now(), tokio::time::interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -121,7 +122,7 @@ pub async fn run(options: &Options, common: &mut Common) -> anyhow::Result<Exit>
         (true, written) => written.and(ending),
         // That a process was killed matters more than the report's failure.
         (false, written) => {
-            written.unwrap_or_else(|error| output::say_as_gpudog(&format!("{error:#}")));
+            written.unwrap_or_else(|error| say(&format!("{error:#}")));
             Ok(Exit::TimedOut)
         }
     }

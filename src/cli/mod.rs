@@ -35,6 +35,7 @@ mod target;
 pub mod terminal;
 mod threads;
 mod unattended;
+mod watchdog_messages;
 mod why;
 
 use std::io::IsTerminal;
@@ -275,7 +276,9 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { failure() } else { Exit::Done }.into();
         }
     };
-    finish(dispatch(cli), failure)
+    let result = dispatch(cli);
+    watchdog_messages::flush();
+    finish(result, failure)
 }
 
 fn parse() -> Result<Cli, clap::Error> {

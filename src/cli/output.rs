@@ -37,10 +37,6 @@ pub fn for_locale(text: &str) -> String {
 
 /// Unlike `eprintln`, it does not panic when the terminal has gone.
 pub fn say(message: impl Display) {
+    super::watchdog_messages::flush();
     writeln!(io::stderr(), "{message}").ok();
-}
-
-/// For messages among those of a watched program.
-pub fn say_as_gpudog(message: &str) {
-    say(format_args!("gpudog: {}", for_locale(message)));
 }

@@ -9,8 +9,9 @@ use anyhow::{anyhow, ensure};
 use clap::Args;
 
 use super::background_session::BackgroundSession;
-use super::output::{self, say_as_gpudog as say};
+use super::output;
 use super::summary::SummaryOptions;
+use super::watchdog_messages::{self, say};
 use super::{Common, Exit};
 use crate::analysis::History;
 use crate::analysis::trials::{self, Subject, Trials};
@@ -170,6 +171,8 @@ pub fn run(options: &Options, common: &Common) -> anyhow::Result<Exit> {
         summary.write(json::run::body(&run), &(facts + &report::run::kernels(run.totals)));
     let reported = reported.inspect_err(|error| say(&format!("{error:#}")));
     drop((supervisor, series));
+    // gpudog may now die by the program's signal.
+    watchdog_messages::flush();
 
     let exit = match (options.trials, last.status) {
         (Some(_), _) if status == TrialStatus::Failed => Exit::ProblemFound,

@@ -65,6 +65,12 @@ pub fn contexts(pid: Pid) -> u32 {
     tasks::Tasks::list(&Root::real(), pid).map_or(0, |tasks| tasks.count_handlers())
 }
 
+/// Whether it is known to be in a network namespace other than gpudog's.
+pub fn has_other_network(pid: Pid) -> bool {
+    let namespace = |pid| std::fs::read_link(Root::real().process(pid).join("ns/net")).ok();
+    namespace(pid).zip(namespace(Pid::own())).is_some_and(|(its, own)| its != own)
+}
+
 /// The path by which other processes of this user can open one of a process's descriptors.
 pub fn descriptor_path(pid: Pid, descriptor: i32) -> PathBuf {
     Root::real().process(pid).join(format!("fd/{descriptor}"))

@@ -1,6 +1,6 @@
 //! A program under `gpudog run` behaves as it does alone, and gpudog says when it cannot watch one.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
@@ -184,6 +184,51 @@ fn what_is_not_watched_still_runs_and_is_named() {
     reported(&node, &in_shell(&script), 0).0.says("has 2 contexts that gpudog did not see made");
     let lacks_events = format!("-- {holder} cuda 2");
     reported(&node, &lacks_events, 0).0.prints("held 2 error 0").says("not watched: this driver's");
+}
+
+#[test]
+fn a_job_left_in_the_background_is_named() {
+    let node = Node::with_streams(1);
+    let (program, ready) = (LAUNCH_CUDA.display(), node.path("ready"));
+    let ready = ready.display();
+    let left = format!(
+        "{program} spin sync say spin:3000 sync >{ready} 2>&1 & until [ -s {ready} ]; do sleep .05; done"
+    );
+    let (finished, report) = reported(&node, &in_shell(&left), 0);
+    finished.says("not watched: pid").says("uses a device, and outlives the program");
+    assert_eq!(report["watched"], false);
+
+    let daemon = in_shell("sleep 3 >&- 2>&- &");
+    let (finished, report) = reported(&node, &format!("--timeout 1s {daemon}"), 0);
+    finished.says("outlives the program, and has no timeout");
+    assert_eq!(report["watched"], true);
+    assert_eq!(node.run(&format!("run --quiet {daemon}")).exits(0).stderr, "");
+}
+
+#[test]
+fn a_program_in_another_network_namespace_is_said_not_to_be_watched() {
+    let program =
+        format!("-- unshare --map-root-user --net {} spin:3000 sync", LAUNCH_CUDA.display());
+    let (finished, report) = reported(&Node::with_streams(1), &program, 0);
+    finished.says("not watched: a process in another network namespace");
+    assert_eq!(report["watched"], false);
+}
+
+#[test]
+fn timeouts_hold_while_standard_error_is_full_and_are_said_afterwards() {
+    let node = Node::with_streams(1);
+    let hang = format!("{} spin:30000 sync say", LAUNCH_CUDA.display());
+    let script = format!("exec 2>/dev/null; {hang}; {hang}; echo end");
+    let (mut errors, mut full) = std::io::pipe().unwrap();
+    full.write_all(&vec![b'.'; rustix::pipe::fcntl_getpipe_size(&full).unwrap()]).unwrap();
+    let mut command = node.gpudog(&format!("run --quiet --timeout 100ms {}", in_shell(&script)));
+    let mut job = Running::spawn(command.stdout(Stdio::piped()).stderr(full));
+    drop(command);
+    assert_eq!(job.lines().next_line(), "end");
+    let mut said = String::new();
+    errors.read_to_string(&mut said).unwrap();
+    assert_eq!(said.matches("past its timeout of 100 ms").count(), 2, "{}", said.trim_matches('.'));
+    assert_eq!(job.exit_status().code(), Some(124));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod enforce;
 mod peer;
+mod unwatched;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -19,10 +20,9 @@ use super::socket::{LedgerSocket, Message};
 use super::totals::{MAX_MESSAGES, Totals, push_bounded};
 use super::{Attempt, ledger};
 use crate::actions::affinity::Unpinner;
-use crate::model::{CpuSet, Pid, ProcessId, Text, Timeouts};
+use crate::model::{CpuSet, Pid, ProcessId, Timeouts};
 use crate::os::{clock, process_tree, scheduler};
 use crate::peers;
-use crate::words::counted;
 use enforce::Tracked;
 use peer::PeerView;
 
@@ -169,6 +169,8 @@ impl Supervisor {
             (self.say)(
                 "a killed process will not end: the driver holds it, and its GPU may need a reset.",
             );
+        } else {
+            self.report_survivors();
         }
         self.read_ledgers();
         self.search_for_unwatched();
@@ -276,37 +278,6 @@ impl Supervisor {
             match moved.refusal {
                 None => self.totals.threads_unpinned += 1,
                 Some(why) => self.report_gap(format!("a thread of pid {pid} stays pinned: {why}.")),
-            }
-        }
-    }
-
-    fn search_for_unwatched(&mut self) {
-        if self.watching.is_none() {
-            return;
-        }
-        let tree = self.parent.tree();
-        self.unwatched.retain(|process| tree.contains(process));
-        let is_known = |this: &Self, id| {
-            this.unwatched.contains(id) || this.processes.iter().any(|it| it.id == *id)
-        };
-        let unknown = tree.iter().filter(|&id| !is_known(self, id));
-        let holders: Vec<_> = unknown.map(|id| (id, process_tree::contexts(id.pid))).collect();
-        // A process sends its ledger before its first context, so those ledgers have arrived.
-        self.read_ledgers();
-        if !self.has_loaded {
-            let program = Text::from(self.command.get_program().display().to_string());
-            self.report_gap(format!(
-                "{program} did not load gpudog's library. It is static, setuid or 32-bit."
-            ));
-        }
-        for (id, contexts) in holders {
-            if contexts > 0 && self.has_loaded && !is_known(self, id) {
-                self.unwatched.insert(*id);
-                self.report_gap(format!(
-                    "pid {} has {} that gpudog did not see made. It may have dropped LD_PRELOAD.",
-                    id.pid,
-                    counted(contexts, "context"),
-                ));
             }
         }
     }
