@@ -198,6 +198,10 @@ int cuLaunchHostFunc(struct stream *stream, const void *function, u64 ms) {
     return (void)function, !enqueue(stream, 0, ms * MILLISECOND, 0);
 }
 
+int cuLaunchHostFunc_v2(struct stream *stream, const void *function, u64 ms) {
+    return (void)function, !enqueue(stream, 0, ms * MILLISECOND, 0);
+}
+
 int cuMemAlloc_v2(void) { return 0; }
 int cuMemHostAlloc(void) { return 0; }
 int cuMemFree_v2(void) { return wait_until(current, current->busy_until); }

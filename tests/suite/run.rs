@@ -96,6 +96,13 @@ fn an_old_driver_still_gives_names() {
 }
 
 #[test]
+fn the_host_function_of_cuda_13_2_is_known() {
+    let launcher = Launcher::cuda(Node::with_streams(1).with_env("ASK_FOR_VERSION", "13010"));
+    launcher.is_never_stopped(&["stream:4 other:1 host:700 other:1"]);
+    launcher.is_stopped_at_the_hang(&["host:1 other:30000 sync"]);
+}
+
+#[test]
 fn an_unknown_driver_runs_unwatched_and_says_so() {
     let launcher = Launcher::cuda(Node::with_streams(1).with_env("ASK_FOR_VERSION", "30000"));
     let (finished, report) = launcher.run("--timeout 10ms", "spin:100 together:100 sync say", 0);

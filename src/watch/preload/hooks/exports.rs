@@ -115,6 +115,7 @@ hooks! {
     // These can hold a stream back for any length of time.
     cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 3020,
     cuLaunchHostFunc 10000, cuLaunchHostFunc_ptsz 10000,
+    cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010,
     cuStreamAddCallback 5000, cuStreamAddCallback_ptsz 5000,
     cuStreamWaitValue32 8000, cuStreamWaitValue32_ptsz 8000,
     cuStreamWaitValue32_v2 11070, cuStreamWaitValue32_v2_ptsz 11070,

@@ -43,5 +43,7 @@ fn variant<'a>(hooks: &[&'a Hook], name: &[u8], version: i32, flags: u64) -> Opt
     });
     let per_thread = flags == PER_THREAD_DEFAULT_STREAM && variants.clone().any(|(_, kind)| kind);
     let matching = variants.filter(|&(hook, kind)| kind == per_thread && hook.since <= version);
-    matching.map(|(hook, _)| hook).max_by_key(|hook| hook.since)
+    // A runtime may be newer than its driver, which then gives an earlier variant.
+    let exists = |hook: &&Hook| hook.since <= MAX_KNOWN_VERSION || !hook.real().is_null();
+    matching.map(|(hook, _)| hook).filter(exists).max_by_key(|hook| hook.since)
 }
