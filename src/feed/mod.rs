@@ -73,7 +73,11 @@ impl Feed {
         match self {
             Self::Collector(connection) => connection.next().await,
             Self::Demo(demo) => {
-                tokio::time::sleep(demo.next_due().since(clock::now())).await;
+                // The fleet polls once, and even a sleep of no length is pending at first.
+                match demo.next_due().since(clock::now()) {
+                    std::time::Duration::ZERO => tokio::task::coop::consume_budget().await,
+                    wait => tokio::time::sleep(wait).await,
+                }
                 Ok(demo.advance(clock::now()).into_iter().map(Received::from).collect())
             }
         }

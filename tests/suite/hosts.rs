@@ -69,6 +69,15 @@ fn the_fleet_has_the_worst_first_and_leads_to_each_nodes_dashboard() {
     terminal.press(ESCAPE).shows("6 nodes").shows("filter: n4");
 }
 
+#[test]
+fn the_demos_nodes_go_on_sampling_in_the_fleets_view() {
+    let terminal = Terminal::open(&Node::real(), "--demo --host n[1-6]", 100, 30);
+    terminal.shows(" DEMO  gpudog 6 nodes").loses("connecting");
+    // A node is slow after 5 s without a sample.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    terminal.loses("slow").shows("critical");
+}
+
 proptest! {
     #![proptest_config(seeded(512))]
 
