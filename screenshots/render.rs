@@ -41,7 +41,11 @@ fn save(node: &Node, terminal: &Terminal, name: &str) {
 
 fn views(node: &Node) {
     let terminal = Terminal::open(node, "--demo --yes --display-watchdog 500ms", 140, 46);
-    save(node, terminal.shows("water.in").press("l\r").shows_row(&["spin", "OVERDUE"]), "overview");
+    save(
+        node,
+        terminal.shows("pair_forces").press("l\r").shows_row(&["spin", "OVERDUE"]),
+        "overview",
+    );
     terminal.press("a").shows("aborted at");
     let trials = [
         "jjjjj2l",
