@@ -233,7 +233,7 @@ fn why_joins_a_jobs_ranks_across_nodes_and_e_works_on_one() {
     let jobs = [(&nodes[0], "gpu+all_reduce"), (&nodes[1], "gpu+pipe")].map(|(node, state)| {
         let mut venv = node.program("python3");
         venv.args(["-m", "venv", "--copies", "--without-pip"]).arg(node.path("venv"));
-        assert!(venv.status().unwrap().success());
+        support::run(&mut venv).exits(0);
         let mut python = node.program(node.path("venv/bin/python3").to_str().unwrap());
         PythonJob::start(python.args(["tests/programs/jobs.py", state]).process_group(0), 1)
     });

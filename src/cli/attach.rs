@@ -6,10 +6,10 @@ use anyhow::{anyhow, ensure};
 use clap::{Args, ValueEnum};
 use tokio::time::MissedTickBehavior;
 
+use super::output::say_as_gpudog as say;
 use super::stop_signals::StopSignals;
 use super::summary::SummaryOptions;
 use super::target::Target;
-use super::watchdog_messages::say;
 use super::{Common, Exit};
 use crate::model::{Absent, Focus, TimeoutRule, Timeouts, parse_duration};
 use crate::report::attach::Attached;

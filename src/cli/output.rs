@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 
+use super::watchdog_messages;
 use crate::present::{Facts, glyphs};
 
 /// The width left for a fact's text in an 80-column terminal.
@@ -37,6 +38,11 @@ pub fn for_locale(text: &str) -> String {
 
 /// Unlike `eprintln`, it does not panic when the terminal has gone.
 pub fn say(message: impl Display) {
-    super::watchdog_messages::flush();
+    watchdog_messages::flush();
     writeln!(io::stderr(), "{message}").ok();
+}
+
+/// For messages among those of a watched program. It does not wait for a full standard error.
+pub fn say_as_gpudog(message: &str) {
+    watchdog_messages::push(for_locale(message));
 }

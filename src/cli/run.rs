@@ -9,10 +9,9 @@ use anyhow::{anyhow, ensure};
 use clap::Args;
 
 use super::background_session::BackgroundSession;
-use super::output;
+use super::output::{self, say_as_gpudog as say};
 use super::summary::SummaryOptions;
-use super::watchdog_messages::{self, say};
-use super::{Common, Exit};
+use super::{Common, Exit, watchdog_messages};
 use crate::analysis::History;
 use crate::analysis::trials::{self, Subject, Trials};
 use crate::model::{

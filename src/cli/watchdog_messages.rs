@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::output::for_locale;
 use crate::words::counted;
 
 const MAX_WAITING: usize = 10_000;
@@ -27,10 +26,10 @@ fn lock() -> MutexGuard<'static, Queue> {
     QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn say(message: &str) {
+pub fn push(message: String) {
     let mut queue = lock();
     if queue.lines.len() < MAX_WAITING {
-        queue.lines.push_back(for_locale(message));
+        queue.lines.push_back(message);
     } else {
         queue.dropped += 1;
     }

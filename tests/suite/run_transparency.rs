@@ -1,6 +1,6 @@
 //! A program under `gpudog run` behaves as it does alone, and gpudog says when it cannot watch one.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
@@ -11,7 +11,9 @@ use crate::support::node::Node;
 use crate::support::programs::{self, Holder, LAUNCH_CUDA, NVML};
 use crate::support::terminal::Terminal;
 use crate::support::watched::{Launcher, program_of, reported};
-use crate::support::{Running, descendants, number, run, signal, state, wait_for, wait_until_gone};
+use crate::support::{
+    Lines, Running, descendants, number, run, signal, state, wait_for, wait_until_gone,
+};
 
 fn in_shell(script: &str) -> String {
     format!("-- sh -c {}", shlex::try_quote(script).unwrap())
@@ -219,14 +221,13 @@ fn timeouts_hold_while_standard_error_is_full_and_are_said_afterwards() {
     let node = Node::with_streams(1);
     let hang = format!("{} spin:30000 sync say", LAUNCH_CUDA.display());
     let script = format!("exec 2>/dev/null; {hang}; {hang}; echo end");
-    let (mut errors, mut full) = std::io::pipe().unwrap();
+    let (errors, mut full) = std::io::pipe().unwrap();
     full.write_all(&vec![b'.'; rustix::pipe::fcntl_getpipe_size(&full).unwrap()]).unwrap();
     let mut command = node.gpudog(&format!("run --quiet --timeout 100ms {}", in_shell(&script)));
     let mut job = Running::spawn(command.stdout(Stdio::piped()).stderr(full));
     drop(command);
     assert_eq!(job.lines().next_line(), "end");
-    let mut said = String::new();
-    errors.read_to_string(&mut said).unwrap();
+    let said = Lines::new(errors, "its standard error".into()).rest();
     assert_eq!(said.matches("past its timeout of 100 ms").count(), 2, "{}", said.trim_matches('.'));
     assert_eq!(job.exit_status().code(), Some(124));
 }
