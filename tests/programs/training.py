@@ -199,6 +199,17 @@ def interpreter():
     __import__("code").interact()
 
 
+def leak():
+    """Keeps 1 GiB more at each step, until PyTorch raises OutOfMemoryError."""
+    step, kept = small_step(), []
+    step()
+    here()
+    while True:
+        kept.append(torch.empty(1 << 30, dtype=torch.uint8, device="cuda"))
+        step()
+        time.sleep(0.05)
+
+
 def tiny_step():
     few, many = torch.zeros(16, device="cuda"), torch.ones(1 << 21, device="cuda")
     square = torch.ones(256, 256, device="cuda")

@@ -1,12 +1,16 @@
-//! A recording of a real NVIDIA GPU.
+//! A recording and a history of a real NVIDIA GPU.
 
 use std::path::Path;
 
+use serde_json::json;
+
 use crate::gpu::idle_gpu;
+use crate::history::{Kept, ended};
 use crate::recordings::assert_replay_matches_doctor;
 use crate::support::node::Node;
 use crate::support::programs::Holder;
 use crate::support::terminal::{DOWN, RIGHT, Terminal};
+use crate::support::training::PythonJob;
 use crate::support::watched::Launcher;
 
 /// With `GPUDOG_KEEP_IN` set it leaves its two files there, as `tests/recordings` has them.
@@ -35,4 +39,19 @@ fn a_session_replays_without_the_gpu_as_it_was_seen() {
         std::fs::write(Path::new(&folder).join("doctor.json"), &live_report.stdout).unwrap();
     }
     assert_replay_matches_doctor(file.to_str().unwrap(), &live_report.json());
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_history_names_a_pytorch_job_that_ran_out_of_gpu_memory() {
+    let node = idle_gpu();
+    let _kept = Kept::start(&node, "");
+    let mut job = PythonJob::of_pytorch(&node, "leak");
+    assert_eq!(job.running.exit_status().code(), Some(1));
+    let entry = ended(&node, job.pid(), |_| true);
+    println!("{}", node.run("history").exits(0).stdout);
+    assert_eq!(
+        [&entry["script"], &entry["user"], &entry["cause"]],
+        [&json!("training.py"), &json!("root"), &json!("out-of-gpu-memory")]
+    );
 }

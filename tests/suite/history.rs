@@ -44,7 +44,7 @@ impl Kept {
     }
 }
 
-fn ended(node: &Node, pid: u32, is_complete: impl Fn(&Value) -> bool) -> Value {
+pub fn ended(node: &Node, pid: u32, is_complete: impl Fn(&Value) -> bool) -> Value {
     let find = || {
         let all = node.json("history", 0)["processes"].clone();
         items(&all).iter().find(|it| it["pid"] == pid).filter(|it| is_complete(it)).cloned()
