@@ -212,7 +212,7 @@ fn an_open_file_ceiling_is_named_and_predicted_within_one() {
             stress["contexts"]
         );
         assert!((5.0 + number(&headroom["contexts"]) - f64::from(real)).abs() <= 1.0);
-        mentions(&node.snapshot()["findings"][0]["message"], "runs out of open files");
+        mentions(&node.snapshot()["findings"][0]["message"], "has run out of open files");
     }
 }
 
