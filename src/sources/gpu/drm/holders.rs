@@ -119,28 +119,9 @@ impl Holders {
             due.extend(self.round(kfd, &in_kfd, now));
         }
         for pid in due {
-            if self.reads.is_pending(pid) {
-                continue;
-            }
-            let process = self.processes.entry(pid).or_insert_with(|| Process::new(Some(now)));
-            (process.read_at, process.has_run) = (Some(now), false);
-            let (root, known) = (self.root.clone(), process.listing.clone());
-            let kfd = in_kfd.binary_search(&pid).is_ok().then(|| kfd.clone());
-            let has_same_count = root.is_real()
-                && process.fingerprint[0].is_some_and(|(size, ..)| size > 0)
-                && process.listed_at.is_some_and(|at| now - at < ROCM_LISTING_PERIOD);
-            match (known.holder.clone(), kfd) {
-                (Some(holder), Some(kfd)) if has_same_count && !ours.contains(&pid) => {
-                    self.reads.start(pid, move || {
-                        let holder = Holder { kfd: Some(kfd.uses(pid)), ..Holder::clone(&holder) };
-                        Listing { holder: Some(holder.into()), ..known }
-                    });
-                }
-                (holder, kfd) => {
-                    process.listed_at = Some(now);
-                    self.reads
-                        .start(pid, move || list(&root, pid, kfd.as_ref(), holder.as_deref()));
-                }
+            if !self.reads.is_pending(pid) {
+                let kfd = in_kfd.binary_search(&pid).is_ok().then(|| kfd.clone());
+                self.start_read(pid, kfd, ours.contains(&pid), now);
             }
         }
         for (pid, listing) in self.reads.wait() {
@@ -151,6 +132,28 @@ impl Holders {
             holders: listings().filter_map(|it| it.holder.clone()).collect(),
             is_partial: listings().any(|it| it.is_denied),
         })
+    }
+
+    /// A ROCm process that has as many descriptors as before needs only KFD's files read.
+    fn start_read(&mut self, pid: Pid, kfd: Option<Kfd>, is_ours: bool, now: Instant) {
+        let process = self.processes.entry(pid).or_insert_with(|| Process::new(Some(now)));
+        (process.read_at, process.has_run) = (Some(now), false);
+        let (root, known) = (self.root.clone(), process.listing.clone());
+        let has_same_count = root.is_real()
+            && process.fingerprint[0].is_some_and(|(size, ..)| size > 0)
+            && process.listed_at.is_some_and(|at| now - at < ROCM_LISTING_PERIOD);
+        match (known.holder.clone(), kfd) {
+            (Some(holder), Some(kfd)) if has_same_count && !is_ours => {
+                self.reads.start(pid, move || {
+                    let holder = Holder { kfd: Some(kfd.uses(pid)), ..Holder::clone(&holder) };
+                    Listing { holder: Some(holder.into()), ..known }
+                });
+            }
+            (holder, kfd) => {
+                process.listed_at = Some(now);
+                self.reads.start(pid, move || list(&root, pid, kfd.as_ref(), holder.as_deref()));
+            }
+        }
     }
 
     /// The processes to look at in this round.
