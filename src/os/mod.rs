@@ -2,6 +2,7 @@
 
 mod background;
 mod blocking_pool;
+pub mod bss;
 pub mod checked_reads;
 pub mod child;
 pub mod clock;

@@ -24,7 +24,18 @@ static int integer(handle device, const char *name, const char *otherwise, unsig
     return error;
 }
 
-int nvmlInit_v2(void) { return failure(-1, "init"); }
+// As NVML does, it clears all of these and uses a few bytes. Losing one of those ends the process.
+static char tables[12 << 20];
+enum { KEPT_EVERY = 700001 };
+
+int nvmlInit_v2(void) {
+    memset(tables, 0, sizeof tables);
+    for (size_t place = 0; place < sizeof tables; place += KEPT_EVERY) {
+        tables[place] = 1;
+    }
+    return failure(-1, "init");
+}
+
 int nvmlShutdown(void) { return 0; }
 
 int nvmlSystemGetDriverVersion(char *version, unsigned size) {
@@ -36,6 +47,11 @@ int nvmlSystemGetDriverVersion(char *version, unsigned size) {
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = number(-1, "count", 1);
+    for (size_t place = 0; place < sizeof tables; place += KEPT_EVERY) {
+        if (!tables[place]) {
+            abort();
+        }
+    }
     return 0;
 }
 

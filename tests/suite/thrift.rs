@@ -1,4 +1,4 @@
-//! Reads that gpudog skips to save time: the data is either known to be unchanged, or marked.
+//! What gpudog skips to save time or memory: the data is either known to be unchanged, or marked.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use gpudog::recording::Recording;
 use gpudog::runner::Observation;
 use rustix::process::Signal;
 
-use crate::support::cost::cpu_time;
+use crate::support::cost::{anonymous_mib, cpu_time};
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::programs::build;
@@ -124,6 +124,15 @@ fn many_processes_take_turns_and_each_keeps_its_details_and_its_cpu_time() {
     );
     // The collector may have been stopped in the middle of one.
     assert!(counts.iter().filter(|it| (1..JOBS).contains(it)).count() <= 1, "{counts:?}");
+}
+
+#[test]
+fn the_zeros_that_nvml_writes_at_its_start_do_not_stay_resident() {
+    let node = Node::stand_in(1);
+    let (watch, mut lines) = node.watch();
+    lines.until(|it| it["gpus"][0]["state"] == "ok");
+    let anonymous = anonymous_mib(descendants(watch.pid())[0]);
+    assert!(anonymous < 8.0, "{anonymous} MiB, where NVML's tables take 12");
 }
 
 #[test]

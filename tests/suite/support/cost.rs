@@ -111,13 +111,18 @@ impl Steady {
             let spent = time - before.2.get(&name).unwrap_or(&0.0);
             (name, spent / seconds)
         };
+        let cpu_ms_a_second = after.0.saturating_sub(before.0).as_secs_f64() * 1e3 / seconds;
+        let mut threads: Vec<_> = after.2.into_iter().map(part).collect();
+        let of_living: f64 = threads.iter().map(|(_, time)| time).sum();
+        threads.push(("ended threads".into(), cpu_ms_a_second - of_living));
+        threads.retain(|(_, time)| *time >= 0.005);
         Self {
-            cpu_ms_a_second: after.0.saturating_sub(before.0).as_secs_f64() * 1e3 / seconds,
+            cpu_ms_a_second,
             resident_mib: pids.iter().copied().map(resident_mib).sum(),
             proportional_mib: pids.iter().copied().map(proportional_mib).sum(),
             anonymous_mib: pids.iter().copied().map(anonymous_mib).sum(),
             bytes_a_second: (after.1 - before.1) as f64 / seconds,
-            threads: after.2.into_iter().map(part).filter(|(_, time)| *time >= 0.005).collect(),
+            threads,
         }
     }
 }

@@ -23,7 +23,7 @@ use crate::model::{
     Absent, Card, Driver, GpuId, GpuInfo, GpuSample, GpuState, MemoryKind, PciAddress, Pid, Text,
     Xid,
 };
-use crate::os::Root;
+use crate::os::{Root, bss};
 use crate::sources::host::topology;
 
 const PCI_VENDOR: &str = "0x10de";
@@ -58,7 +58,10 @@ impl GpuSource for Nvidia {
     type Library = Library;
 
     fn open(root: &Root) -> Result<(Library, Driver), Driver> {
-        let nvml = Nvml::init()?;
+        // NVML fills 12 MiB of tables with zeros, and uses a few pages of them.
+        #[allow(unsafe_code)]
+        // SAFETY: `Nvml::init` loads the same library, and NVML has no thread of its own.
+        let nvml = unsafe { bss::trimmed_after("libnvidia-ml.so.1", Nvml::init) }?;
         let version = nvml.sys_driver_version().map(Text::from).map_err(Absent::from);
         let count = nvml.device_count()?;
         Ok((Library { nvml, count, root: root.clone() }, Driver::Ready(version)))
