@@ -1,5 +1,8 @@
 //! A kernel's name, in the forms that people read and type.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use cpp_demangle::{DemangleOptions, Symbol};
 use wildmatch::WildMatch;
 
@@ -8,6 +11,7 @@ use super::{Text, clipped};
 /// Templates can expand a short symbol into a name of unbounded length.
 const MAX_LENGTH: usize = 8192;
 const MAX_LISTED: usize = 120;
+const MAX_CACHED: usize = 1024;
 
 /// The templates of libraries that run whatever operation they are given, each with its family.
 const GENERIC_KERNELS: [(&str, &str); 9] = [
@@ -96,6 +100,17 @@ impl KernelName {
     /// The part that tells kernels apart. In a template that runs many operations, that is the
     /// operation: `MulFunctor (elementwise)`.
     pub fn short(&self) -> String {
+        // Each frame asks again, and one of PyTorch's names takes a quarter of a millisecond.
+        thread_local!(static CACHE: RefCell<BTreeMap<KernelName, String>> = RefCell::default());
+        CACHE.with_borrow_mut(|cache| {
+            if cache.len() > MAX_CACHED {
+                cache.clear();
+            }
+            cache.entry(self.clone()).or_insert_with(|| self.shorten()).clone()
+        })
+    }
+
+    fn shorten(&self) -> String {
         let bare = self.listed().to_string();
         let generic = GENERIC_KERNELS.iter().find(|(pattern, _)| matches(pattern, &bare));
         let named = generic.and_then(|(_, family)| {
