@@ -60,7 +60,7 @@ impl GpuSource for Nvidia {
     fn open(root: &Root) -> Result<(Library, Driver), Driver> {
         // NVML fills 12 MiB of tables with zeros, and uses a few pages of them.
         #[allow(unsafe_code)]
-        // SAFETY: `Nvml::init` loads the same library, and NVML has no thread of its own.
+        // SAFETY: `Nvml::init` loads the same library, and the only thread that it starts is libcuda's.
         let nvml = unsafe { bss::trimmed_after("libnvidia-ml.so.1", Nvml::init) }?;
         let version = nvml.sys_driver_version().map(Text::from).map_err(Absent::from);
         let count = nvml.device_count()?;
