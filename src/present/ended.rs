@@ -60,7 +60,11 @@ fn outcome(ending: &Ending) -> String {
             return ending.status.map_or("unknown".into(), crate::words::ending);
         }
     };
-    if ending.is_guess { format!("perhaps {cause}") } else { cause.to_owned() }
+    match (ending.is_guess, ending.cause, ending.status) {
+        (true, Some(Cause::OutOfGpuMemory), Some(_)) => format!("probably {cause}"),
+        (true, ..) => format!("perhaps {cause}"),
+        (false, ..) => cause.to_owned(),
+    }
 }
 
 pub fn matches(summary: &ProcessSummary, filter: &str, inventory: &Inventory) -> bool {

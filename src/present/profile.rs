@@ -28,10 +28,9 @@ pub fn rows(profile: &Profile) -> Vec<Row<'_>> {
 
 /// "GPU idle 4% of the time, launches 12k/s, from 2310 samples."
 pub fn summary(profile: &Profile) -> String {
-    let (idle, rate) =
-        (profile.percent_of_time(profile.idle), Value::PerSecond(profile.launches_per_second));
+    let (idle, rate) = (profile.idle_share(), Value::PerSecond(profile.launches_per_second));
     format!(
-        "GPU idle {idle:.0}% of the time, launches {rate}, from {}.",
+        "GPU idle {idle} of the time, launches {rate}, from {}.",
         counted(profile.samples, "sample")
     )
 }

@@ -1,7 +1,7 @@
 //! A diagnosis as lines, for the report and the screen: the verdict, the evidence and the stacks.
 
 use crate::analysis::Tone;
-use crate::analysis::why::{Diagnosis, Process, State, label_all};
+use crate::analysis::why::{Bottleneck, Diagnosis, Process, State, label_all};
 use crate::model::{Frame, Order, Role, Stack, ThreadStacks};
 use crate::words::{counted, joined};
 
@@ -29,6 +29,20 @@ fn line(kind: Kind, lead: &str, text: impl Into<String>) -> Line {
     Line { kind, lead: lead.to_owned(), text: text.into() }
 }
 
+/// Each job's verdict, so that no job is hidden behind another's stacks. One job needs none.
+pub fn summary(diagnoses: &[Diagnosis]) -> Vec<Line> {
+    let verdict = |it: &Diagnosis| line(Kind::Verdict(it.into()), "- ", brief(it));
+    let heading = line(Kind::Heading, "", format!("{} jobs, the worst first", diagnoses.len()));
+    let lines = [heading].into_iter().chain(diagnoses.iter().map(verdict));
+    lines.filter(|_| diagnoses.len() > 1).collect()
+}
+
+/// The advice on a job that has a problem needs its commands, so it is left to `lines`.
+pub fn brief(diagnosis: &Diagnosis) -> String {
+    let advice = if diagnosis.verdict.state.is_problem() { "" } else { &diagnosis.verdict.advice };
+    format!("{} {advice}", diagnosis.message()).trim_end().to_owned()
+}
+
 pub fn lines(diagnosis: &Diagnosis) -> Vec<Line> {
     let verdict = &diagnosis.verdict;
     let advice = Some(verdict.advice.trim())
@@ -41,7 +55,7 @@ pub fn lines(diagnosis: &Diagnosis) -> Vec<Line> {
             diagnosis.evidence().into_iter().map(|it| line(Kind::Text, "  ", it)).collect(),
         ),
         ("What to do", advice.into_iter().chain(commands).collect()),
-        ("Stacks, innermost first", stacks(diagnosis)),
+        ("Stacks, innermost first, with > at the program's own code", stacks(diagnosis)),
         ("Processes", tree(diagnosis)),
     ];
     let mut lines = vec![line(Kind::Verdict(diagnosis.into()), "", diagnosis.message())];
@@ -64,8 +78,11 @@ struct Alike<'a> {
 fn stacks(Diagnosis { job, verdict }: &Diagnosis) -> Vec<Line> {
     // A stack that keeps changing says little, so a job that is well shows only its main threads.
     let is_well = verdict.state == State::Progressing;
-    let is_shown = |process: &Process| {
-        process.member.role == Role::Main || (!is_well && process.member.role != Role::Other)
+    let is_shown = |process: &Process| match process.member.role {
+        Role::Main => true,
+        Role::Other => false,
+        Role::Worker if verdict.bottleneck == Some(Bottleneck::Input) => true,
+        _ => !is_well,
     };
     let mut groups: Vec<Alike> = Vec::new();
     for process in job.processes().filter(is_shown) {
@@ -102,6 +119,9 @@ fn stacks(Diagnosis { job, verdict }: &Diagnosis) -> Vec<Line> {
         let is_culprit = it.processes.iter().any(|process| verdict.culprits.contains(process));
         (!it.is_main, !is_culprit, it.processes[0].member.role != Role::Main, it.processes.len())
     });
+    // Busy workers are each at another line of the same code.
+    let is_worker = |it: &Alike| it.processes[0].member.role == Role::Worker;
+    groups.dedup_by(|a, b| is_well && is_worker(a) && is_worker(b));
     groups.iter().flat_map(group_lines).collect()
 }
 

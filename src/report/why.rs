@@ -17,26 +17,33 @@ fn with_marks(is_demo: bool, parts: Vec<String>) -> String {
     sections(marks.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()).chain(parts))
 }
 
+fn plain(lines: Vec<why::Line>) -> String {
+    joined(lines.into_iter().map(|line| line.lead + &line.text), "\n")
+}
+
 /// Among several jobs, one that is well gets only its verdict.
 pub(super) fn verdict(diagnosis: &Diagnosis, is_among_others: bool) -> String {
     if is_among_others && !diagnosis.verdict.state.is_problem() {
-        return format!("{} {}", diagnosis.message(), diagnosis.verdict.advice)
-            .trim_end()
-            .to_owned();
+        return why::brief(diagnosis);
     }
-    joined(why::lines(diagnosis).into_iter().map(|line| line.lead + &line.text), "\n")
+    plain(why::lines(diagnosis))
 }
 
 pub fn text(diagnoses: &[Diagnosis], snapshot: &Snapshot) -> String {
-    let with_past = |diagnosis| {
+    let with_past = |diagnosis: &Diagnosis| {
         let Past { findings, failed } = Past::of(diagnosis, snapshot);
         let failed = failed.into_iter().take(MAX_FAILED);
         let failed = failed.map(|it| ended::sentence(it, &snapshot.inventory, snapshot.time()));
         let lines = findings.into_iter().map(|it| it.case.message.clone()).chain(failed);
         let past = titled("Also known about this job:", lines.map(|line| format!("  {line}")));
-        sections([verdict(diagnosis, diagnoses.len() > 1), past]).trim_end().to_owned()
+        let is_among_others = diagnoses.len() > 1;
+        let has_more = !is_among_others || diagnosis.verdict.state.is_problem() || !past.is_empty();
+        has_more
+            .then(|| sections([verdict(diagnosis, is_among_others), past]).trim_end().to_owned())
     };
-    with_marks(snapshot.inventory.demo, diagnoses.iter().map(with_past).collect())
+    let summary = Some(plain(why::summary(diagnoses))).filter(|it| !it.is_empty());
+    let parts = summary.into_iter().chain(diagnoses.iter().filter_map(with_past));
+    with_marks(snapshot.inventory.demo, parts.collect())
 }
 
 pub fn profiles(profiles: &[(Pid, Reading<Profile>)], snapshot: &Snapshot) -> String {

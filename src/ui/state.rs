@@ -124,6 +124,8 @@ pub struct State {
     pub(super) pending_signal: Option<(Signal, bool)>,
     /// Whether the overview had too little room for its jobs' trees when it was last drawn.
     pub(super) folds_jobs: Cell<bool>,
+    /// Whether it had room for the processes that have failed.
+    pub(super) shows_failed: Cell<bool>,
 }
 
 impl State {
@@ -161,6 +163,7 @@ impl State {
             dismissed: Vec::new(),
             pending_signal: None,
             folds_jobs: Cell::new(false),
+            shows_failed: Cell::new(false),
         };
         state.set_theme(theme_index);
         state

@@ -64,6 +64,15 @@ impl Profile {
         }
     }
 
+    /// "78%". It is never 100% for a process that launches.
+    pub fn idle_share(&self) -> String {
+        let percent = self.percent_of_time(self.idle).round();
+        if percent > 99.0 && (self.launches_per_second > 0.0 || self.work() > 0) {
+            return "over 99%".to_owned();
+        }
+        format!("{percent}%")
+    }
+
     /// "gemm 31%, softmax 12%".
     pub fn largest(&self, count: usize, width: usize) -> String {
         let named = self.kernels.iter().take(count).filter(|it| it.0 != KernelName::Unknown);

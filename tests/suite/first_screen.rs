@@ -127,7 +127,7 @@ fn a_process_shows_how_long_it_has_run_and_the_footer_leads_with_its_keys() {
     terminal.press("4");
     footer_begins(&terminal, "u unpin  p pin");
     terminal.press("2");
-    footer_begins(&terminal, "a abort");
+    footer_begins(&terminal, "e why  Enter details  a abort");
     terminal.press("6\x1b[F");
     footer_begins(&terminal, "Enter details  l launch");
     terminal.press("e").shows("evidence");

@@ -8,7 +8,7 @@ use crate::recordings::{file, sample_times, wait_for_samples};
 use crate::support::node::Node;
 use crate::support::proc_tree::{Process, Tree};
 use crate::support::served::Served;
-use crate::support::terminal::{ENTER, Terminal};
+use crate::support::terminal::{ENTER, ESCAPE, Terminal};
 use crate::support::watched::Launcher;
 use crate::support::{
     GIB, Running, column, finding_summaries, items, mentions, number, run, signal,
@@ -105,7 +105,11 @@ fn a_job_that_fills_its_gpu_and_goes_is_listed_with_a_guess() {
     }
     let terminal = Terminal::open(&node, "", 150, 40);
     terminal.shows("Recently ended").shows_row(&["700", "train.py", "perhaps", "memory"]);
-    terminal.press("6").shows("train.py (pid 700, user root, slurm 9911) left GPU 1.");
+    terminal.press("\x1b[F\r").shows("It may have run out of GPU memory").press(ESCAPE);
+    terminal
+        .shows("Recently ended")
+        .press("6")
+        .shows("train.py (pid 700, user root, slurm 9911) left GPU 1.");
     terminal.select("perhaps out").press(ENTER).shows("It may have run out of GPU memory");
 
     let all = format!("cat {}/*.zst | zstd -dc", kept.folder);

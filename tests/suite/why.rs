@@ -423,6 +423,36 @@ fn the_dashboard_shows_the_tree_and_e_says_why_also_in_a_replay() {
 }
 
 #[test]
+fn with_several_jobs_every_verdict_comes_before_any_evidence() {
+    let node = Node::real();
+    let text = node.run("why --demo").exits(1).stdout;
+    let (verdicts, _) = text.split_once("Evidence").unwrap();
+    assert_eq!(verdicts.lines().filter(|it| it.starts_with("- ")).count(), 6, "{text}");
+    assert!(verdicts.contains("6 jobs, the worst first\n- slurm 9920 is hung"), "{text}");
+}
+
+#[test]
+fn ranks_keep_their_numbers_where_the_job_column_does_not_fit() {
+    let node = gpu_node();
+    let _job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
+    let terminal = Terminal::open(&node, "", 80, 24);
+    terminal.shows_row(&["├", "AllReduce", "rank", "0:"]);
+    terminal.resize(170, 24);
+    terminal.loses("rank 0:").shows_row(&["├", "rank", "0"]);
+}
+
+#[test]
+fn a_verdict_that_is_longer_than_the_panel_of_events_is_cut_and_not_left_out() {
+    let node = gpu_node();
+    let mut job = node.program("python3");
+    job.args(["tests/programs/jobs.py", "launch", WAITS, "gpu+fifo"]);
+    let _job = PythonJob::start(job.env("FILE", node.path(&"x".repeat(240))), 2);
+    let terminal = Terminal::open(&node, "", 132, 30);
+    terminal.shows("2 ranks").shows("nccl AllReduce").press("e").shows("Evidence").press(ESCAPE);
+    terminal.loses("Evidence").shows("more lines: press 6");
+}
+
+#[test]
 fn a_users_own_binding_of_e_stays() {
     let node = Node::real();
     node.configure("[keys]\nlaunch = 'e'");

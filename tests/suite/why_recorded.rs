@@ -99,6 +99,15 @@ fn kernels(job: &mut JobEvidence) -> impl Iterator<Item = &mut KernelEvidence> {
 }
 
 #[test]
+fn the_evidence_on_a_slow_loader_agrees_with_its_verdict() {
+    let asked = Node::real().run("why --from tests/evidence/slow_loader.zst").exits(0);
+    let text = asked.prints("idle over 99%").prints("mostly waits for its DataLoader").stdout;
+    assert_eq!(text.matches("> slow_loader.<locals>.decode").count(), 1, "{text}");
+    let (.., words) = changed("slow_loader", |it| it.gpus[0].is_shared = true);
+    assert!(words.contains("it has nothing running on its shared GPU"), "{words}");
+}
+
+#[test]
 fn a_wait_is_a_hang_only_past_hang_after() {
     for name in ["endless_kernel", "sleeping_rank"] {
         for (minutes, is_hung) in [(9, false), (10, true)] {

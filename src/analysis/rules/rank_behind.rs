@@ -111,7 +111,7 @@ fn case(input: &RuleInput, job: &JobGroup) -> Option<Case> {
         has(waiting.len()),
         age(waited)
     );
-    let advice = "The ranks that look busy are only waiting. A rank may be behind because it writes a checkpoint.";
+    let advice = "The ranks that look busy are only waiting. `gpudog why` tells whether one that is behind is stuck or at work, as in a checkpoint.";
     let all = || behind.iter().chain(&waiting);
     let gpus: BTreeSet<_> = all().flat_map(|it| &it.gpus).map(|on| on.gpu.clone()).collect_tree();
     Some(Case {

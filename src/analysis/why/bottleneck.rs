@@ -39,8 +39,17 @@ fn idle_percent(profile: &Profile) -> f64 {
     profile.percent_of_time(profile.idle)
 }
 
-fn idleness(profile: &Profile) -> String {
-    format!("the GPU is idle {:.0}% of the time", idle_percent(profile))
+fn idleness(process: Process, profile: &Profile) -> String {
+    let share = profile.idle_share();
+    if is_shared(process) {
+        format!("it has nothing running on its shared GPU for {share} of the time")
+    } else {
+        format!("the GPU is idle {share} of the time")
+    }
+}
+
+fn is_shared(process: Process) -> bool {
+    process.node.gpus.iter().any(|gpu| gpu.is_shared)
 }
 
 pub fn verdict<'a>(job: &Job<'a>, thresholds: &Thresholds) -> Verdict<'a> {
@@ -59,12 +68,11 @@ pub fn verdict<'a>(job: &Job<'a>, thresholds: &Thresholds) -> Verdict<'a> {
     let found =
         of_ranks(&profiled, thresholds).or_else(on_host).or_else(|| of_gpu(process, profile));
     found.unwrap_or_else(|| {
-        let is_shared = process.node.gpus.iter().any(|gpu| gpu.is_shared);
         let advice = match process.node.gpus.first().map(|gpu| gpu.activity) {
             _ if idle_percent(profile) >= IDLE_PERCENT => {
                 "The GPU waits for the host. Its stacks show where it spends its time.".to_owned()
             }
-            _ if is_shared => {
+            _ if is_shared(process) => {
                 "Its GPU is shared, so the GPU's counters say nothing about this job alone."
                     .to_owned()
             }
@@ -75,7 +83,7 @@ pub fn verdict<'a>(job: &Job<'a>, thresholds: &Thresholds) -> Verdict<'a> {
             _ => String::new(),
         };
         let predicate =
-            format!("is progressing, and no one limit stands out: {}", idleness(profile));
+            format!("is progressing, and no one limit stands out: {}", idleness(process, profile));
         Verdict::new(State::Progressing, predicate)
             .advising(advice)
             .then(process, "gpudog profile PID")
@@ -121,7 +129,7 @@ fn of_host<'a>(
     profile: &Profile,
     thresholds: &Thresholds,
 ) -> Option<Verdict<'a>> {
-    let (idle, host) = (idleness(profile), &process.host);
+    let (idle, host) = (idleness(process, profile), &process.host);
     let is_idle = idle_percent(profile) >= IDLE_PERCENT;
     if let Some(percent) = process
         .quota_percent
@@ -169,7 +177,7 @@ fn of_host<'a>(
 }
 
 pub fn of_input(process: Process) -> Option<Verdict> {
-    let (main, idle) = (process.main_thread()?, idleness(process.profile.as_ref().ok()?));
+    let (main, idle) = (process.main_thread()?, idleness(process, process.profile.as_ref().ok()?));
     let in_loader = main.percent(is_in_loader);
     if in_loader < NOTABLE_PERCENT {
         let is_reading = |it: &Stack| {
@@ -238,7 +246,7 @@ fn of_gpu<'a>(process: Process<'a>, profile: &Profile) -> Option<Verdict<'a>> {
                 .then(process, "gpudog doctor"),
         );
     }
-    let gpu = gpus.first().filter(|_| gpus.iter().all(|gpu| !gpu.is_shared))?;
+    let gpu = gpus.first().filter(|_| !is_shared(process))?;
     let GpuActivity { sm_percent, tensor_percent, dram_percent, .. } = gpu.activity.ok()?;
     let verdict = if tensor_percent >= TENSOR_PERCENT && tensor_percent >= dram_percent {
         let reason = format!("the tensor cores of GPU {} are {tensor_percent}% active", gpu.index);

@@ -8,6 +8,8 @@ use crate::words::{self, Value, age, counted, exact_age, joined};
 
 /// A job with many communicators has many that say the same.
 const MAX_COMMUNICATORS: usize = 3;
+/// With fewer, the largest kernels would be a matter of chance.
+const MIN_SAMPLES_OF_WORK: u32 = 20;
 
 /// Processes that have the same description are named together.
 fn grouped<'a>(
@@ -39,11 +41,11 @@ fn on_gpu(process: Process) -> Option<String> {
         (_, Ok(profile), _) if work.launches > 0 => {
             let rate = Value::PerSecond(profile.launches_per_second);
             let largest = Some(profile.largest(2, 40))
-                .filter(|it| !it.is_empty())
-                .map(|it| format!(", mostly {it}"));
+                .filter(|it| !it.is_empty() && profile.work() >= MIN_SAMPLES_OF_WORK)
+                .map(|it| format!("; of its work, {it}"));
             format!(
-                "launches {rate}, GPU idle {:.0}%{}",
-                profile.percent_of_time(profile.idle),
+                "launches {rate}, with nothing running {} of the time{}",
+                profile.idle_share(),
                 largest.unwrap_or_default()
             )
         }
@@ -75,7 +77,7 @@ fn counts(communicator: &Communicator) -> String {
         format!("{count} from {}", words::ranks(alike.iter().map(|it| it.rank)))
     });
     format!(
-        "NCCL's counts of collectives in {}: {}.",
+        "NCCL's counts of collectives in communicator {}: {}.",
         communicator.hash,
         joined(alike.take(4), "; ")
     )

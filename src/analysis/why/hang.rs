@@ -163,7 +163,7 @@ fn on_host<'a>(job: &Job<'a>, mains: &[Process<'a>], thresholds: &Thresholds) ->
         });
         let verdict = Verdict::of_wait(State::HostBlocked, is_hung, &reason)
             .advising("It can do nothing until that wait ends.");
-        return verdict.then(main, "gpudog why PID --native").then_end(main).blaming(blocked);
+        return verdict.then_native(main).then_end(main).blaming(blocked);
     }
     if let Some((main, reason)) = mains.iter().find_map(|it| Some((it, it.unseen()?))) {
         let predicate = format!(

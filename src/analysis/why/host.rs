@@ -58,6 +58,10 @@ pub fn is_fetching(stack: &Stack) -> bool {
     stack.passes_through(&["fetch.py"])
 }
 
+fn awaits_workers(stack: &Stack) -> bool {
+    is_in_loader(stack) && !is_fetching(stack)
+}
+
 fn is_users(stack: &Stack) -> bool {
     stack.frames.iter().any(|frame| !frame.is_library)
 }
@@ -122,7 +126,7 @@ impl<'a> Host<'a> {
             moves(it) && (is_own_loop || it.cpu_percent >= MOVING_CPU_PERCENT) || is_passing
         };
         let io_rate = host.io_bytes.unwrap_or(0) as f64 / process.node.span.as_secs_f64().max(0.1);
-        if main.percent(|it| is_in_loader(it) && !is_fetching(it)) >= STILL_PERCENT {
+        if main.percent(awaits_workers) >= STILL_PERCENT {
             found(Doing::Loader, stack)
         } else if let Some(thread) = host.threads.iter().find(is_moving) {
             found(Doing::Working, thread.stack())
@@ -194,6 +198,9 @@ impl<'a> Host<'a> {
         let what = match (self.doing, self.stack.and_then(|it| it.wait.as_ref())) {
             _ if self.process.has_ended() => return "has ended".to_owned(),
             _ if self.process.is_stopped() => "is stopped".to_owned(),
+            (Doing::Working, _) if self.stack.is_some_and(awaits_workers) => {
+                "mostly waits for its DataLoader".to_owned()
+            }
             (Doing::Working, _) => format!("is at work{function}"),
             (Doing::Busy, _) => format!("uses a CPU{function}"),
             (Doing::Loader, _) if self.process.member.role == Role::Main => {

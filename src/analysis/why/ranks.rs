@@ -183,7 +183,7 @@ pub fn verdict<'a>(job: &Job<'a>, thresholds: &Thresholds) -> Option<Verdict<'a>
     } else {
         verdict
             .advising("The ranks that look busy are only waiting. Look at the one that is behind.")
-            .then(culprit, "gpudog why PID --native")
+            .then_native(culprit)
     };
     let workers =
         peers.iter().map(|&it| Host::of(it).process).filter(|it| it.member.role == Role::Worker);

@@ -1,6 +1,7 @@
 //! A verdict on one job.
 
 use super::job::Process;
+use crate::model::Stack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
@@ -106,13 +107,23 @@ impl<'a> Verdict<'a> {
         self
     }
 
+    /// How to see this process's native frames, unless they are there already.
+    pub fn then_native(self, process: Process) -> Self {
+        let is_native = |stack: &Stack| stack.frames.iter().any(|frame| frame.line.is_none());
+        if process.stack().is_some_and(is_native) {
+            return self;
+        }
+        self.then(process, "gpudog why PID --native")
+    }
+
     /// How to end the job of this process.
-    pub fn then_end(self, process: Process) -> Self {
+    pub fn then_end(mut self, process: Process) -> Self {
         let top = process.node.processes.first().map_or(process.member.id, |it| it.member.id).pid;
         let target = match process.node.scheduled.as_ref().map(|job| shlex::try_quote(&job.id)) {
             Some(Ok(id)) => format!("--job {id}"),
             _ => format!("--job-of {top}"),
         };
+        self.advice += " The last command ends the job, after listing its processes and asking.";
         self.then(process, &format!("gpudog signal {target}"))
     }
 }

@@ -65,6 +65,8 @@ fn fitting_intents(canvas: &Canvas) -> Vec<Intent> {
         Some(Row::Why { .. }) => &[Signal],
         Some(Row::Thread { .. }) => &[Unpin, Pin, Open],
         Some(Row::Finding { .. }) => &[Fix, Why, Dismiss, Open],
+        // It may be another job's, and may only be waiting for a rank.
+        Some(Row::Operation(id)) if snapshot.outside_kernel(*id).is_some() => &[Why, Open, Abort],
         Some(Row::Operation(id)) if snapshot.is_running(*id) => &[Abort, Open, Why],
         Some(Row::Gpu(_) | Row::Instance(..) | Row::Device(_)) => &[Why, Open, Launch, Stress],
         Some(Row::Operation(_)) => &[Open, Launch, Stress],

@@ -37,8 +37,13 @@ pub fn of_kernel(kernel: &LiveKernel, canvas: &Canvas) -> Facts {
     let queue = outside.map(|(_, it)| format!("{} queued behind it", counted(it.queued, "launch")));
     let launch = joined(shape.chain(queue), ", ");
     facts.add_lines("launch", Some(launch).filter(|text| !text.is_empty()));
-    facts.add("timeout", kernel.timeout.map_or("none".to_owned(), nominal));
-    let seen_by = match past.map_or_else(|| snapshot.seen_by(kernel), |past| past.seen_by) {
+    let seen_by = past.map_or_else(|| snapshot.seen_by(kernel), |past| past.seen_by);
+    let origin = match seen_by {
+        SeenBy::Outside => ", which is a setting. A kernel that passes it is only reported",
+        SeenBy::Launch | SeenBy::Run => "",
+    };
+    facts.add("timeout", kernel.timeout.map_or("none".to_owned(), |it| nominal(it) + origin));
+    let seen_by = match seen_by {
         SeenBy::Launch => "by the gpudog that launched it",
         SeenBy::Run => "by `gpudog run`",
         SeenBy::Outside => "from outside, in the driver's memory",
@@ -50,7 +55,8 @@ pub fn of_kernel(kernel: &LiveKernel, canvas: &Canvas) -> Facts {
             Accuracy::Estimate => Some("Its age assumes that the GPU's clock has not drifted."),
             Accuracy::LowerBound => Some("It may be older: the GPU's clock has drifted."),
         };
-        let proof = "The method is untried with this driver and GPU: see `gpudog doctor --active`.";
+        let proof =
+            "`gpudog doctor --active` has not yet checked this reading on this driver and GPU.";
         facts.add_lines("", accuracy.into_iter().chain((!context.is_proved).then_some(proof)));
     }
     if past.is_none() {

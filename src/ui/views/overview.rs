@@ -1,13 +1,13 @@
 //! The Overview. Tables get their rows first; graphs, findings and threads get what is left.
 
-use crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 
 use super::{ended, gpu_graphs, gpus, host, operations, processes, summary, threads};
-use crate::analysis::{Ending, Process};
+use crate::analysis::{Ending, Process, Snapshot};
+use crate::model::ProcessSummary;
 use crate::present::metrics::{GPU, PROCESS};
 use crate::ui::lists::{self, ProcessLine};
-use crate::ui::{Canvas, Hit, Legend, Row, View, take_bottom, take_top};
+use crate::ui::{Canvas, Legend, Row, State, View, take_bottom, take_top};
 
 pub const VIEW: View = View {
     title: "Overview",
@@ -15,7 +15,9 @@ pub const VIEW: View = View {
         let operations = lists::recent_operations(snapshot).into_iter().map(Row::Operation);
         let processes = state.process_lines(snapshot);
         let devices = lists::devices(snapshot).into_iter();
-        devices.chain(processes.iter().map(ProcessLine::row)).chain(operations).collect()
+        let past = state.shows_failed.get().then(|| ended::rows(&failed(state, snapshot)));
+        let processes = processes.iter().map(ProcessLine::row);
+        devices.chain(processes).chain(past.unwrap_or_default()).chain(operations).collect()
     },
     draw,
     legends: || {
@@ -23,6 +25,7 @@ pub const VIEW: View = View {
             Legend::of("Columns of GPUs", &GPU),
             Legend::of("Columns of processes", &PROCESS),
             threads::legend(),
+            ended::legend(),
             operations::legend(),
         ]
     },
@@ -65,14 +68,13 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
 
     let fits_exactly = process_height == usize::from(area.height);
     let process_height = process_height + MIN_PROCESS_ROWS.saturating_sub(ids.len());
-    let mut past = ended::list(canvas.state, snapshot, ended::LATELY);
-    past.retain(|it| Ending::of(it, &snapshot.inventory).has_failed());
+    let past = failed(canvas.state, snapshot);
     let past_height = ended::height(canvas, past.len().min(MAX_ENDED_ROWS));
     // The graphs keep their least height.
-    if usize::from(area.height) >= process_height + past_height + frame + 4 {
-        let panel = take_bottom(&mut area, past_height);
-        ended::draw(canvas, panel, &past);
-        canvas.on_click(panel, Hit::Key(KeyCode::Char('6')));
+    let has_room = usize::from(area.height) >= process_height + past_height + frame + 4;
+    canvas.state.shows_failed.set(has_room);
+    if has_room {
+        ended::draw(canvas, take_bottom(&mut area, past_height), &past);
     }
     let spare = usize::from(area.height).saturating_sub(process_height);
     let process = threads::shown_process(canvas, &shown);
@@ -91,6 +93,12 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
         host::draw_line(canvas, take_top(&mut area, 1));
     }
     listing.draw(canvas, area, |canvas, page, _| processes::table(canvas, &process_lines[page]));
+}
+
+fn failed<'a>(state: &State, snapshot: &Snapshot<'a>) -> Vec<&'a ProcessSummary> {
+    let mut all = ended::list(state, snapshot, ended::LATELY);
+    all.retain(|it| Ending::of(it, &snapshot.inventory).has_failed());
+    all
 }
 
 /// Draws a process's threads, and beside them the findings and events if they fit.

@@ -187,5 +187,23 @@ pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
         "CPUs" => Columns::is_chosen(chosen, &metrics::PROCESS) || all.iter().any(is_confined),
         _ => true,
     };
-    table.with_only(&chosen.iter().copied().filter(is_useful).collect::<Vec<_>>())
+    let mut table = table.with_only(&chosen.iter().copied().filter(is_useful).collect::<Vec<_>>());
+    keep_ranks(&mut table, processes, canvas.inner_width(canvas.grid.area.width));
+    table
+}
+
+/// A job's ranks have the same command, so where the job column is dropped their numbers go there.
+fn keep_ranks(table: &mut Table, processes: &[ProcessLine], width: u16) {
+    let rank = |line: &ProcessLine| match line {
+        ProcessLine::Branch(process, _) => process.sample.rank(),
+        _ => None,
+    };
+    if processes.iter().any(|it| rank(it).is_some())
+        && table.shown("job", width).is_none()
+        && let Some(command) = table.shown("command", width)
+    {
+        for (cells, rank) in table.rows.iter_mut().zip(processes.iter().map(rank)) {
+            cells[command].spans.splice(..0, rank.map(|rank| format!("rank {rank}: ").into()));
+        }
+    }
 }

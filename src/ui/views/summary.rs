@@ -66,7 +66,7 @@ fn draw_events(canvas: &mut Canvas, area: Rect) {
         };
         let time = Span::styled(time + " ", theme.dim);
         let wrapped = hanging(time, &entry.text, theme.tone(entry.tone), inner.width);
-        if lines.len() + wrapped.len() > inner.height.into() {
+        if !lines.is_empty() && lines.len() + wrapped.len() > inner.height.into() {
             break;
         }
         lines.extend(wrapped);
@@ -74,6 +74,6 @@ fn draw_events(canvas: &mut Canvas, area: Rect) {
     if snapshot.log.entries.is_empty() {
         lines.push(Line::styled("None yet.", theme.dim));
     }
-    canvas.put_all(inner, lines);
+    canvas.put_clipped(inner, lines, "6");
     canvas.on_click(area, Hit::Key(KeyCode::Char('6')));
 }

@@ -25,9 +25,10 @@ pub fn lines(canvas: &Canvas, examined: &[&Examined], width: u16) -> Vec<Line<'s
         return paragraph(text, theme.dim, width);
     }
     let mut lines = Vec::new();
-    for diagnosis in diagnose(examined.iter().map(|it| &*it.evidence), &canvas.snapshot.thresholds)
-    {
-        for line in why::lines(&diagnosis) {
+    let diagnoses = diagnose(examined.iter().map(|it| &*it.evidence), &canvas.snapshot.thresholds);
+    let parts = [why::summary(&diagnoses)].into_iter().chain(diagnoses.iter().map(why::lines));
+    for part in parts.filter(|it| !it.is_empty()) {
+        for line in part {
             let style = match line.kind {
                 Kind::Verdict(tone) => theme.tone(tone).add_modifier(Modifier::BOLD),
                 Kind::Heading => theme.title,

@@ -86,6 +86,12 @@ impl Table {
         Self { columns: pick(self.columns, indexes), rows }
     }
 
+    /// The index of the column whose heading begins so, if it fits.
+    pub fn shown(&self, heading: &str, width: u16) -> Option<usize> {
+        let mut indexes = self.arrange(width.into()).into_iter().map(|(index, _)| index);
+        indexes.find(|&index| self.columns[index].heading.starts_with(heading))
+    }
+
     /// The index and width of each column that fits.
     fn arrange(&self, width: usize) -> Vec<(usize, usize)> {
         let natural = |(index, column): (usize, &Column)| {
