@@ -118,7 +118,7 @@ SECTIONS { .text.dashboard : { *(
 .text*._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime.1756*
 .text*._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime.2241*
 .text*._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime.325*
-.text*._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime.3923*
+.text*._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime.3925*
 .text*._RNvMNtCs*_5alloc6stringNtB2_6String15from_utf8_lossy*
 .text*._RNvMNtNtCs*_3std4sync6poisonNtB2_4Flag4done.1459*
 .text*._RNvMNtNtCs*_3std4sync6poisonNtB2_4Flag5guard.1462*
@@ -131,11 +131,11 @@ SECTIONS { .text.dashboard : { *(
 .text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec*
 .text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now*
 .text*._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended*
+.text*._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex4wake*
 .text*._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar12wait_timeout*
 .text*._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar4wait*
 .text*._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread3new*
 .text*._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread4join*
-.text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker10unregister*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.1496*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker8register*
@@ -236,7 +236,7 @@ SECTIONS { .text.dashboard : { *(
 .text*._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str*
 .text*._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str.1337*
 .text*._RNvXs_NtCs*_3std4timeNtB4_7InstantINtNtNtCs*_4core3ops5arith3AddNtNtBN_4time8DurationE3add*
-.text*._RNvXs_NtCs*_5alloc5allocNtB4_6GlobalNtNtCs*_4core5alloc9Allocator10deallocate.3926*
+.text*._RNvXs_NtCs*_5alloc5allocNtB4_6GlobalNtNtCs*_4core5alloc9Allocator10deallocate.3928*
 .text*._RNvXs_NtNtCs*_3std2io5stdioNtB4_9StdoutRawNtB6_5Write9write_all*
 .text*._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
 .text*._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match.1592*
@@ -376,7 +376,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN4core3ptr101drop_in_place$LT$$u5b$gpudog..wire..codec..Known$LT$gpudog..model..process..ThreadSample$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr102drop_in_place$LT$$u5b$gpudog..wire..codec..Known$LT$gpudog..model..process..ProcessSample$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr102drop_in_place$LT$alloc..vec..Vec$LT$core..option..Option$LT$ratatui_core..text..line..Line$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr103drop_in_place$LT$$u5b$$LP$alloc..string..String$C$$RF$str$C$crossterm..event..KeyCode$C$u8$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr103drop_in_place$LT$$u5b$gpudog..wire..codec..Known$LT$gpudog..model..kernels..WatchedProcess$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr103drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$cpp_demangle..ast..Expression$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr106drop_in_place$LT$alloc..vec..Vec$LT$core..option..Option$LT$gpudog..ui..widgets..table..Column$GT$$GT$$GT$17h*
@@ -428,7 +427,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN4core3ptr318drop_in_place$LT$core..option..Option$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$alloc..vec..Vec$LT$gpudog..analysis..findings..case..Case$GT$$GT$$GT$$C$gpudog..analysis..Analysis..apply..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr322drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$alloc..collections..btree..map..Values$LT$gpudog..model..command..OperationId$C$gpudog..collector..operations..Entry$GT$$C$alloc..vec..Vec$LT$gpudog..model..process..Pid$GT$$C$gpudog..collector..operations..Operations..holders..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr342drop_in_place$LT$core..iter..adapters..zip..Zip$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$core..iter..adapters..chain..Chain$LT$core..iter..sources..once..Once$LT$ratatui_core..text..span..Span$GT$$C$core..iter..sources..repeat_with..RepeatWith$LT$gpudog..ui..text..hanging..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr359drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$$LP$alloc..string..String$C$$RF$str$C$crossterm..event..KeyCode$C$u8$RP$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..vec..into_iter..IntoIter$LT$$RF$gpudog..ui..default_keys..Binding$GT$$C$gpudog..ui..views..footer..hints..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr38drop_in_place$LT$std..fs..DirEntry$GT$17h*
 .text*._ZN4core3ptr41drop_in_place$LT$gpudog..ui..row..Row$GT$17h*
 .text*._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
@@ -564,7 +562,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN4core3ptr82drop_in_place$LT$core..option..Option$LT$std..sync..mpmc..context..Context$GT$$GT$17h*
 .text*._ZN4core3ptr83drop_in_place$LT$$u5b$$LP$alloc..string..String$C$core..time..Duration$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr83drop_in_place$LT$$u5b$$LP$gpudog..model..kernel_name..KernelName$C$u32$RP$$u5d$$GT$17h*
-.text*._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$gpudog..sources..gpu..drm..card..Device$GT$$GT$17h*
 .text*._ZN4core3ptr83drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$std..fs..ReadDir$GT$$GT$17h*
 .text*._ZN4core3ptr84drop_in_place$LT$$u5b$alloc..vec..Vec$LT$ratatui_core..text..line..Line$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr84drop_in_place$LT$alloc..vec..Vec$LT$gpudog..sources..process..threads..Entry$GT$$GT$17h*
@@ -586,6 +583,7 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN4core3ptr93drop_in_place$LT$$u5b$core..option..Option$LT$gpudog..ui..widgets..table..Column$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$$u5b$gpudog..wire..codec..Known$LT$gpudog..model..gpu..GpuSample$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr959drop_in_place$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..filter_map..FilterMap$LT$core..str..iter..Lines$C$gpudog..sources..process..job..$LT$impl$u20$gpudog..model..job..Job$GT$..parse..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$core..iter..adapters..rev..Rev$LT$core..ops..range..Range$LT$usize$GT$$GT$$C$gpudog..sources..process..job..$LT$impl$u20$gpudog..model..job..Job$GT$..parse..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$gpudog..sources..process..job..$LT$impl$u20$gpudog..model..job..Job$GT$..parse..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..traits..iterator..Iterator..min_by_key..key$LT$$LP$gpudog..model..job..JobKind$C$alloc..string..String$RP$$C$gpudog..model..job..JobKind$C$gpudog..sources..process..job..$LT$impl$u20$gpudog..model..job..Job$GT$..parse..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text*._ZN4core3ptr95drop_in_place$LT$core..result..Result$LT$gpudog..os..stat..Stat$C$std..io..error..Error$GT$$GT$17h*
 .text*._ZN4core3ptr96drop_in_place$LT$$u5b$$LP$gpudog..model..units..Timestamp$C$gpudog..model..xid..Xid$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$$LP$gpudog..model..kernel_name..KernelName$C$u32$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr97drop_in_place$LT$$u5b$$LP$ratatui_core..layout..rect..Rect$C$gpudog..ui..canvas..Hit$RP$$u5d$$GT$17h*
@@ -631,6 +629,7 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN55_$LT$str$u20$as$u20$serde_json..value..index..Index$GT$10index_into17h*
 .text*._ZN59_$LT$$LP$A$C$B$RP$$u20$as$u20$gpudog..wire..codec..Wire$GT$6decode17h*
 .text*._ZN59_$LT$gpudog..ui..row..Row$u20$as$u20$core..clone..Clone$GT$5clone17h*
+.text*._ZN5alloc11collections5btree3fix176_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$23fix_node_through_parent17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$16extract_if_inner17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3get17h*
@@ -641,9 +640,12 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$12insert_entry17h*
 .text*._ZN5alloc11collections5btree4node115NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$16push_with_handle17h*
 .text*._ZN5alloc11collections5btree4node125NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$16choose_parent_kv17h*
+.text*._ZN5alloc11collections5btree4node127NodeRef$LT$alloc..collections..btree..node..marker..Owned$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$18pop_internal_level17h*
 .text*._ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$10insert_fit17h*
 .text*._ZN5alloc11collections5btree4node214Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Internal$GT$$C$alloc..collections..btree..node..marker..Edge$GT$10insert_fit17h*
+.text*._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$16bulk_steal_right17h*
 .text*._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$25merge_tracking_child_edge17h*
+.text*._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$8do_merge17h*
 .text*._ZN5alloc11collections5btree6remove259_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..KV$GT$$GT$14remove_leaf_kv17h*
 .text*._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$14find_key_index17h*
 .text*._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$22find_lower_bound_index17h*
@@ -660,7 +662,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$4push17h*
 .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$6remove17h*
 .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$6retain28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$8dedup_by17h*
 .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$8push_mut17h*
 .text*._ZN5alloc3vec16in_place_collect18from_iter_in_place17h*
 .text*._ZN5alloc3vec9from_elem17h*
@@ -805,16 +806,11 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN6gpudog2ui5lists42_$LT$impl$u20$gpudog..ui..state..State$GT$9processes17h*
 .text*._ZN6gpudog2ui5lists7devices17h*
 .text*._ZN6gpudog2ui5lists7kernels17h*
-.text*._ZN6gpudog2ui5state5State13has_selection17h*
 .text*._ZN6gpudog2ui5state5State6allows17h*
 .text*._ZN6gpudog2ui5views10gpu_graphs6graphs17h*
 .text*._ZN6gpudog2ui5views10gpu_graphs6graphs28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6gpudog2ui5views10gpu_graphs7arrange17h*
 .text*._ZN6gpudog2ui5views10operations9draw_list17h*
-.text*._ZN6gpudog2ui5views10view_index17h*
-.text*._ZN6gpudog2ui5views42_$LT$impl$u20$gpudog..ui..state..State$GT$14selected_among17h*
-.text*._ZN6gpudog2ui5views42_$LT$impl$u20$gpudog..ui..state..State$GT$4rows17h*
-.text*._ZN6gpudog2ui5views42_$LT$impl$u20$gpudog..ui..state..State$GT$8position17h*
 .text*._ZN6gpudog2ui5views4draw17h*
 .text*._ZN6gpudog2ui5views4gpus7listing17h*
 .text*._ZN6gpudog2ui5views4host5graph17h*
@@ -828,6 +824,7 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN6gpudog2ui5views7threads5lines17h*
 .text*._ZN6gpudog2ui5views7threads9staleness17h*
 .text*._ZN6gpudog2ui5views8overview4draw17h*
+.text*._ZN6gpudog2ui5views8overview6failed17h*
 .text*._ZN6gpudog2ui5views9processes11filter_note17h*
 .text*._ZN6gpudog2ui5views9processes4cell17h*
 .text*._ZN6gpudog2ui5views9processes7listing17h*
@@ -893,12 +890,9 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN6gpudog5model10wall_clock9WallClock7observe17h*
 .text*._ZN6gpudog5model11kernel_name10KernelName10collective17h*
 .text*._ZN6gpudog5model11kernel_name10KernelName4bare17h*
-.text*._ZN6gpudog5model11kernel_name10KernelName5short17h*
-.text*._ZN6gpudog5model11kernel_name10KernelName6listed17h*
 .text*._ZN6gpudog5model11kernel_name10KernelName7is_nccl17h*
 .text*._ZN6gpudog5model11kernel_name10KernelName9demangled17h*
 .text*._ZN6gpudog5model11kernel_name10KernelName9qualified17h*
-.text*._ZN6gpudog5model11kernel_name7matches17h*
 .text*._ZN6gpudog5model12gpu_timeline11GpuTimeline5is_on17h*
 .text*._ZN6gpudog5model12gpu_timeline11GpuTimeline7observe17h*
 .text*._ZN6gpudog5model3gpu7GpuInfo10short_name17h*
@@ -975,7 +969,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN6gpudog7sources3gpu10runtime_pm9RuntimePm9is_asleep17h*
 .text*._ZN6gpudog7sources3gpu14hang_detection9GpuThread7receive17h*
 .text*._ZN6gpudog7sources3gpu3drm7library7Library6update17h*
-.text*._ZN6gpudog7sources3gpu3drm7library7devices17h*
 .text*._ZN6gpudog7sources3gpu5sysfs6Folder5bytes17h*
 .text*._ZN6gpudog7sources3gpu5sysfs6Folder5names17h*
 .text*._ZN6gpudog7sources3gpu5sysfs6Folder8numbered17h*
@@ -1091,9 +1084,9 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN6gpudog8analysis7history6series6Series4last17h*
 .text*._ZN6gpudog8analysis7history6series6Series5range17h*
 .text*._ZN6gpudog8analysis7history6series6Series6record17h*
+.text*._ZN6gpudog8analysis7history6thread6Thread10is_working17h*
 .text*._ZN6gpudog8analysis7history6thread6Thread5after17h*
 .text*._ZN6gpudog8analysis7history6thread6Thread6demand17h*
-.text*._ZN6gpudog8analysis7history6thread6Thread9is_active17h*
 .text*._ZN6gpudog8analysis7history7History10is_running17h*
 .text*._ZN6gpudog8analysis7history7History13ingest_sample17h*
 .text*._ZN6gpudog8analysis7history7History3gpu17h*
@@ -1239,7 +1232,6 @@ SECTIONS { .text.dashboard : { *(
 .text*._ZN9hashbrown3raw13RawTableInner17new_uninitialized17h*
 .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$12remove_entry17h*
 .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
-.text*._ZN9wildmatch29WildMatchPattern$LT$_$C$_$GT$7matches17h*
 .text*._ZN9zstd_safe4CCtx15load_dictionary17h*
 .text*._ZN9zstd_safe4CCtx5drain17h*
 .text*._ZN9zstd_safe4CCtx6create17h*
