@@ -164,6 +164,10 @@ fn json_keeps_the_fields_of_every_other_command() {
         ("unpin 7312 --dry-run", 0),
         ("pin 7312 1-2", 0),
         ("--host a", 0),
+        ("why --for 100ms", 1),
+        ("profile --for 100ms", 0),
+        ("history --group-by user", 0),
+        ("signal 7312 --dry-run", 0),
     ] {
         let document = demo.json(&format!("--demo {command}"), status);
         listing.extend(fields(command.split(' ').next().unwrap(), &document));
