@@ -354,7 +354,7 @@ fn why_joins_a_jobs_ranks_across_nodes_and_e_works_on_one() {
     assert_eq!(column(&report["jobs"], "state"), serde_json::json!(["waiting-for-rank"]));
     mentions(&report["jobs"][0]["message"], "which is in read() on a pipe");
     assert_eq!(items(&report["jobs"][0]["culprit_pids"])[..], [jobs[1].ranks[0]]);
-    mentions(&report["jobs"][0]["next"][0], "ssh node1");
+    mentions(&report["jobs"][0]["next"][0], "ssh -t node1");
 
     let terminal = Terminal::open(&sshd.here, &sshd.arguments("--host node1"), 160, 40);
     terminal.shows("Threads of").select("512 MiB").press("e").shows("> pipe");

@@ -11,7 +11,7 @@ use rustix::mm::{Advice, madvise};
 ///
 /// # Safety
 /// Loading the library must be sound, and `init` must leave no thread that writes to its variables.
-pub unsafe fn trimmed_after<T>(name: &str, init: impl FnOnce() -> T) -> T {
+pub unsafe fn trimmed_after<T, E>(name: &str, init: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     // If something else has loaded it, that may be using it.
     if pages_of(name).is_some() {
         return init();
@@ -19,12 +19,15 @@ pub unsafe fn trimmed_after<T>(name: &str, init: impl FnOnce() -> T) -> T {
     // SAFETY: the caller vouches for it.
     let library = unsafe { libloading::Library::new(name) };
     let Some(pages) = library.as_ref().ok().and_then(|_| pages_of(name)) else { return init() };
-    // SAFETY: it changes no contents. One call is quicker than a fault for each page.
-    unsafe { madvise(pages.start as *mut _, pages.len(), Advice::LinuxPopulateWrite) }.ok();
-    let result = init();
+    // A huge page would fill the gaps again, and one call is quicker than a fault for each page.
+    for advice in [Advice::LinuxNoHugepage, Advice::LinuxPopulateWrite] {
+        // SAFETY: neither changes any contents.
+        unsafe { madvise(pages.start as *mut _, pages.len(), advice) }.ok();
+    }
+    let opened = init()?;
     // SAFETY: `library` keeps the pages mapped, and nothing else uses them until this returns.
     unsafe { free_zero_pages(pages) };
-    result
+    Ok(opened)
 }
 
 unsafe fn free_zero_pages(pages: Range<usize>) {

@@ -1,7 +1,7 @@
 //! A diagnosis as lines, for the report and the screen: the verdict, the evidence and the stacks.
 
 use crate::analysis::Tone;
-use crate::analysis::why::{Bottleneck, Diagnosis, Process, State, label_all};
+use crate::analysis::why::{Bottleneck, Diagnosis, Process, State, is_fetching, label_all};
 use crate::model::{Frame, Order, Role, Stack, ThreadStacks};
 use crate::words::{counted, joined};
 
@@ -76,12 +76,15 @@ struct Alike<'a> {
 }
 
 fn stacks(Diagnosis { job, verdict }: &Diagnosis) -> Vec<Line> {
-    // A stack that keeps changing says little, so a job that is well shows only its main threads.
+    // A stack that keeps changing says little, so a job that is well shows only its main threads,
+    // and a worker that it waits for.
     let is_well = verdict.state == State::Progressing;
     let is_shown = |process: &Process| match process.member.role {
         Role::Main => true,
         Role::Other => false,
-        Role::Worker if verdict.bottleneck == Some(Bottleneck::Input) => true,
+        Role::Worker if is_well && verdict.bottleneck == Some(Bottleneck::Input) => {
+            process.stack().is_some_and(is_fetching)
+        }
         _ => !is_well,
     };
     let mut groups: Vec<Alike> = Vec::new();

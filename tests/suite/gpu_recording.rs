@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use serde_json::json;
-
 use crate::gpu::idle_gpu;
-use crate::history::{Kept, ended};
+use crate::history::{Kept, assert_names_the_leak, ended};
 use crate::recordings::assert_replay_matches_doctor;
 use crate::support::node::Node;
 use crate::support::programs::Holder;
+use crate::support::run;
 use crate::support::terminal::{DOWN, RIGHT, Terminal};
 use crate::support::training::PythonJob;
 use crate::support::watched::Launcher;
@@ -41,17 +40,18 @@ fn a_session_replays_without_the_gpu_as_it_was_seen() {
     assert_replay_matches_doctor(file.to_str().unwrap(), &live_report.json());
 }
 
+/// It needs root. With `GPUDOG_KEEP_IN` set it leaves the folder there.
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_history_names_a_pytorch_job_that_ran_out_of_gpu_memory() {
     let node = idle_gpu();
-    let _kept = Kept::start(&node, "");
+    let kept = Kept::start(&node, "");
     let mut job = PythonJob::of_pytorch(&node, "leak");
     assert_eq!(job.running.exit_status().code(), Some(1));
     let entry = ended(&node, job.pid(), |_| true);
     println!("{}", node.run("history").exits(0).stdout);
-    assert_eq!(
-        [&entry["script"], &entry["user"], &entry["cause"]],
-        [&json!("training.py"), &json!("root"), &json!("out-of-gpu-memory")]
-    );
+    assert_names_the_leak(&entry);
+    if let Some(folder) = std::env::var_os("GPUDOG_KEEP_IN") {
+        run(node.program("cp").arg("-r").arg(&kept.folder).arg(folder)).exits(0);
+    }
 }

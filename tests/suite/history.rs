@@ -52,6 +52,12 @@ pub fn ended(node: &Node, pid: u32, is_complete: impl Fn(&Value) -> bool) -> Val
     wait_for(find, || format!("pid {pid} in {}", node.json("history", 0)))
 }
 
+/// The job `leak` of `tests/programs/training.py`.
+pub fn assert_names_the_leak(entry: &Value) {
+    let found = ["script", "user", "cause"].map(|it| &entry[it]);
+    assert_eq!(found, ["training.py", "root", "out-of-gpu-memory"], "{entry}");
+}
+
 fn end(node: &Node, tree: &Tree, pid: u32, gpu: u32) {
     node.set(&format!("gpu{gpu}/compute"), "").set(&format!("gpu{gpu}/memory_used"), "0");
     tree.remove(&format!("proc/{pid}"));

@@ -103,8 +103,31 @@ fn the_evidence_on_a_slow_loader_agrees_with_its_verdict() {
     let asked = Node::real().run("why --from tests/evidence/slow_loader.zst").exits(0);
     let text = asked.prints("idle over 99%").prints("mostly waits for its DataLoader").stdout;
     assert_eq!(text.matches("> slow_loader.<locals>.decode").count(), 1, "{text}");
+    let mut with_helper = evidence("slow_loader");
+    let helper = &mut with_helper.processes[1].host.threads[0].stacks[0].0;
+    helper.frames.drain(..3);
+    let diagnosis = diagnose([&with_helper], &Thresholds::default()).remove(0);
+    assert!(lines(&diagnosis).iter().any(|it| it.text.starts_with("slow_loader.<locals>.decode")));
     let (.., words) = changed("slow_loader", |it| it.gpus[0].is_shared = true);
     assert!(words.contains("it has nothing running on its shared GPU"), "{words}");
+}
+
+#[test]
+fn the_next_commands_can_work_and_a_hang_comes_first() {
+    let commands = |job: &JobEvidence| {
+        diagnose([job], &Thresholds::default()).remove(0).verdict.commands.join("; ")
+    };
+    let (stopped, mut blocked) = (evidence("stopped_rank"), evidence("empty_pipe"));
+    assert!(commands(&stopped).ends_with("--signal KILL"), "{}", commands(&stopped));
+    assert!(commands(&blocked).contains("--native") && !commands(&blocked).contains("KILL"));
+    blocked.processes[0].host.threads[0].stacks[0].0.frames[0].line = None;
+    assert!(commands(&blocked).starts_with("gpudog signal"), "{}", commands(&blocked));
+
+    let mut long = evidence("endless_kernel");
+    kernels(&mut long).for_each(|it| it.age = Duration::from_secs(35));
+    let both = diagnose([&long, &stopped], &Thresholds::default());
+    let states = [0, 1].map(|it| both[it].verdict.state);
+    assert_eq!(states, [State::WaitingForRank, State::KernelHung]);
 }
 
 #[test]

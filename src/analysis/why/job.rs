@@ -19,7 +19,7 @@ pub struct Job<'a> {
 pub struct Process<'a> {
     pub node: &'a JobEvidence,
     pub evidence: &'a ProcessEvidence,
-    names_host: bool,
+    pub(super) names_host: bool,
 }
 
 impl Deref for Process<'_> {
@@ -143,11 +143,11 @@ impl<'a> Process<'a> {
         format!("{what} ({})", self.address())
     }
 
-    /// The command that acts on this process's node.
+    /// The command that acts on this process's node. It gets a terminal, as it may ask a question.
     pub fn command(self, command: &str) -> String {
         let host = &self.node.host;
         match shlex::try_quote(host) {
-            Ok(host) if self.names_host => format!("ssh {host} {command}"),
+            Ok(host) if self.names_host => format!("ssh -t {host} {command}"),
             _ => command.to_owned(),
         }
     }

@@ -10,6 +10,7 @@ mod verdict;
 
 use super::thresholds::Thresholds;
 use crate::model::{JobEvidence, Order};
+pub use host::is_fetching;
 pub use job::{Job, Process, label_all};
 pub use verdict::{Bottleneck, State, Verdict};
 
@@ -36,6 +37,6 @@ pub fn diagnose<'a>(
 ) -> Vec<Diagnosis<'a>> {
     let diagnose = |job| Diagnosis { verdict: hang::verdict(&job, thresholds), job };
     let mut all: Vec<_> = Job::join(parts).into_iter().map(diagnose).collect();
-    all.order_by_key(|it| it.verdict.state);
+    all.order_by_key(|it| (!it.verdict.is_hung, it.verdict.state));
     all
 }

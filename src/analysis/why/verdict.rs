@@ -123,7 +123,10 @@ impl<'a> Verdict<'a> {
             Some(Ok(id)) => format!("--job {id}"),
             _ => format!("--job-of {top}"),
         };
-        self.advice += " The last command ends the job, after listing its processes and asking.";
-        self.then(process, &format!("gpudog signal {target}"))
+        let part = if process.names_host { "its part on that node" } else { "the job" };
+        self.advice = format!("{} The last command ends {part}, after asking.", self.advice);
+        // A stopped process would not act on SIGTERM.
+        let signal = if process.is_stopped() { " --signal KILL" } else { "" };
+        self.then(process, &format!("gpudog signal {target}{signal}"))
     }
 }

@@ -39,7 +39,9 @@ pub fn of_kernel(kernel: &LiveKernel, canvas: &Canvas) -> Facts {
     facts.add_lines("launch", Some(launch).filter(|text| !text.is_empty()));
     let seen_by = past.map_or_else(|| snapshot.seen_by(kernel), |past| past.seen_by);
     let origin = match seen_by {
-        SeenBy::Outside => ", which is a setting. A kernel that passes it is only reported",
+        SeenBy::Outside => {
+            " (see kernel-timeout in the configuration). Past it, the dashboard only reports it"
+        }
         SeenBy::Launch | SeenBy::Run => "",
     };
     facts.add("timeout", kernel.timeout.map_or("none".to_owned(), |it| nominal(it) + origin));

@@ -70,8 +70,9 @@ pub fn draw(canvas: &mut Canvas, mut area: Rect) {
     let process_height = process_height + MIN_PROCESS_ROWS.saturating_sub(ids.len());
     let past = failed(canvas.state, snapshot);
     let past_height = ended::height(canvas, past.len().min(MAX_ENDED_ROWS));
-    // The graphs keep their least height.
-    let has_room = usize::from(area.height) >= process_height + past_height + frame + 4;
+    // The graphs keep their least height, unless the selection is there.
+    let for_graphs = if matches!(canvas.selected, Some(Row::Ended(..))) { 0 } else { frame + 4 };
+    let has_room = usize::from(area.height) >= process_height + past_height + for_graphs;
     canvas.state.shows_failed.set(has_room);
     if has_room {
         ended::draw(canvas, take_bottom(&mut area, past_height), &past);

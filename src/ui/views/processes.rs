@@ -194,10 +194,7 @@ pub fn table(canvas: &Canvas, processes: &[ProcessLine]) -> Table {
 
 /// A job's ranks have the same command, so where the job column is dropped their numbers go there.
 fn keep_ranks(table: &mut Table, processes: &[ProcessLine], width: u16) {
-    let rank = |line: &ProcessLine| match line {
-        ProcessLine::Branch(process, _) => process.sample.rank(),
-        _ => None,
-    };
+    let rank = |line: &ProcessLine| line.process()?.sample.rank();
     if processes.iter().any(|it| rank(it).is_some())
         && table.shown("job", width).is_none()
         && let Some(command) = table.shown("command", width)
