@@ -58,6 +58,14 @@ pub fn assert_names_the_leak(entry: &Value) {
     assert_eq!(found, ["training.py", "root", "out-of-gpu-memory"], "{entry}");
 }
 
+#[test]
+fn a_version_1_history_of_an_h200_still_names_the_job_that_died() {
+    let (node, from) = (Node::real(), "--from tests/recordings/version-1-history");
+    let entry = &node.json(&format!("history {from}"), 0)["processes"][0];
+    assert_names_the_leak(entry);
+    assert!(number(&entry["peak_memory_bytes"]) > 138.0 * GIB as f64, "{entry}");
+}
+
 fn end(node: &Node, tree: &Tree, pid: u32, gpu: u32) {
     node.set(&format!("gpu{gpu}/compute"), "").set(&format!("gpu{gpu}/memory_used"), "0");
     tree.remove(&format!("proc/{pid}"));
