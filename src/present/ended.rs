@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::grouping::{self, GroupBy};
 use super::metrics::Shape;
-use crate::analysis::{Cause, Ending, History};
+use crate::analysis::{Cause, Certainty, Ending, History};
 use crate::model::{Absent, GpuTime, Inventory, Order, ProcessSummary, TimeZone, WallTime};
 use crate::words::{Value, age, cell, joined};
 
@@ -60,10 +60,10 @@ fn outcome(ending: &Ending) -> String {
             return ending.status.map_or("unknown".into(), crate::words::ending);
         }
     };
-    match (ending.is_guess, ending.cause, ending.status) {
-        (true, Some(Cause::OutOfGpuMemory), Some(_)) => format!("probably {cause}"),
-        (true, ..) => format!("perhaps {cause}"),
-        (false, ..) => cause.to_owned(),
+    match ending.certainty {
+        Certainty::Certain => cause.to_owned(),
+        Certainty::Probable => format!("probably {cause}"),
+        Certainty::Possible => format!("perhaps {cause}"),
     }
 }
 

@@ -42,9 +42,17 @@ impl Cause {
     }
 }
 
+/// How well the evidence supports a cause. The last two are guesses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Certainty {
+    Certain,
+    Probable,
+    Possible,
+}
+
 pub struct Ending {
     pub cause: Option<Cause>,
-    pub is_guess: bool,
+    pub certainty: Certainty,
     pub status: Option<ExitStatus>,
     pub message: String,
     /// Whether the message says more than the status does.
@@ -68,14 +76,20 @@ impl Ending {
             (Some(Departure::Unseen), ..) => Some("It ended while gpudog was not watching.".into()),
             _ => None,
         };
-        let (cause, is_guess, why) = match find_cause(summary, status, inventory) {
-            Some((cause, is_guess, why)) => (Some(cause), is_guess, Some(why)),
-            None => (status.and_then(|it| it.signal()).map(|_| Cause::Signal), false, None),
+        let (cause, certainty, why) = match find_cause(summary, status, inventory) {
+            Some((cause, certainty, why)) => (Some(cause), certainty, Some(why)),
+            None => {
+                (status.and_then(|it| it.signal()).map(|_| Cause::Signal), Certainty::Certain, None)
+            }
         };
         let has_details = why.is_some() || (how.is_some() && status.is_none());
         let message = Some(joined(why.into_iter().chain(how), " "));
         let message = message.filter(|it| !it.is_empty()).unwrap_or("No cause was seen.".into());
-        Self { cause, is_guess, status, message, has_details }
+        Self { cause, certainty, status, message, has_details }
+    }
+
+    pub fn is_guess(&self) -> bool {
+        self.certainty != Certainty::Certain
     }
 
     pub fn has_failed(&self) -> bool {
@@ -83,16 +97,16 @@ impl Ending {
     }
 }
 
-/// The cause, whether it is a guess, and the evidence in words.
+/// The cause, how certain it is, and the evidence in words.
 fn find_cause(
     summary: &ProcessSummary,
     status: Option<ExitStatus>,
     inventory: &Inventory,
-) -> Option<(Cause, bool, String)> {
+) -> Option<(Cause, Certainty, String)> {
     let EndSigns { end, full_gpu, xid, timeout } = &summary.signs;
     if *end == Some(ProcessEnd::OomKilled) {
         let why = "The kernel's OOM killer ended it, for lack of host memory.";
-        return Some((Cause::OutOfHostMemory, false, why.into()));
+        return Some((Cause::OutOfHostMemory, Certainty::Certain, why.into()));
     }
     if *end == Some(ProcessEnd::RunsOn) || status.is_some_and(|it| it.success()) {
         return None;
@@ -102,7 +116,8 @@ fn find_cause(
     if let Some((kernel, _)) =
         timeout.as_ref().filter(|it| is_seen && before_end(it.1) <= EXIT_TIME)
     {
-        return Some((Cause::Timeout, false, format!("gpudog stopped {kernel} at its timeout.")));
+        let why = format!("gpudog stopped {kernel} at its timeout.");
+        return Some((Cause::Timeout, Certainty::Certain, why));
     }
     if let Some(xid) = xid.as_ref().filter(|it| before_end(it.at) <= XID_TIME) {
         let is_guess = !(xid.is_own && is_seen && before_end(xid.at) <= EXIT_TIME);
@@ -111,7 +126,8 @@ fn find_cause(
         } else {
             Cause::Xid
         };
-        return Some((cause, is_guess, describe_xid(xid, before_end(xid.at), is_guess)));
+        let certainty = if is_guess { Certainty::Possible } else { Certainty::Certain };
+        return Some((cause, certainty, describe_xid(xid, before_end(xid.at), is_guess)));
     }
     let full = full_gpu.as_ref().filter(|it| is_seen && before_end(it.at) <= EXIT_TIME)?;
     let has_filled = before_end(full.since) <= LATELY || full.used.share_of(full.total) >= FULL;
@@ -120,8 +136,9 @@ fn find_cause(
         it.signal() == Some(libc::SIGABRT)
             || it.code().is_some_and(|code| !(129..160).contains(&code))
     });
+    let certainty = if status.is_some() { Certainty::Probable } else { Certainty::Possible };
     (may_be_error && has_filled)
-        .then(|| (Cause::OutOfGpuMemory, true, describe_memory(full, status.is_some(), inventory)))
+        .then(|| (Cause::OutOfGpuMemory, certainty, describe_memory(full, certainty, inventory)))
 }
 
 fn describe_xid(sign: &XidSign, before_end: Duration, is_guess: bool) -> String {
@@ -137,11 +154,11 @@ fn describe_xid(sign: &XidSign, before_end: Duration, is_guess: bool) -> String 
     )
 }
 
-fn describe_memory(full: &FullGpu, has_failed: bool, inventory: &Inventory) -> String {
+fn describe_memory(full: &FullGpu, certainty: Certainty, inventory: &Inventory) -> String {
     let own = full.own.map(|own| format!(", {own} of it its own")).unwrap_or_default();
     format!(
         "It {} out of GPU memory: as it ended, {} had {} in use{own}.",
-        if has_failed { "probably ran" } else { "may have run" },
+        if certainty == Certainty::Probable { "probably ran" } else { "may have run" },
         inventory.gpu_label(&full.gpu),
         full.used.out_of(full.total),
     )

@@ -30,7 +30,7 @@ use crate::model::{
     OperationId, Outcome, Pid, Record, Sample, Selector, Timestamp, WallClock, WallTime,
 };
 use crate::words::listed;
-pub use cause::{Cause, Ending};
+pub use cause::{Cause, Certainty, Ending};
 pub use event_log::{Entry, EventLog, Tone, describe_moves};
 pub use gpu::Gpu;
 pub use host::Host;

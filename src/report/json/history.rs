@@ -42,7 +42,7 @@ pub(super) fn process(summary: &ProcessSummary, inventory: &Inventory) -> impl S
         exit_code: ending.status.and_then(|status| status.code()),
         signal: ending.status.and_then(|status| status.signal()),
         cause: ending.cause.map(Cause::name),
-        cause_is_guess: ending.is_guess,
+        cause_is_guess: ending.is_guess(),
         message: ending.message,
     }
 }
