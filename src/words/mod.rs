@@ -17,6 +17,6 @@ pub use command_line::shortened;
 pub use commands::FAULT_WARNING;
 pub use labels::process_label;
 pub use lists::*;
-pub use problems::{HOW_TO_GET_ACCESS, NO_PIDFDS};
+pub use problems::{HOW_TO_GET_ACCESS, NO_PIDFDS, NOT_PROVED};
 pub use time::*;
 pub use value::*;

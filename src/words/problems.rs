@@ -4,6 +4,8 @@ use crate::model::{Absent, Driver};
 
 pub const HOW_TO_GET_ACCESS: &str = "Reading a process's memory takes root or CAP_SYS_PTRACE, or \
     its own user where Yama's kernel.yama.ptrace_scope is 0.";
+pub const NOT_PROVED: &str =
+    "`gpudog doctor --active` has not yet checked this reading on this driver and GPU.";
 
 pub const NO_PIDFDS: &str = "A sandbox forbids pidfds here, or Linux is older than 5.3.";
 

@@ -6,7 +6,7 @@ use super::rank_behind;
 use crate::analysis::findings::{Case, Check, Fix, Need, Rule, RuleInput, Scope, Severity};
 use crate::analysis::history::History;
 use crate::model::{Accuracy, KernelName, LiveKernel, SeenBy, Timestamp, Urgency};
-use crate::words::{age, nominal};
+use crate::words::{NOT_PROVED, age, nominal};
 
 pub const RULE: Rule =
     Rule::new("kernel-overdue", Severity::Warning, Scope::Job, "gpudog snapshot", check)
@@ -87,8 +87,7 @@ fn past_configured_timeout(history: &History, kernel: &LiveKernel, now: Timestam
         advice += " Its age is by the GPU's clock, which may have drifted.";
     }
     if accuracy.and(context).is_some_and(|context| !context.is_proved) {
-        advice +=
-            " `gpudog doctor --active` has not yet checked this reading on this driver and GPU.";
+        advice = format!("{advice} {NOT_PROVED}");
     }
     let severity = if is_warning { Severity::Warning } else { Severity::Info };
     let (grade, detail) = (Some((severity, Scope::Job)), kernel.id.serial.into());

@@ -4,7 +4,7 @@ use crate::analysis::{Idle, PastKernel, Process, Snapshot, Tone};
 use crate::model::{Absent, Accuracy, EndedKernel, LiveKernel, SeenBy};
 use crate::present::Facts;
 use crate::ui::Canvas;
-use crate::words::{HOW_TO_GET_ACCESS, Value, age, counted, joined, measured, nominal};
+use crate::words::{HOW_TO_GET_ACCESS, NOT_PROVED, Value, age, counted, joined, measured, nominal};
 
 /// How a kernel ended, in a few words.
 pub fn outcome(past: &PastKernel) -> (Tone, String) {
@@ -57,9 +57,7 @@ pub fn of_kernel(kernel: &LiveKernel, canvas: &Canvas) -> Facts {
             Accuracy::Estimate => Some("Its age assumes that the GPU's clock has not drifted."),
             Accuracy::LowerBound => Some("It may be older: the GPU's clock has drifted."),
         };
-        let proof =
-            "`gpudog doctor --active` has not yet checked this reading on this driver and GPU.";
-        facts.add_lines("", accuracy.into_iter().chain((!context.is_proved).then_some(proof)));
+        facts.add_lines("", accuracy.into_iter().chain((!context.is_proved).then_some(NOT_PROVED)));
     }
     if past.is_none() {
         facts.add("abort", snapshot.consequence_of_abort(kernel));
