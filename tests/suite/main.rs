@@ -69,6 +69,8 @@ mod user_kernels;
 mod vendors;
 mod verdicts;
 mod why;
+mod why_dashboard;
 mod why_recorded;
+mod why_rules;
 mod wire;
 mod xids;

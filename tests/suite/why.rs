@@ -5,12 +5,10 @@ use serde_json::{Value, json};
 
 use crate::support::node::Node;
 use crate::support::programs::LOCKED_MAP;
-use crate::support::terminal::{ENTER, ESCAPE, Terminal};
 use crate::support::training::PythonJob;
 use crate::support::unwatched::outside_kernels;
 use crate::support::{
-    Finished, Running, column, finding_summaries, items, mentions, process, signal, state,
-    wait_for, wait_until_gone,
+    Finished, Running, column, items, mentions, process, signal, state, wait_for, wait_until_gone,
 };
 
 pub const WAITS: &str = "gpu+all_reduce";
@@ -31,7 +29,7 @@ fn whole_answer(node: &Node, options: &str, test: impl Fn(&Finished) -> bool) ->
 
 /// The first answer in which the job has this state. A process takes a moment to enter its wait.
 #[track_caller]
-fn settled(node: &Node, pid: u32, state: &str) -> Value {
+pub fn settled(node: &Node, pid: u32, state: &str) -> Value {
     let status = match state {
         "idle" | "progressing" => 0,
         "unknown" => 2,
@@ -355,107 +353,10 @@ fn a_process_that_is_stuck_ends_or_may_not_be_read_holds_up_no_other() {
 }
 
 #[test]
-fn rank_behind_is_graded_and_takes_the_place_of_other_findings() {
-    let node = gpu_node();
-    let job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
-    outside_kernels(&node, 1);
-    let findings = || node.json("doctor --for 700ms --interval 100ms --silence job-stalled", 0);
-    assert_eq!(finding_summaries(&findings()), [""; 0]);
-    node.set("gpu0/busy_process", format!("{} 100", job.ranks[0]));
-    node.configure(
-        "[thresholds]\ncollective-timeout = '100ms'\nkernel-timeout = '100ms'\nidle-for = '200ms'",
-    );
-    let report = findings();
-    assert_eq!(finding_summaries(&report), ["rank-behind warning job"]);
-    mentions(
-        &report["findings"][0]["message"],
-        &format!("in AllReduce for rank 1 (pid {})", job.ranks[1]),
-    );
-    assert_eq!(report["findings"][0]["command"], format!("gpudog why {}", job.ranks[1]));
-
-    let (_watch, mut snapshots) = node.watch();
-    snapshots.until(|it| it["findings"][0]["rule"] == "rank-behind");
-    signal(job.ranks[1], Signal::KILL);
-    snapshots.until(|it| it["findings"][0]["message"].to_string().contains("rank 1 has ended"));
-}
-
-#[test]
-fn job_stalled_is_for_a_job_that_had_launched_without_a_pause() {
-    let node = gpu_node();
-    node.configure("[thresholds]\nhang-after = '1s'");
-    let [_idle, job] = ["gpu+sleep", "gpu+steps+pipe"].map(|it| PythonJob::of_states(&node, &[it]));
-    let (_watch, mut snapshots) = node.watch();
-    for _ in 0..20 {
-        let is_launching = |it: &Value| it["launches_per_second"].as_f64() > Some(0.0);
-        let snapshot = snapshots.until(|it| items(&it["processes"]).iter().any(is_launching));
-        assert_eq!(snapshot["findings"], json!([]));
-    }
-    job.running.press_enter();
-    let snapshot = snapshots.until(|it| it["findings"] != json!([]));
-    assert_eq!(finding_summaries(&snapshot), ["job-stalled warning job"]);
-    assert_eq!(snapshot["findings"][0]["pids"], json!(job.ranks));
-    assert_eq!(settled(&node, job.ranks[0], "host-blocked")["is_hung"], true);
-}
-
-#[test]
-fn the_dashboard_shows_the_tree_and_e_says_why_also_in_a_replay() {
-    let node = gpu_node();
-    node.configure("[thresholds]\ncollective-timeout = '100ms'");
-    let job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
-    let file = node.path("seen.zst").display().to_string();
-    let mut terminal = Terminal::open(&node, &format!("--read-only --record {file}"), 170, 40);
-    terminal
-        .shows_row(&["hung", "2", "ranks"])
-        .shows(&format!("└ {}", job.ranks[1]))
-        .shows("e: why");
-    terminal.press("e").shows("which is in read() on a pipe").shows("> pipe");
-    terminal.press(ESCAPE).loses("Evidence").resize(170, 9);
-    terminal.loses("└ ").shows("2 ranks").press("q");
-    assert!(terminal.program.exit_status().success());
-
-    let replay = Terminal::open(&node, &format!("replay {file}"), 170, 40);
-    replay
-        .shows("1 Overview")
-        .press(">6")
-        .shows("which is in read()")
-        .press(ENTER)
-        .shows("> pipe  jobs.py");
-}
-
-#[test]
 fn with_several_jobs_every_verdict_comes_before_any_evidence() {
     let node = Node::real();
     let text = node.run("why --demo").exits(1).stdout;
     let (verdicts, _) = text.split_once("Evidence").unwrap();
     assert_eq!(verdicts.lines().filter(|it| it.starts_with("- ")).count(), 6, "{text}");
     assert!(verdicts.contains("6 jobs, the worst first\n- slurm 9920 is hung"), "{text}");
-}
-
-#[test]
-fn ranks_keep_their_numbers_where_the_job_column_does_not_fit() {
-    let node = gpu_node();
-    let _job = PythonJob::of_states(&node, &[WAITS, "gpu+pipe"]);
-    let terminal = Terminal::open(&node, "", 80, 24);
-    terminal.shows_row(&["├", "AllReduce", "rank", "0:"]);
-    terminal.resize(170, 24);
-    terminal.loses("rank 0:").shows_row(&["├", "rank", "0"]);
-}
-
-#[test]
-fn a_verdict_that_is_longer_than_the_panel_of_events_is_cut_and_not_left_out() {
-    let node = gpu_node();
-    let mut job = node.program("python3");
-    job.args(["tests/programs/jobs.py", "launch", WAITS, "gpu+fifo"]);
-    let _job = PythonJob::start(job.env("FILE", node.path(&"x".repeat(240))), 2);
-    let terminal = Terminal::open(&node, "", 132, 30);
-    terminal.shows("2 ranks").shows("nccl AllReduce").press("e").shows("Evidence").press(ESCAPE);
-    terminal.loses("Evidence").shows("more lines: press 6");
-}
-
-#[test]
-fn a_users_own_binding_of_e_stays() {
-    let node = Node::real();
-    node.configure("[keys]\nlaunch = 'e'");
-    let terminal = Terminal::open(&node, "--demo", 170, 40);
-    terminal.shows("e launch").loses("why").press("e").shows("Launch a kernel");
 }
